@@ -1,0 +1,1 @@
+"""Status codes, input checks, standardisation and batching, shared by every solver."""

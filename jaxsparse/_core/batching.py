@@ -1,0 +1,96 @@
+"""How many problems run side by side, and control flow that stays cheap when they do."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+T = TypeVar("T")
+
+# What one vmapped solver may hold beyond its inputs and outputs on an accelerator.
+_BATCH_BYTES = 8 * 2**30
+
+_forced_wide = False
+
+
+@contextlib.contextmanager
+def accelerator_widths() -> Iterator[None]:
+    """Batch as on an accelerator, whatever the backend. For tests and benchmarks."""
+    global _forced_wide
+    _forced_wide = True
+    jax.clear_caches()
+    try:
+        yield
+    finally:
+        _forced_wide = False
+        jax.clear_caches()
+
+
+def batches_are_wide() -> bool:
+    """A batched loop waits for its slowest member: a loss on a CPU, and the point of a GPU."""
+    return _forced_wide or jax.default_backend() != "cpu"
+
+
+def batch_width(n_members: int, member_bytes: int) -> int:
+    """How many of `n_members` solves to vmap at once."""
+    if not batches_are_wide():
+        return 1
+    return max(1, min(n_members, _BATCH_BYTES // member_bytes))
+
+
+def map_members(function: Callable[[Any], T], members: Any, width: int) -> T:
+    """Map over the leading axis, `width` members at a time."""
+    if width == 1:
+        return lax.map(function, members)
+    # Padding the last batch spares lax.map a second copy of the program for the remainder.
+    count = len(jax.tree.leaves(members)[0])
+    n_batches = -(-count // width)
+    width = -(-count // n_batches)
+    padded = jnp.arange(n_batches * width).clip(max=count - 1)
+    results = lax.map(function, jax.tree.map(lambda x: x[padded], members), batch_size=width)
+    return jax.tree.map(lambda x: x[:count], results)
+
+
+def with_bounded_vmap(solve: Callable[..., T], member_bytes: int) -> Callable[..., T]:
+    """Make a user's `vmap` of `solve` run `batch_width` members at a time.
+
+    Each member's workspace can be as large as X, so hundreds at once would not fit.
+    """
+    bounded = custom_vmap(solve)
+
+    @bounded.def_vmap
+    def rule(n_members: int, is_batched: Any, *arguments: Any) -> tuple[T, Any]:
+        leaves, structure = jax.tree.flatten(arguments)
+        flags = jax.tree.leaves(is_batched)
+        width = batch_width(n_members, member_bytes)
+
+        def solve_member(own: dict[int, jax.Array]) -> T:
+            merged = [own.get(index, leaf) for index, leaf in enumerate(leaves)]
+            return (bounded if width == 1 else solve)(*jax.tree.unflatten(structure, merged))
+
+        members = {index: leaf for index, leaf in enumerate(leaves) if flags[index]}
+        results = map_members(solve_member, members, width)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return bounded
+
+
+def run_if(condition: jax.Array, compute: Callable[[jax.Array], T], otherwise: T) -> T:
+    """Like `lax.cond`, but a vmapped batch skips `compute` when no member needs it.
+
+    `compute` gets the condition, so that members which only tag along can skip its loops.
+    """
+    return lax.while_loop(
+        lambda state: state[0],
+        lambda state: (jnp.zeros_like(condition), compute(state[0])),
+        (condition, otherwise),
+    )[1]
+
+
+def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two trees of the same shape."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

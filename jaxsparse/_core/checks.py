@@ -1,0 +1,137 @@
+"""Checks of arguments. Shapes are always checked; values only where they are concrete."""
+
+import numbers
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+
+from jaxsparse._core.status import is_traced
+
+# A NumPy array where values are concrete, and a JAX tracer where they are not.
+Array = Any
+
+
+def as_numbers(name: str, values: Any) -> Array:
+    """`values` as a real array, in the width it came in."""
+    if is_traced(values):
+        return jnp.asarray(values)
+    if hasattr(values, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
+        array = np.asarray(array)
+        if array.dtype.kind in "OV":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
+    return array
+
+
+def require(name: str, values: Array, holds: Callable[[Any], Any], rule: str) -> None:
+    """Name the first entry at which `holds` is false."""
+    if is_traced(values):
+        return
+    passed = np.asarray(holds(values))
+    if not passed.all():
+        index = np.unravel_index(np.argmin(passed), passed.shape)
+        place = f"{name}[{', '.join(map(str, index))}]" if index else "it"
+        where = f" (row {index[0]}, column {index[1]})" if name == "X" else ""
+        raise ValueError(f"{name} must be {rule}, but {place} is {values[index]}{where}")
+
+
+def require_finite(name: str, values: Array) -> None:
+    """Refuse NaN and infinity."""
+    if values.dtype.kind == "f":
+        require(name, values, np.isfinite, "finite (no NaN or infinity)")
+
+
+def cast(values: Array, dtype: np.dtype) -> Array:
+    """Round to the working precision. Overflow is left for the caller's checks to report."""
+    with np.errstate(over="ignore"):
+        return values.astype(dtype) if values.dtype != dtype else values
+
+
+def as_scalar(name: str, value: Any, dtype: np.dtype, holds: Callable, rule: str) -> Array:
+    """One number that obeys a rule."""
+    value = as_numbers(name, value)
+    if value.ndim != 0:
+        raise ValueError(f"{name} must be a single number, but its shape is {value.shape}")
+    require(name, value, holds, rule)
+    return cast(value, dtype)
+
+
+def as_vector(name: str, values: Any, length: int, unit: str) -> Array:
+    """One number for each row, or for each column, of X."""
+    values = as_numbers(name, values)
+    require_length(name, values, length, unit)
+    return values
+
+
+def require_length(name: str, values: Array, length: int, unit: str) -> None:
+    """Refuse anything but one value for each row, or for each column, of X."""
+    if values.shape != (length,):
+        raise ValueError(
+            f"{name} must have shape ({length},), one value for each {unit} of X, "
+            f"but its shape is {values.shape}"
+        )
+
+
+def as_count(name: str, value: Any, least: int) -> int:
+    """A whole number that sets a shape, and so cannot be traced."""
+    if is_traced(value):
+        raise ValueError(f"{name} sets a shape, so under jit it must be a static argument")
+    if not isinstance(np.asarray(value)[()], numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, but it is {value!r}")
+    return int(value)
+
+
+def as_stopping_rule(tol: Any, max_steps: Any, dtype: np.dtype) -> tuple[Array, Array]:
+    """`tol` and `max_steps`, either of which may be traced."""
+    if not is_traced(max_steps):
+        max_steps = np.int32(min(as_count("max_steps", max_steps, 1), 2**30))
+    tol = as_scalar("tol", tol, dtype, lambda t: (t > 0) & (t < np.inf), "positive and finite")
+    return tol, max_steps.astype(np.int32)
+
+
+def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """One of a few names."""
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"unknown {name} {value!r}; the valid ones are {listed}")
+    return value
+
+
+def as_key(key: Any) -> jax.Array:
+    """A typed JAX key, from a key of either style or an integer seed."""
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        if key.ndim == 0:
+            return key
+    elif (seed := as_numbers("key", key)).dtype.kind in "iu":
+        if seed.shape == ():
+            return jax.random.key(key)
+        if seed.shape == (2,) and seed.dtype == np.uint32:
+            return jax.random.wrap_key_data(seed)
+    raise ValueError(f"key must be one JAX key or an integer seed, but it is {key!r}")
+
+
+def free_memory() -> int:
+    """The bytes that the default device can still give."""
+    statistics = jax.local_devices()[0].memory_stats()
+    if statistics is None:
+        return psutil.virtual_memory().available
+    return statistics["bytes_limit"] - statistics["bytes_in_use"]
+
+
+def require_memory(needed: int, remedy: str) -> None:
+    """Refuse work that cannot fit, before anything is allocated for it."""
+    if needed > 2**26 and needed > (free := free_memory()):
+        raise ValueError(
+            f"this needs about {needed / 2**30:,.1f} GiB of memory, but the device has "
+            f"{free / 2**30:,.1f} GiB free; {remedy}"
+        )

@@ -1,0 +1,135 @@
+"""The user's rows, checked and in the working precision."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._core.checks import (
+    Array,
+    as_numbers,
+    as_vector,
+    cast,
+    require,
+    require_finite,
+    require_memory,
+)
+from jaxsparse._core.labels import Labels, encode_labels
+from jaxsparse._core.origin import find_origin, subtract_origin
+from jaxsparse._core.status import is_traced
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """`X` and `y` are the user's, less `origin` and `y_origin`."""
+
+    X: Array  # (n, p)
+    y: Array  # (n,), as are the next two
+    weight: Array
+    offset: Array
+    origin: Array  # (2, p)
+    y_origin: Array  # ()
+    labels: Labels | None  # None unless the outcome is yes/no
+    has_offset: bool = dataclasses.field(metadata={"static": True})
+
+    def is_valid(self) -> jax.Array:
+        """What `prepare_data` would have checked, had the values been concrete."""
+        rows = jnp.isfinite(self.y) & jnp.isfinite(self.offset) & jnp.isfinite(self.weight)
+        counted = self.weight > 0
+        valid = jnp.all(rows & (self.weight >= 0)) & jnp.any(counted)
+        if self.labels is not None:
+            valid &= jnp.any(counted & (self.y > 0)) & jnp.any(counted & (self.y < 1))
+        return valid & jnp.all(jnp.isfinite(self.X))
+
+    def without_matrix(self) -> "Data":
+        """Everything but X, for code that reads `Columns` instead."""
+        return dataclasses.replace(self, X=None)
+
+    def take(self, rows: jax.Array) -> "Data":
+        """Some of the rows."""
+        fields = {name: getattr(self, name)[rows] for name in ("X", "y", "weight", "offset")}
+        return dataclasses.replace(self, **fields)
+
+
+def as_matrix(X: Any) -> Array:
+    """X as a two-dimensional real array that is not empty."""
+    X = as_numbers("X", X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have two dimensions (rows, columns), but its shape is {X.shape}; "
+            "for a single feature, use X[:, None]"
+        )
+    if 0 in X.shape:
+        raise ValueError(f"X has no {'rows' if len(X) == 0 else 'columns'}: its shape is {X.shape}")
+    return X
+
+
+def working_dtype(X: Array) -> np.dtype:
+    """JAX's default float, unless X is float32 already."""
+    return X.dtype if X.dtype == np.float32 else jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def prepare_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    *,
+    binary: bool,
+    positive_class: Any,
+    fit_intercept: bool,
+) -> Data:
+    """Check the rows, and round them without losing a column to its mean."""
+    X = as_matrix(X)
+    (n, p), dtype = X.shape, working_dtype(X)
+    require_memory(3 * n * p * dtype.itemsize, "use fewer rows or columns of X, or float32")
+    require_finite("X", X)
+    weight = _weights(sample_weight, n, dtype)
+    counted = weight > 0
+    # Without an intercept, subtracting an origin would change the model.
+    origin = find_origin(X, counted, dtype) if fit_intercept else np.zeros((2, p), dtype)
+
+    labels, y_origin = None, np.zeros((2, 1), dtype)
+    if binary:
+        y, labels = encode_labels(y, n, counted, positive_class, dtype)
+    elif positive_class is not None:
+        raise ValueError("positive_class applies only to family='binomial'")
+    else:
+        y = as_vector("y", y, n, "row")
+        require_finite("y", y)
+        if fit_intercept:
+            y_origin = find_origin(y[:, None], counted, dtype)
+        y = _within_range("y", subtract_origin(y[:, None], y_origin)[:, 0], counted)
+
+    offsets = np.zeros(n, dtype) if offset is None else as_vector("offset", offset, n, "row")
+    require_finite("offset", offsets)
+    rounded = subtract_origin(X, origin)
+    if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
+        rounded = _within_range("X", rounded, counted[:, None])
+    offsets = _within_range("offset", cast(offsets, dtype), counted)
+    return Data(rounded, y, weight, offsets, origin, y_origin.sum(), labels, offset is not None)
+
+
+def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
+    if sample_weight is None:
+        return np.ones(n, dtype)
+    weight = cast(as_vector("sample_weight", sample_weight, n, "row"), dtype)
+    require_finite("sample_weight", weight)
+    require("sample_weight", weight, lambda w: w >= 0, "non-negative")
+    if not is_traced(weight) and not weight.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weight
+
+
+def _within_range(name: str, rounded: Array, counted: Array) -> Array:
+    """Refuse values that overflowed in rounding, unless their row has no weight."""
+    if is_traced(rounded) or np.isfinite(rounded).all():
+        return rounded
+    if is_traced(counted):
+        return jnp.where(counted, rounded, 0)
+    rounded = np.where(counted, rounded, 0)
+    require(name, rounded, np.isfinite, f"within the range of {rounded.dtype}")
+    return rounded

@@ -1,0 +1,83 @@
+"""Dense linear algebra at full precision."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def dot(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A matrix product that recent GPUs may not round to TF32."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def inner(left: jax.Array, right: jax.Array) -> jax.Array:
+    """`left @ right.T`, without the transpose."""
+    contracted = (((left.ndim - 1,), (right.ndim - 1,)), ((), ()))
+    return lax.dot_general(left, right, contracted, precision=lax.Precision.HIGHEST)
+
+
+def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
+    """The quotient where the denominator is positive, else 0, with a finite derivative."""
+    positive = denominator > 0
+    return jnp.where(positive, numerator / jnp.where(positive, denominator, 1), 0)
+
+
+def inverse_cholesky(matrix: jax.Array) -> jax.Array:
+    """The lower triangular R with `R.T @ R` the inverse of a positive definite matrix."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+
+def inverse(matrix: jax.Array) -> jax.Array:
+    """The inverse of a positive definite matrix."""
+    root = inverse_cholesky(matrix)
+    return dot(root.T, root)
+
+
+class _Krylov(NamedTuple):
+    solution: jax.Array
+    residual: jax.Array
+    direction: jax.Array
+    size: jax.Array
+    steps: jax.Array
+
+
+def conjugate_gradients(
+    multiply: Callable[[jax.Array], jax.Array],
+    target: jax.Array,
+    preconditioner: jax.Array,
+    *,
+    rtol: float,
+    max_steps: int | jax.Array,
+) -> jax.Array:
+    """Solve one positive semi-definite system for each row of `target`.
+
+    `preconditioner` is the inverse diagonal. Where it is 0, the unknown is held at 0.
+    """
+
+    def size_of(residual: jax.Array) -> jax.Array:
+        return jnp.sum(preconditioner * residual**2, axis=-1, keepdims=True)
+
+    enough = rtol**2 * size_of(target)
+
+    def unfinished(state: _Krylov) -> jax.Array:
+        return jnp.any(state.size > enough) & (state.steps < max_steps)
+
+    def step(state: _Krylov) -> _Krylov:
+        image = multiply(state.direction)
+        curvature = jnp.sum(state.direction * image, axis=-1, keepdims=True)
+        length = jnp.where(state.size > enough, divide_or_zero(state.size, curvature), 0)
+        residual = state.residual - length * image
+        size = jnp.where(length > 0, size_of(residual), 0)
+        direction = preconditioner * residual + divide_or_zero(size, state.size) * state.direction
+        solution = state.solution + length * state.direction
+        return _Krylov(solution, residual, direction, size, state.steps + 1)
+
+    start = _Krylov(
+        jnp.zeros_like(target), target, preconditioner * target, size_of(target), jnp.int32(0)
+    )
+    return lax.while_loop(unfinished, step, start).solution

@@ -1,0 +1,41 @@
+"""Read the user's data."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Table(NamedTuple):
+    """Features and outcomes, with the features' names if the file has them."""
+
+    X: np.ndarray
+    y: np.ndarray
+    feature_names: np.ndarray | None
+
+
+def read_npz(path: Path) -> Table:
+    """Read the arrays `X`, `y` and, if it is there, `feature_names`. Nothing is unpickled."""
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError(
+                f"{path} is not a .npz file; write one with numpy.savez(path, X=X, y=y)"
+            )
+    with np.load(path, allow_pickle=False) as archive:
+        for name in ("X", "y"):
+            if name not in archive:
+                raise ValueError(f"{path} has no array named {name!r}; it has {archive.files}")
+
+        def read(name: str) -> np.ndarray:
+            try:
+                return archive[name]
+            except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise ValueError(
+                    f"cannot read {name!r} from {path} ({error}); if it holds Python objects, "
+                    "save it with .astype(float) or .astype(str)"
+                ) from None
+
+        names = read("feature_names") if "feature_names" in archive else None
+        return Table(read("X"), read("y"), names)

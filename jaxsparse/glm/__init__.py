@@ -1,0 +1,1 @@
+"""Penalised generalised linear models: the lasso, the elastic net and ridge."""

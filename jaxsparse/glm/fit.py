@@ -1,0 +1,113 @@
+"""`fit_path` and `fit_glm`."""
+
+from typing import Any
+
+from jaxsparse._core.checks import require_memory
+from jaxsparse._core.status import warn_of_problems
+from jaxsparse.glm.grid import prepare_grid, single_lambda
+from jaxsparse.glm.options import MAX_STEPS, prepare
+from jaxsparse.glm.results import GLMFit, PathFit
+from jaxsparse.glm.solve import path_bytes, solve
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "binomial",
+    l1_ratio: Any = 1.0,
+    lambdas: Any = None,
+    n_lambdas: int = 100,
+    lambda_min_ratio: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    penalty_factor: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+    positive_class: Any = None,
+    tol: Any = 1e-4,
+    max_steps: Any = MAX_STEPS,
+    max_features: int | None = None,
+) -> PathFit:
+    """Fit the lasso, the elastic net or ridge along a grid of penalties.
+
+    Each point minimises the weighted mean of the loss plus
+    `lam * sum(v * (l1_ratio * |s * b| + (1 - l1_ratio) / 2 * (s * b)**2))`, where `v` is
+    `penalty_factor` and `s` each column's standard deviation. This is the model of Friedman,
+    Hastie and Tibshirani (2010), so `lam` means what it does in glmnet.
+
+    Args:
+        X: (n, p) features.
+        y: (n,) outcomes. For "binomial": two distinct labels, or shares within [0, 1].
+        family: "binomial" or "gaussian".
+        l1_ratio: 1 is the lasso, 0 is ridge, and between them is the elastic net.
+        lambdas: A grid of your own, in any order. It overrides the next two arguments.
+        n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
+        lambda_min_ratio: The grid's last lambda over its first: 0.01 where n < p, else 1e-4.
+        sample_weight: (n,) weights. A row of weight 0 has no effect at all.
+        offset: (n,) known part of the linear predictor.
+        penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity
+            keeps it out.
+        lower: Lower bounds on the coefficients, a number or (p,), at most 0.
+        upper: Upper bounds on the coefficients, a number or (p,), at least 0.
+        fit_intercept: Whether to fit an intercept, which is never penalised.
+        standardize: With False, `s` is 1. Coefficients are on the scale of X either way.
+        positive_class: The label to model; by default the greater, or the later level.
+        tol: The largest `kkt` at which a point counts as converged.
+        max_steps: The most solver steps at any one lambda.
+        max_features: Stop where more features than this would be selected. Later points repeat
+            the last valid fit, with the status `MAX_FEATURES`.
+
+    Raises:
+        ValueError: If concrete arguments are invalid. Traced ones give `INVALID_INPUT` instead.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> X = np.random.default_rng(0).normal(size=(60, 200))
+        >>> path = js.fit_path(X, X[:, 3] - X[:, 7] > 0)
+        >>> path.coef.shape, bool(path.converged.all())
+        ((100, 200), True)
+        >>> np.flatnonzero(path.at(0.2).coef)
+        array([3, 7])
+    """
+    data, options = prepare(
+        X,
+        y,
+        family=family,
+        l1_ratio=l1_ratio,
+        sample_weight=sample_weight,
+        offset=offset,
+        penalty_factor=penalty_factor,
+        lower=lower,
+        upper=upper,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        positive_class=positive_class,
+        tol=tol,
+        max_steps=max_steps,
+        max_features=max_features,
+    )
+    grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
+    require_memory(path_bytes(data, options, grid), "lower n_lambdas, or use fewer columns")
+    path = solve(data, options, grid)
+    warn_of_problems(path)
+    return path
+
+
+def fit_glm(X: Any, y: Any, lam: Any, **options: Any) -> GLMFit:
+    """Fit the lasso, the elastic net or ridge at one penalty, `lam`.
+
+    `options` are those of `fit_path`, but for the three that describe a grid.
+
+    Example:
+        >>> import jaxsparse as js
+        >>> fit = js.fit_glm([[-1.0], [1.0]], [0.0, 4.0], 0.5, family="gaussian")
+        >>> round(float(fit.intercept), 3), round(float(fit.coef[0]), 3)
+        (2.0, 1.5)
+    """
+    data, checked = prepare(X, y, **options)
+    fit = solve(data, checked, single_lambda(lam, data.X.dtype)).at(0)
+    warn_of_problems(fit)
+    return fit

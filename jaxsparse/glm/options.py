@@ -1,0 +1,108 @@
+"""The arguments that every penalised fit shares, checked."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._core.checks import (
+    Array,
+    as_choice,
+    as_count,
+    as_numbers,
+    as_scalar,
+    as_stopping_rule,
+    cast,
+    require,
+    require_length,
+)
+from jaxsparse._core.data import Data, prepare_data
+from jaxsparse.families import BINOMIAL, FAMILIES, Family
+
+MAX_STEPS = 1000
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The penalty and the stopping rule. Vectors are (p,), on the user's scale."""
+
+    l1_ratio: Array
+    penalty_factor: Array | None
+    lower: Array
+    upper: Array
+    tol: Array
+    max_steps: Array
+    family: Family = dataclasses.field(metadata={"static": True})
+    fit_intercept: bool = dataclasses.field(metadata={"static": True})
+    standardize: bool = dataclasses.field(metadata={"static": True})
+    max_features: int | None = dataclasses.field(metadata={"static": True})
+
+    def is_valid(self) -> jax.Array:
+        """What `prepare` would have checked, had the values been concrete."""
+        per_column = (self.lower <= 0) & (self.upper >= 0)
+        if self.penalty_factor is not None:
+            per_column &= self.penalty_factor >= 0
+        scalars = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & (self.tol > 0)
+        return jnp.all(per_column) & scalars & (self.max_steps > 0)
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "binomial",
+    l1_ratio: Any = 1.0,
+    sample_weight: Any = None,
+    offset: Any = None,
+    penalty_factor: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+    positive_class: Any = None,
+    tol: Any = 1e-4,
+    max_steps: Any = MAX_STEPS,
+    max_features: int | None = None,
+) -> tuple[Data, Options]:
+    """Check the arguments, which `fit_path` documents."""
+    likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
+    data = prepare_data(
+        X,
+        y,
+        sample_weight,
+        offset,
+        binary=likelihood == BINOMIAL,
+        positive_class=positive_class,
+        fit_intercept=fit_intercept,
+    )
+    p, dtype = data.X.shape[1], data.X.dtype
+
+    def per_column(name: str, values: Any, holds: Any, rule: str) -> Array:
+        values = cast(as_numbers(name, values), dtype)
+        require(name, values, holds, rule)
+        if values.ndim == 0:
+            return values.repeat(p)
+        require_length(name, values, p, "column")
+        return values
+
+    if penalty_factor is not None:
+        penalty_factor = per_column("penalty_factor", penalty_factor, _non_negative, "non-negative")
+    lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+    return data, Options(
+        as_scalar("l1_ratio", l1_ratio, dtype, lambda r: 0 <= r <= 1, "within [0, 1]"),
+        penalty_factor,
+        per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0"),
+        per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0"),
+        *as_stopping_rule(tol, max_steps, dtype),
+        family=likelihood,
+        fit_intercept=bool(fit_intercept),
+        standardize=bool(standardize),
+        max_features=None if max_features is None else as_count("max_features", max_features, 0),
+    )
+
+
+def _non_negative(values: np.ndarray) -> np.ndarray:
+    return values >= 0

@@ -1,0 +1,239 @@
+"""The outer loop: walk down the lambdas in blocks, and certify every point.
+
+Each round screens a working set, lets an inner step propose a block of solutions on it, checks
+them against all p features in one product, and goes on from the first that fails. The inner
+steps only propose, so they can change the speed but never the answer.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._core.batching import select
+from jaxsparse._core.status import Status
+from jaxsparse.glm.block import Block, Proposal
+from jaxsparse.glm.newton import proximal_newton
+from jaxsparse.glm.options import Options
+from jaxsparse.glm.problem import Point, Problem
+from jaxsparse.glm.separation import is_separated
+from jaxsparse.glm.working_set import choose_tier, plan_tiers, propose, screen
+
+_BLOCK = 8
+# Rounds in a row that may certify nothing before the general solver takes over.
+_MAX_SETBACKS = 8
+
+
+class Path(NamedTuple):
+    """A group's certified points. Every array starts with the axes (L, G)."""
+
+    kept: Any
+    kkt: jax.Array
+    status: jax.Array
+
+
+class Work(NamedTuple):
+    """How many turns the loops took. On a GPU, these set the time."""
+
+    rounds: jax.Array
+    steps: jax.Array
+
+
+class _Limit(NamedTuple):
+    """Each member's last point within `max_features`."""
+
+    n_valid: jax.Array  # (G,)
+    coef: jax.Array  # (G, P)
+
+
+class _Walk(NamedTuple):
+    position: jax.Array
+    last: Point
+    before: Point
+    setbacks: jax.Array
+    steps_here: jax.Array  # spent on the lambda at `position`
+    path: Path
+    limit: _Limit | None
+    work: Work
+
+
+def workspace_bytes(n: int, size: int, max_features: int | None, itemsize: int) -> int:
+    """About what `solve_path` holds for a group of one, besides the columns and what it keeps."""
+    largest = plan_tiers(n, size, max_features)[-1].size
+    return itemsize * (3 * largest * (n + largest) + member_floats(n, size))
+
+
+def member_floats(n: int, size: int) -> int:
+    """About how many more numbers `solve_path` holds for each member of its group."""
+    return (5 * _BLOCK + 30) * size + (3 * _BLOCK + 12) * n
+
+
+def solve_path(
+    problem: Problem,
+    start: Point,
+    lambdas: jax.Array,
+    options: Options,
+    keep: Callable[[Point], Any],
+    *,
+    may_separate: bool,
+) -> tuple[Path, Work]:
+    """Solve at decreasing `lambdas`, and keep `keep(point)` of each solution.
+
+    `may_separate` is False where every column is known to carry a penalty at every lambda.
+    """
+    size, n = problem.columns.shape
+    n_lambdas, width = len(lambdas), min(_BLOCK, len(lambdas))
+    tiers = plan_tiers(n, size, options.max_features)
+    padded = jnp.pad(lambdas, (0, width), mode="edge")
+    rows = jnp.arange(width, dtype=jnp.int32)
+
+    def unfinished(walk: _Walk) -> jax.Array:
+        # A NaN lambda marks invalid input.
+        wanted = (walk.position < n_lambdas) & (lambdas[0] >= 0)
+        return (
+            wanted if walk.limit is None else wanted & jnp.any(walk.limit.n_valid == walk.position)
+        )
+
+    def advance(walk: _Walk) -> _Walk:
+        block = Block(
+            lax.dynamic_slice_in_dim(padded, walk.position, width),
+            jnp.where(unfinished(walk), jnp.minimum(width, n_lambdas - walk.position), 0),
+            options.max_steps - walk.steps_here,
+            walk.last,
+            walk.before,
+        )
+        score = screen(problem, block)
+        gave_up = (walk.setbacks >= _MAX_SETBACKS) | (block.max_steps <= 0)
+        choice = jnp.where(gave_up, len(tiers), choose_tier(problem, tiers, score))
+        general = choice == len(tiers)
+        proposal = propose(problem, block, tiers, score, choice)
+        proposal, failure = _solve_generally(problem, block, proposal, general, options)
+
+        points = Point(
+            block.lambdas, proposal.coef, proposal.eta, jax.vmap(problem.gradient)(proposal.eta)
+        )
+        violation = jax.vmap(problem.violation)(points.coef, points.gradient, points.lam)
+        converged = violation <= jax.vmap(problem.certificate.threshold)(points.lam)
+        # The general solver's word is final, converged or not.
+        final = (jnp.all(converged, axis=1) | general) & (rows < proposal.solved)
+        n_final = jnp.min(jnp.where(final, width, rows))
+
+        status = jnp.where(converged, Status.CONVERGED.value, failure)
+        if may_separate:
+            separated = lax.map(lambda point: is_separated(problem, point), points)
+            status = jnp.where(separated, Status.SEPARATED.value, status)
+        kkt = violation / problem.certificate.g0[None]
+        path = jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, walk.position, 0),
+            walk.path,
+            Path(jax.vmap(keep)(points), kkt, status),
+        )
+
+        # A point that failed is the best start for itself, unless its inner step diverged.
+        resume = jnp.minimum(n_final, block.n_wanted - 1)
+        sane = (resume < proposal.solved) | jnp.all(kkt[resume] <= 1)
+        last, before = _last_two(walk, points, jnp.where(sane, resume, resume - 1))
+        stuck = n_final == 0
+        return _Walk(
+            walk.position + n_final,
+            last,
+            before,
+            jnp.where(stuck, walk.setbacks + jnp.where(sane, 1, _MAX_SETBACKS), 0),
+            jnp.where(stuck & (proposal.solved == 0), walk.steps_here + proposal.steps, 0),
+            path,
+            _track_limit(walk, points, n_final, options.max_features),
+            Work(walk.work.rounds + 1, walk.work.steps + proposal.steps),
+        )
+
+    zero = jnp.int32(0)
+    start = start._replace(lam=jnp.maximum(start.lam, lambdas[0]))
+    per_member = problem.certificate.g0
+    blank = Path(keep(start), per_member, per_member.astype(jnp.int32))
+    path = jax.tree.map(lambda leaf: jnp.zeros((len(padded), *leaf.shape), leaf.dtype), blank)
+    limit = None if options.max_features is None else _Limit(path.status[0], start.coef)
+    end = lax.while_loop(
+        unfinished, advance, _Walk(zero, start, start, zero, zero, path, limit, Work(zero, zero))
+    )
+    path = jax.tree.map(lambda leaf: leaf[:n_lambdas], end.path)
+    if end.limit is not None:
+        path = _repeat_last_valid(problem, lambdas, path, end.limit, keep)
+    return path, end.work
+
+
+def solve_point(
+    problem: Problem, start: Point, lam: jax.Array, options: Options, *, may_separate: bool
+) -> tuple[Point, jax.Array]:
+    """One lambda and its status, by the general solver alone, which is quick to compile."""
+    point, failure, _ = proximal_newton(problem, start._replace(lam=lam), options.max_steps)
+    violation = problem.violation(point.coef, point.gradient, lam)
+    status = jnp.where(
+        violation <= problem.certificate.threshold(lam), Status.CONVERGED.value, failure
+    )
+    if may_separate:
+        status = jnp.where(is_separated(problem, point), Status.SEPARATED.value, status)
+    return point, status
+
+
+def _solve_generally(
+    problem: Problem, block: Block, proposal: Proposal, wanted: jax.Array, options: Options
+) -> tuple[Proposal, jax.Array]:
+    """Fill the block by `proximal_newton`, if `wanted`. Also returns why each point may fail."""
+
+    def solve_next(
+        row: jax.Array, state: tuple[Proposal, jax.Array, Point]
+    ) -> tuple[Proposal, jax.Array, Point]:
+        proposal, failure, point = state
+        max_steps = jnp.where(row == 0, block.max_steps, options.max_steps)
+        point, status, steps = proximal_newton(
+            problem, point._replace(lam=block.lambdas[row]), jnp.where(wanted, max_steps, 0)
+        )
+        return proposal.extend(point, wanted, steps), failure.at[row].set(status), point
+
+    failure = jnp.zeros(proposal.eta.shape[:2], jnp.int32)
+    count = jnp.where(wanted, block.n_wanted, 0)
+    return lax.fori_loop(0, count, solve_next, (proposal, failure, block.start))[:2]
+
+
+def _last_two(walk: _Walk, points: Point, row: jax.Array) -> tuple[Point, Point]:
+    """Row `row` of the block and the point before it, where -1 is the block's start."""
+
+    def at(row: jax.Array, otherwise: Point) -> Point:
+        return select(row >= 0, jax.tree.map(lambda field: field[row], points), otherwise)
+
+    last = at(row, walk.last)
+    return last, at(row - 1, select(last.lam < walk.last.lam, walk.last, walk.before))
+
+
+def _track_limit(
+    walk: _Walk, points: Point, n_final: jax.Array, max_features: int | None
+) -> _Limit | None:
+    if walk.limit is None or max_features is None:
+        return None
+    rows = jnp.arange(len(points.lam), dtype=jnp.int32)[:, None]
+    too_many = jnp.count_nonzero(points.coef[:, :, 1:], axis=2) > max_features
+    gained = jnp.min(jnp.where(too_many, rows, n_final), axis=0).clip(max=n_final)
+    gained = jnp.where(walk.limit.n_valid == walk.position, gained, 0)
+    latest = points.coef[gained - 1, jnp.arange(len(gained))]
+    return _Limit(
+        walk.limit.n_valid + gained, jnp.where(gained[:, None] > 0, latest, walk.limit.coef)
+    )
+
+
+def _repeat_last_valid(
+    problem: Problem, lambdas: jax.Array, path: Path, limit: _Limit, keep: Callable[[Point], Any]
+) -> Path:
+    eta = problem.predictor(limit.coef)
+    last = Point(lambdas[-1], limit.coef, eta, problem.gradient(eta))
+    violation = lax.map(lambda lam: problem.violation(last.coef, last.gradient, lam), lambdas)
+    beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= limit.n_valid[None]
+
+    def fill(points: jax.Array, repeated: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(beyond, range(2, points.ndim)), repeated[None], points)
+
+    return Path(
+        jax.tree.map(fill, path.kept, keep(last)),
+        jnp.where(beyond, violation / problem.certificate.g0[None], path.kkt),
+        jnp.where(beyond, Status.MAX_FEATURES.value, path.status),
+    )

@@ -1,0 +1,72 @@
+"""Scores of a linear predictor `eta` on weighted rows. A row of weight 0 has no effect."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._core.linalg import dot
+from jaxsparse.families import BINOMIAL, Family
+
+
+def _mean(values: jax.Array, weight: jax.Array) -> jax.Array:
+    return jnp.sum(jnp.where(weight > 0, values, 0) * weight) / jnp.sum(weight)
+
+
+def deviance(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean deviance."""
+    return _mean(family.deviance(y, eta), weight)
+
+
+def mse(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean squared error of the predicted mean; for probabilities, the Brier score."""
+    return _mean((y - family.mean(eta)) ** 2, weight)
+
+
+def mce(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The misclassification error, calling a row positive above a probability of 0.5."""
+    return _mean(jnp.where(eta > 0, 1 - y, y), weight)
+
+
+def sensitivity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of positive rows that are called positive."""
+    return 1 - mce(y, eta, weight * y)
+
+
+def specificity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of negative rows that are called negative."""
+    return 1 - mce(y, eta, weight * (1 - y))
+
+
+def log_loss(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean negative log-likelihood."""
+    return _mean(BINOMIAL.loss(y, eta), weight)
+
+
+def auc(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The chance that a positive row outranks a negative one, with ties counted as half."""
+    eta, positive, negative = jax.lax.sort((eta, weight * y, weight * (1 - y)))
+    up_to = jnp.cumsum(negative)
+    new_score = eta[1:] != eta[:-1]
+    # Spread the negative weight before and after each run of tied scores over that run.
+    starts, ends = jnp.pad(new_score, (1, 0)), jnp.pad(new_score, (0, 1))
+    below = jax.lax.cummax(jnp.where(starts, jnp.roll(up_to, 1), 0))
+    through = jax.lax.cummin(jnp.where(ends, up_to, up_to[-1]), reverse=True)
+    return dot(positive / jnp.sum(positive), (below + through) / 2) / up_to[-1]
+
+
+class Metric(NamedTuple):
+    """A score by which cross-validation can choose lambda."""
+
+    score: Callable[[Family, jax.Array, jax.Array, jax.Array], jax.Array]
+    needs_classes: bool = False
+    higher_is_better: bool = False
+
+
+METRICS = {
+    "deviance": Metric(deviance),
+    "mce": Metric(lambda _, *rows: mce(*rows), needs_classes=True),
+    "auc": Metric(lambda _, *rows: auc(*rows), needs_classes=True, higher_is_better=True),
+    "mse": Metric(mse),
+}

@@ -1,0 +1,1 @@
+"""The relevance vector machine, with one prior precision per feature."""

@@ -1,0 +1,70 @@
+"""`fit_rvm`."""
+
+from typing import Any
+
+from jaxsparse._core.checks import as_choice, require_memory
+from jaxsparse._core.data import prepare_data
+from jaxsparse._core.status import warn_of_problems
+from jaxsparse.rvm.results import RVMFit
+from jaxsparse.rvm.solve import MAX_STEPS, TOL, Options, solve
+
+
+def fit_rvm(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "binomial",
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    positive_class: Any = None,
+    method: str = "sequential",
+    tol: Any = TOL,
+    max_steps: Any = MAX_STEPS,
+    max_features: int | None = None,
+) -> RVMFit:
+    """Fit a relevance vector machine: a linear model with one prior precision per feature.
+
+    The precisions maximise the evidence (Tipping and Faul, 2003), which sends most of them to
+    infinity and so prunes their features. There is no penalty to tune, and no kernel.
+
+    Args:
+        X: (n, p) features. Their units do not matter.
+        y: (n,) outcomes: two distinct labels, or shares within [0, 1].
+        family: "binomial".
+        sample_weight: (n,) counts. They are not normalised: 2 means that a row was seen twice.
+        offset: (n,) known part of the linear predictor.
+        fit_intercept: Whether to fit an intercept, which has a flat prior.
+        positive_class: The label to model; by default the greater, or the later level.
+        method: "sequential".
+        tol: The largest `max_gain`, in log evidence, at which the fit counts as converged.
+        max_steps: The most Newton steps in all.
+        max_features: The model's capacity; by default `min(p, max(n, 31), 1023)`. Where it
+            binds, the status is `MAX_FEATURES`.
+
+    Raises:
+        ValueError: If concrete arguments are invalid. Traced ones give `INVALID_INPUT` instead.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> X = np.random.default_rng(0).normal(size=(60, 200))
+        >>> rvm = js.fit_rvm(X, X[:, 3] - X[:, 7] > 0)
+        >>> bool(rvm.converged), bool(rvm.coef[3] > 0 > rvm.coef[7])
+        (True, True)
+    """
+    as_choice("family", family, ["binomial"])
+    as_choice("method", method, ["sequential"])
+    data = prepare_data(
+        X,
+        y,
+        sample_weight,
+        offset,
+        binary=True,
+        positive_class=positive_class,
+        fit_intercept=fit_intercept,
+    )
+    options = Options.checked(data, tol, max_steps, fit_intercept, max_features)
+    require_memory(options.fit_bytes(*data.X.shape), "lower max_features, or use fewer columns")
+    fit = solve(data, options)
+    warn_of_problems(fit)
+    return fit

@@ -1,0 +1,99 @@
+"""The Laplace approximation to the posterior, on the features in the model.
+
+Columns are standardised here. That rescales each `alpha`, and leaves the evidence as it is.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._core.linalg import dot, inner, inverse_cholesky
+from jaxsparse.families import BINOMIAL
+
+
+class Problem(NamedTuple):
+    """Standardised columns, the intercept's first. A column of zeros can never enter."""
+
+    columns: jax.Array  # (p + 1, n)
+    y: jax.Array
+    offset: jax.Array
+    weight: jax.Array  # counts
+
+    def gather(self, index: jax.Array) -> jax.Array:
+        """The given columns, with zeros where the index is -1."""
+        return jnp.where(index[:, None] >= 0, self.columns[index], 0)
+
+
+class Model(NamedTuple):
+    """The features in the model, in m slots of which the first is the intercept's.
+
+    An empty slot has column -1, which reads as zeros, and an `alpha` of 1, so it changes nothing.
+    """
+
+    column: jax.Array
+    alpha: jax.Array
+    coef: jax.Array
+
+    @property
+    def holds_feature(self) -> jax.Array:
+        """Which slots hold a feature."""
+        return self.column > 0
+
+
+class Posterior(NamedTuple):
+    """The Gaussian approximation about the model's coefficients, which may be short of the mode."""
+
+    columns: jax.Array  # (m, n)
+    eta: jax.Array  # (n,)
+    curvature: jax.Array  # (n,)
+    information: jax.Array  # (m, m): the likelihood's part of the Hessian
+    root: jax.Array  # (m, m), with `root.T @ root` the covariance
+    covariance: jax.Array
+    step: jax.Array  # (m,): Newton's step towards the mode
+    move: jax.Array  # (n,): that step's change in `eta`
+    residual: jax.Array  # (n,): the log-likelihood's gradient in `eta`, after the step
+    decrement: jax.Array  # twice the log posterior that the step should gain
+
+
+def approximate(problem: Problem, model: Model) -> Posterior:
+    """Expand the log posterior to second order about `model.coef`."""
+    columns = problem.gather(model.column)
+    eta = dot(model.coef, columns) + problem.offset
+    curvature = problem.weight * BINOMIAL.curvature(eta)
+    residual = -problem.weight * BINOMIAL.slope(problem.y, eta)
+    information = inner(columns * curvature[None], columns)
+    # This much ridge is below rounding, but lets nearly repeated columns factorise.
+    jitter = 2 * jnp.finfo(eta.dtype).eps * jnp.diag(information)
+    root = inverse_cholesky(information + jnp.diag(model.alpha + jitter))
+    covariance = dot(root.T, root)
+    gradient = dot(columns, residual) - model.alpha * model.coef
+    step = dot(covariance, gradient)
+    move = dot(step, columns)
+    residual -= curvature * move
+    decrement = dot(step, gradient)
+    return Posterior(
+        columns, eta, curvature, information, root, covariance, step, move, residual, decrement
+    )
+
+
+def step_length(problem: Problem, model: Model, posterior: Posterior) -> jax.Array:
+    """Halve Newton's step until the log posterior rises enough (Armijo's rule)."""
+    prior = dot(model.alpha, posterior.step**2) / 2
+
+    def too_long(length: jax.Array) -> jax.Array:
+        remainder = BINOMIAL.remainder(posterior.eta, length * posterior.move)
+        lost = dot(problem.weight, remainder) + length**2 * prior
+        return (lost > 0.9 * length * posterior.decrement) & (length > 2.0**-30)
+
+    return lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(prior))
+
+
+def log_evidence(problem: Problem, model: Model, root: jax.Array) -> jax.Array:
+    """The Laplace approximation at the mode. The intercept's flat prior adds log(2 pi) / 2."""
+    eta = dot(model.coef, problem.gather(model.column)) + problem.offset
+    log_likelihood = -dot(problem.weight, BINOMIAL.loss(problem.y, eta))
+    log_alpha = jnp.log(jnp.where(model.column == 0, 2 * jnp.pi, model.alpha))
+    per_slot = (log_alpha - model.alpha * model.coef**2) / 2 + jnp.log(jnp.diag(root))
+    return log_likelihood + jnp.sum(per_slot)

@@ -1,0 +1,128 @@
+"""What `fit_rvm` returns."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import logistic, norm
+
+from jaxsparse._core.labels import Labels
+from jaxsparse._core.linalg import inner
+from jaxsparse._core.linear import Linear
+from jaxsparse._core.report import Summarised, coefficient_table, describe_outcome
+from jaxsparse._core.status import Status, describe_failures
+from jaxsparse.families import BINOMIAL
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class RVMFit(Summarised):
+    """A relevance vector machine. Vectors are (p,), on the scale of X.
+
+    Attributes:
+        coef_std: Each coefficient's posterior standard deviation; 0 for a pruned feature.
+        alpha: Each coefficient's prior precision; infinite for a pruned feature.
+        log_evidence: The Laplace approximation to the log marginal likelihood.
+        max_gain: The most log evidence that adding or re-estimating one feature would bring.
+        barred: The features that `max_gain` leaves out although they would gain more than `tol`:
+            those that cycled in and out, and near copies of a feature in the model.
+        status: A `Status` value.
+    """
+
+    coef_std: jax.Array
+    alpha: jax.Array
+    log_evidence: jax.Array
+    max_gain: jax.Array
+    barred: jax.Array
+    status: jax.Array
+    _linear: Linear
+    _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
+    _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
+    _labels: Labels
+
+    @property
+    def coef(self) -> jax.Array:
+        """The posterior mode, with exact zeros."""
+        return self._linear.coef[..., 0, :]
+
+    @property
+    def intercept(self) -> jax.Array:
+        """The linear predictor at x = 0."""
+        return self._linear.intercept[..., 0]
+
+    @property
+    def n_nonzero(self) -> jax.Array:
+        """How many features are in the model."""
+        return self._linear.n_nonzero[..., 0]
+
+    @property
+    def n_barred(self) -> jax.Array:
+        """How many features are `barred`."""
+        return jnp.sum(self.barred, axis=-1, dtype=jnp.int32)
+
+    @property
+    def converged(self) -> jax.Array:
+        """Whether the mode is found, no feature is due for deletion, and `max_gain <= tol`."""
+        return self.status == Status.CONVERGED.value
+
+    @property
+    def family(self) -> str:
+        """The name of the likelihood."""
+        return BINOMIAL.name
+
+    @property
+    def classes(self) -> tuple[Any, Any]:
+        """The negative and the positive class."""
+        return self._labels.classes
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+        """`offset + intercept + X @ coef`, (n,), from the selected columns alone."""
+        return self._linear.predictor(X, offset)[..., 0]
+
+    def predict(self, X: Any, offset: Any = None, *, moderated: bool = False) -> jax.Array:
+        """The positive class's probability, (n,): at the mode, or averaged over the posterior."""
+        eta = self.linear_predictor(X, offset)
+        return _mean_probability(eta, self.predict_std(X)) if moderated else BINOMIAL.mean(eta)
+
+    def predict_std(self, X: Any) -> jax.Array:
+        """The posterior standard deviation of the linear predictor, (n,), intercept included."""
+        return _predictor_std(*self._linear.centre(X), self._slots, self._root)
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self.status.shape
+
+    def _lines(self) -> list[str]:
+        barred = f"; {self.n_barred} barred" if self.n_barred else ""
+        certainty = jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)
+        return [
+            f"Relevance vector machine ({describe_outcome(self.family, self._labels)})",
+            f"{self.n_nonzero} of {len(self.coef)} features; log evidence {self.log_evidence:.2f}; "
+            f"max_gain {self.max_gain:.1e} ({Status(int(self.status)).name}){barred}",
+            *coefficient_table(certainty, self.intercept, coef=self.coef, std=self.coef_std),
+        ]
+
+    def _problems(self) -> list[str]:
+        return describe_failures(self.status, "RVM fits")
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(p),(m),(m,m)->(n)", excluded={0})
+def _predictor_std(
+    centred: jax.Array, apart: jax.Array, slots: jax.Array, root: jax.Array
+) -> jax.Array:
+    features = centred[:, slots - 1] - apart[None, slots - 1]
+    rows = jnp.where(slots[None] > 0, features, (slots[None] == 0).astype(root.dtype))
+    return jnp.linalg.norm(inner(rows, root), axis=1)
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(),()->()")
+def _mean_probability(eta: jax.Array, std: jax.Array) -> jax.Array:
+    """P(eta + std * normal > logistic), by the trapezoid rule over the narrower of the two."""
+    nodes = jnp.linspace(-20, 20, 81, dtype=eta.dtype)
+    over_normal = jnp.average(BINOMIAL.mean(eta + std * nodes), weights=norm.pdf(nodes))
+    exceeds = norm.cdf((eta - nodes) / jnp.maximum(std, 1))
+    return jnp.where(std < 1, over_normal, jnp.average(exceeds, weights=logistic.pdf(nodes)))

@@ -1,0 +1,204 @@
+"""The RVM's loop: find the mode, score the features, change the model, and certify the end."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._core.batching import run_if, select
+from jaxsparse._core.linalg import dot
+from jaxsparse._core.status import Status
+from jaxsparse.families import BINOMIAL
+from jaxsparse.rvm import sequential
+from jaxsparse.rvm.evidence import factors_inside, score_outside
+from jaxsparse.rvm.posterior import Model, Posterior, Problem, approximate, step_length
+from jaxsparse.rvm.sequential import Damping, Shortlist
+
+_SHORTLIST = 128
+# Adding a feature moves the mode, which can make it due for deletion, and so on for ever.
+_MAX_DELETIONS = 4
+# With a larger Newton decrement than this, the factors are too far off to act on.
+_NEAR_MODE = 1.0
+
+_RUNNING, _OUTGROWN = -1, -2
+
+
+class Survey(NamedTuple):
+    """The last scoring of all p features."""
+
+    shortlist: jax.Array
+    max_gain: jax.Array  # from adding a feature that is not barred
+    barred: jax.Array  # (p + 1,): features that would gain more than tol, but may not enter
+    expires: jax.Array  # the step at which to score them all again
+    number: jax.Array
+
+
+class Search(NamedTuple):
+    """The loop's state. Once it has ended, all of it describes `model`."""
+
+    model: Model
+    root: jax.Array
+    max_gain: jax.Array
+    status: jax.Array
+    survey: Survey
+    damping: Damping
+    deletions: jax.Array  # (p + 1,)
+    steps: jax.Array
+
+
+def capacities(max_features: int) -> list[int]:
+    """A step costs the square of its slots, so small models run in small loops."""
+    largest = max_features + 1
+    smaller = (32, 8 * round(0.42 * largest / 8))
+    return [
+        *(m for m in smaller[:1] if 2 * m <= largest),
+        *(m for m in smaller[1:] if m >= 96),
+        largest,
+    ]
+
+
+def maximise_evidence(
+    problem: Problem, fit_intercept: bool, tol: jax.Array, max_steps: jax.Array, max_features: int
+) -> Search:
+    """Search from the empty model. With no steps allowed, the input is taken to be invalid."""
+    state = _start(problem, fit_intercept, max_steps)
+    for n_slots in capacities(max_features):
+        step = functools.partial(_step, problem, tol, max_steps, n_slots > max_features)
+        state = lax.while_loop(lambda s: s.status == _RUNNING, step, _enlarge(state, n_slots))
+    return state
+
+
+def _start(problem: Problem, fit_intercept: bool, max_steps: jax.Array) -> Search:
+    size, zero = len(problem.columns), jnp.int32(0)
+    one = jnp.ones(1, problem.y.dtype)
+    model = Model(jnp.int32([-1]), one, 0 * one)
+    if fit_intercept:
+        share = problem.weight / jnp.sum(problem.weight)
+        level = BINOMIAL.link(dot(share, problem.y)) - dot(share, problem.offset)
+        model = Model(jnp.int32([0]), 0 * one, level * one)
+    shortlist = jnp.arange(min(size, _SHORTLIST), dtype=jnp.int32)
+    survey = Survey(shortlist, one[0], jnp.zeros(size, bool), zero, zero)
+    status = jnp.where(max_steps > 0, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
+    deletions = jnp.zeros(size, jnp.int32)
+    return Search(model, one[None], one[0], status, survey, Damping(one, one), deletions, zero)
+
+
+def _enlarge(state: Search, n_slots: int) -> Search:
+    """Add empty slots, and resume a search that stopped for want of them."""
+    old = len(state.root)
+
+    def pad(field: jax.Array, value: int) -> jax.Array:
+        return jnp.pad(field, (0, n_slots - old), constant_values=value)
+
+    return state._replace(
+        model=Model(*map(pad, state.model, (-1, 1, 0))),
+        root=jnp.eye(n_slots, dtype=state.root.dtype).at[:old, :old].set(state.root),
+        damping=Damping(*map(pad, state.damping, (1, 0))),
+        status=jnp.where(state.status == _OUTGROWN, _RUNNING, state.status),
+    )
+
+
+def _step(
+    problem: Problem, tol: jax.Array, max_steps: jax.Array, is_largest: bool, state: Search
+) -> Search:
+    model, eps = state.model, jnp.finfo(tol.dtype).eps
+    posterior = approximate(problem, model)
+    near_mode = posterior.decrement < _NEAR_MODE
+    last_step = state.steps + 1 >= max_steps
+    surveyed = (near_mode & (state.steps >= state.survey.expires)) | last_step
+    survey = run_if(
+        surveyed & (state.status == _RUNNING),
+        functools.partial(_survey, problem, posterior, state, tol),
+        state.survey,
+    )
+    shortlist = _score_shortlist(problem, posterior, state, survey.shortlist)
+    factors = factors_inside(model, posterior)
+    inside = jnp.max(jnp.where(model.holds_feature, factors.gain_from_reestimating(model.alpha), 0))
+    outside = jnp.where(surveyed, survey.max_gain, jnp.max(shortlist.gain))
+    deletion_due = jnp.any(model.holds_feature & (factors.excess <= 0))
+
+    # Aiming below tol leaves room for rounding, so that a recomputation confirms the certificate.
+    resolution = 1e5 * eps**2
+    target = 0.8 * jnp.maximum(tol, resolution)
+    full = jnp.all(model.holds_feature[1:])
+    settled = (inside <= target) & ~deletion_due & ((outside <= target) | full)
+    finished = (
+        settled
+        & surveyed
+        & (posterior.decrement <= 1e-4 * tol + 1e3 * eps**2 * jnp.sum(problem.weight))
+    )
+    max_gain = jnp.maximum(inside, outside)
+    status = jnp.select(
+        [
+            ~jnp.isfinite(posterior.decrement),
+            full & (outside > target) & (not is_largest),
+            finished & (tol < resolution),
+            finished & (max_gain <= tol),
+            finished,
+            last_step,
+        ],
+        [
+            Status.STALLED.value,
+            _OUTGROWN,
+            Status.STALLED.value,
+            Status.CONVERGED.value,
+            Status.MAX_FEATURES.value,
+            Status.MAX_STEPS.value,
+        ],
+        _RUNNING,
+    ).astype(jnp.int32)
+
+    length = jnp.where(status == _RUNNING, step_length(problem, model, posterior), 0)
+    model = model._replace(
+        coef=jnp.where(length > 0, model.coef + length * posterior.step, model.coef)
+    )
+    revised, damping = sequential.revise(model, posterior, factors, state.damping)
+    # As in the paper, an addition waits while a re-estimate would gain more.
+    floor = jnp.maximum(target, inside)
+    changed = sequential.add(revised, posterior, shortlist, floor)
+    acts = near_mode & ~settled & (status == _RUNNING)
+    deleted = acts & (revised.column != model.column)
+    return Search(
+        select(acts, changed, model),
+        posterior.root,
+        max_gain,
+        status,
+        survey._replace(expires=jnp.where(settled, 0, survey.expires)),
+        select(acts, damping, state.damping),
+        state.deletions.at[model.column].add(deleted.astype(jnp.int32)),
+        state.steps + 1,
+    )
+
+
+def _survey(
+    problem: Problem, posterior: Posterior, state: Search, tol: jax.Array, wanted: jax.Array
+) -> Survey:
+    """Score all p features, and shortlist the best."""
+    # Depending on `wanted` stops XLA from hoisting the product out of `run_if`.
+    posterior = posterior._replace(curvature=jnp.where(wanted, posterior.curvature, 0))
+    scores = score_outside(problem.columns, posterior)
+    outside = jnp.ones(len(problem.columns), bool).at[state.model.column.clip(0)].set(False)
+    gain = jnp.where(outside, scores.factors.gain_from_adding(), 0)
+    barred = scores.repeats | (state.deletions >= _MAX_DELETIONS)
+    promise = jnp.where(outside & ~barred, scores.factors.excess, -2)
+    shortlist = lax.top_k(promise.astype(jnp.float32), len(state.survey.shortlist))[1]
+    # Early additions change every score, and later ones few.
+    number = state.survey.number + 1
+    expires = state.steps + 1 + number // 2
+    return Survey(
+        shortlist, jnp.max(jnp.where(barred, 0, gain)), barred & (gain > tol), expires, number
+    )
+
+
+def _score_shortlist(
+    problem: Problem, posterior: Posterior, state: Search, index: jax.Array
+) -> Shortlist:
+    columns = problem.columns[index]
+    scores = score_outside(columns, posterior)
+    inside = jnp.any(index[:, None] == state.model.column[None], axis=1)
+    barred = inside | scores.repeats | (state.deletions[index] >= _MAX_DELETIONS)
+    return Shortlist(
+        index, columns, scores, jnp.where(barred, 0, scores.factors.gain_from_adding())
+    )

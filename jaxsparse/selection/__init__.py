@@ -1,0 +1,1 @@
+"""Resampling: cross-validation and the Monte Carlo study."""

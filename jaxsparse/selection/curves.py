@@ -1,0 +1,155 @@
+"""Fit every fold's path as one batch, and turn held-out scores into a choice of lambda."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._core.batching import batch_width, map_members
+from jaxsparse._core.columns import Columns
+from jaxsparse._core.data import Data
+from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse.glm.options import Options
+from jaxsparse.glm.path import Path, Work, member_floats, solve_path, workspace_bytes
+from jaxsparse.glm.problem import Point, Problem, pose, recentred_outcome
+from jaxsparse.glm.working_set import shares_hessian
+from jaxsparse.metrics import METRICS
+from jaxsparse.selection.folds import held_out
+
+_GROUP_BYTES = 2**29
+
+
+class _Layout(NamedTuple):
+    """How the folds are cut into groups that share a Hessian, and how many groups run at once."""
+
+    group: int
+    width: int
+    bytes: int
+
+
+def _layout(n: int, size: int, n_members: int, options: Options) -> _Layout:
+    itemsize = options.tol.dtype.itemsize
+    member_bytes = itemsize * member_floats(n, size)
+    largest = max(1, _GROUP_BYTES // member_bytes) if shares_hessian(n, size) else 1
+    n_groups = -(-n_members // largest)
+    group = -(-n_members // n_groups)
+    group_bytes = workspace_bytes(n, size, options.max_features, itemsize) + group * member_bytes
+    width = batch_width(n_groups, group_bytes)
+    return _Layout(group, width, width * group_bytes)
+
+
+def folds_bytes(shape: tuple[int, int], n_members: int, options: Options) -> int:
+    """About what `solve_folds` holds, besides the copies of X."""
+    n, p = shape
+    return _layout(n, p + 1, n_members, options).bytes
+
+
+def solve_folds(
+    columns: Columns,
+    data: Data,
+    test: jax.Array,
+    lambdas: jax.Array,
+    options: Options,
+    keep: Callable[[Problem, Point, jax.Array], Any],
+    *,
+    may_separate: bool,
+) -> tuple[Path, Work]:
+    """A path for each row of the masks `test`, fitted on the other rows; arrays are (folds, L).
+
+    `keep` gets a group's problem, one of its points, and the weights of its held-out rows.
+    """
+    n_members, n = test.shape
+    layout = _layout(n, len(columns.values), n_members, options)
+    y, offset, _ = recentred_outcome(data, options)
+
+    def solve_group(test: jax.Array) -> tuple[Path, Work]:
+        test_weight = jnp.where(test, data.weight[None], 0)
+        problem, null = pose(columns, y, offset, data.weight[None] - test_weight, options)
+        return solve_path(
+            problem,
+            null,
+            lambdas,
+            options,
+            lambda point: keep(problem, point, test_weight),
+            may_separate=may_separate,
+        )
+
+    padded = jnp.pad(test, ((0, -n_members % layout.group), (0, 0)), mode="edge")
+    paths, work = map_members(solve_group, padded.reshape(-1, layout.group, n), layout.width)
+
+    def by_fold(leaf: jax.Array) -> jax.Array:
+        return leaf.swapaxes(1, 2).reshape(-1, len(lambdas), *leaf.shape[3:])[:n_members]
+
+    return jax.tree.map(by_fold, paths), work
+
+
+class Curves(NamedTuple):
+    """Each repeat's cross-validation curve."""
+
+    mean: jax.Array  # (n_repeats, L)
+    se: jax.Array  # (n_repeats, L)
+    status: jax.Array  # (n_repeats, n_folds, L)
+
+
+def cross_validate(
+    columns: Columns,
+    data: Data,
+    folds: jax.Array,
+    lambdas: jax.Array,
+    options: Options,
+    *,
+    n_folds: int,
+    metric: str,
+    may_separate: bool,
+) -> Curves:
+    """Score decreasing `lambdas` on (n_repeats, n) folds."""
+
+    def score(problem: Problem, point: Point, test_weight: jax.Array) -> jax.Array:
+        def of_member(eta: jax.Array, weight: jax.Array) -> jax.Array:
+            return METRICS[metric].score(problem.family, problem.y, eta, weight)
+
+        return jax.vmap(of_member)(point.eta, test_weight)
+
+    test = held_out(folds, n_folds)
+    paths, _ = solve_folds(columns, data, test, lambdas, options, score, may_separate=may_separate)
+    shape = (len(folds), n_folds, -1)
+    mean, se = summarise_folds(
+        paths.kept.reshape(shape), fold_weights(data, test, metric).reshape(shape)
+    )
+    return Curves(mean, se, paths.status.reshape(shape))
+
+
+def fold_weights(data: Data, test: jax.Array, metric: str) -> jax.Array:
+    """Each fold's held-out weight; 0 where it has no AUC for want of a class."""
+    weight = jnp.where(test, data.weight[None], 0)
+    total = jnp.sum(weight, axis=1)
+    if metric != "auc":
+        return total
+    has_positive, has_negative = (jnp.any((weight > 0) & (data.y == c)[None], 1) for c in (1, 0))
+    return jnp.where(has_positive & has_negative, total, 0)
+
+
+def summarise_folds(scores: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The weighted mean over axis 1, and its standard error as glmnet defines it."""
+    share = weight / jnp.sum(weight, axis=1, keepdims=True)
+    scores = jnp.where(weight > 0, scores, 0)
+    mean = jnp.sum(share * scores, axis=1)
+    # Squaring after scaling keeps a squared error in large units within range.
+    unit = jnp.maximum(jax.lax.stop_gradient(jnp.abs(mean)), jnp.finfo(mean.dtype).tiny)
+    spread = jnp.sum(share * ((scores - mean[:, None]) / unit[:, None]) ** 2, axis=1)
+    variance = divide_or_zero(spread, jnp.sum(weight > 0, axis=1).astype(mean.dtype) - 1)
+    return mean, unit * jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+
+
+def as_loss(curve: jax.Array, metric: str) -> jax.Array:
+    """The curve, turned so that lower is better."""
+    return -curve if METRICS[metric].higher_is_better else curve
+
+
+def largest_within(lambdas: jax.Array, loss: jax.Array, margin: jax.Array | float) -> jax.Array:
+    """The index of the largest lambda whose loss is within `margin` of the least."""
+    least = jnp.nanmin(loss)
+    # Equal counts of errors, summed in a different order, must still tie.
+    rounding = 4 * jnp.finfo(loss.dtype).eps * jnp.abs(least)
+    return jnp.argmax(jnp.where(loss <= least + margin + rounding, lambdas, -1))

@@ -1,0 +1,233 @@
+"""What `mccv` returns, and its summary."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxsparse._core.labels import Labels
+from jaxsparse._core.report import Summarised, describe_outcome, table
+from jaxsparse._core.status import Status, describe_failures
+from jaxsparse.selection.cv import SHORT_GRID
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class MethodResult:
+    """One method's fits and test scores. Arrays are (n_splits,) unless marked.
+
+    Attributes:
+        mce: The misclassification error at a probability of 0.5.
+        auc: The area under the ROC curve, with ties counted as half.
+        log_loss: The mean negative log-likelihood.
+        sensitivity: The share of positive rows that were called positive.
+        specificity: The share of negative rows that were called negative.
+        coef: (n_splits, p) coefficients, on the scale of X.
+        intercept: The linear predictor at x = 0.
+        lam: The chosen lambda; NaN for the RVM.
+        status: `Status` values. A split is converged when its fit and all its folds are.
+        n_failed_folds: How many of the split's folds did not converge.
+        at_grid_end: Whether `lam` is the grid's smallest.
+        seconds: The wall-clock time of all splits together, without compiling.
+    """
+
+    mce: np.ndarray
+    auc: np.ndarray
+    log_loss: np.ndarray
+    sensitivity: np.ndarray
+    specificity: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
+    lam: np.ndarray
+    status: np.ndarray
+    n_failed_folds: np.ndarray
+    at_grid_end: np.ndarray
+    seconds: float
+    _true_support: np.ndarray | None
+
+    @property
+    def converged(self) -> np.ndarray:
+        """Whether the split's fit and all its folds meet their certificates."""
+        return self.status == Status.CONVERGED
+
+    @property
+    def n_selected(self) -> np.ndarray:
+        """How many features each split selected."""
+        return np.count_nonzero(self.coef, axis=1)
+
+    @property
+    def selection_frequency(self) -> np.ndarray:
+        """(p,) the share of splits that selected each feature."""
+        return np.mean(self.coef != 0, axis=0)
+
+    @property
+    def support_sensitivity(self) -> np.ndarray:
+        """The share of the true features that were selected. Needs `true_coef`."""
+        return _share(self.coef != 0, among=self._truth)
+
+    @property
+    def support_specificity(self) -> np.ndarray:
+        """The share of the other features that were left out. Needs `true_coef`."""
+        return _share(self.coef == 0, among=~self._truth)
+
+    @property
+    def support_precision(self) -> np.ndarray:
+        """The share of the selected features that are true; NaN if none. Needs `true_coef`."""
+        return _share(self._truth, among=self.coef != 0)
+
+    @property
+    def _truth(self) -> np.ndarray:
+        if self._true_support is None:
+            raise AttributeError("model recovery needs the true features: pass true_coef to mccv")
+        return self._true_support
+
+    def __repr__(self) -> str:
+        return (
+            f"{len(self.mce)} splits, {self.converged.sum()} converged: MCE {_spread(self.mce)}, "
+            f"AUC {_spread(self.auc)}, {_spread(self.n_selected, 1)} features"
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Study(Summarised):
+    """The methods' results on the same splits. `study["lasso"]` is a `MethodResult`.
+
+    Attributes:
+        train: (n_splits, n) masks of each split's training rows.
+        test: (n_splits, n) masks of its test rows.
+        compile_seconds: The time spent compiling, for all methods.
+        methods: The methods' names.
+        balanced: Whether the larger class was undersampled.
+        feature_names: The names that were given, if any.
+    """
+
+    train: np.ndarray
+    test: np.ndarray
+    compile_seconds: float
+    _results: tuple[MethodResult, ...]
+    _labels: Labels
+    methods: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    balanced: bool = dataclasses.field(metadata={"static": True})
+    feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
+
+    def __getitem__(self, method: str) -> MethodResult:
+        if method not in self.methods:
+            raise KeyError(f"the study has no method {method!r}; it has {list(self.methods)}")
+        return self._results[self.methods.index(method)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.methods)
+
+    @property
+    def classes(self) -> tuple[object, object]:
+        """The negative and the positive class."""
+        return self._labels.classes
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def _lines(self) -> list[str]:
+        lines = [
+            f"Monte Carlo cross-validation ({describe_outcome('binomial', self._labels)})",
+            f"{len(self.train)} splits of {self.train[0].sum()} training and {self.test[0].sum()} "
+            f"test rows, with {self._results[0].coef.shape[1]} features",
+            "",
+            "Mean ± standard deviation over splits",
+            *self._score_table(),
+            *self._difference_table(),
+            "",
+            "Selected most often, with the share of splits",
+            *self._frequency_table(),
+            "",
+            "Splits share rows, so spreads are not standard errors and imply no significance.",
+        ]
+        if self.balanced:
+            lines.append("Classes were balanced, which shifts probabilities towards the rarer one.")
+        return lines
+
+    def _score_table(self) -> list[str]:
+        fields = {
+            "MCE": "mce",
+            "AUC": "auc",
+            "log loss": "log_loss",
+            "sensitivity": "sensitivity",
+            "specificity": "specificity",
+            "features selected": "n_selected",
+        }
+        if self._results[0]._true_support is not None:
+            fields["true features found"] = "support_sensitivity"
+            fields["others left out"] = "support_specificity"
+            fields["selected that are true"] = "support_precision"
+        rows = [
+            [
+                label,
+                *(
+                    _spread(getattr(r, name), 1 if name == "n_selected" else 3)
+                    for r in self._results
+                ),
+            ]
+            for label, name in fields.items()
+        ]
+        rows.append(["converged", *(f"{r.converged.sum()} of {len(r.mce)}" for r in self._results)])
+        rows.append(["time", *(f"{r.seconds:.2f} s" for r in self._results)])
+        return table(["", *self.methods], rows)
+
+    def _difference_table(self) -> list[str]:
+        lines = []
+        for first, second in itertools.combinations(self.methods, 2):
+            rows = []
+            for label, name, digits in (
+                ("MCE", "mce", 3),
+                ("AUC", "auc", 3),
+                ("features", "n_selected", 1),
+            ):
+                difference = getattr(self[first], name) - getattr(self[second], name)
+                sign = np.sign(difference.round(6))
+                shares = (f"{np.mean(sign == side):.0%}" for side in (-1, 0, 1))
+                rows.append([label, _spread(difference, digits, "+"), *shares])
+            header = ["", "difference", "lower", "equal", "higher"]
+            lines += ["", f"Paired by split: {first} minus {second}", *table(header, rows)]
+        return lines
+
+    def _frequency_table(self) -> list[str]:
+        frequency = np.stack([result.selection_frequency for result in self._results], axis=1)
+        order = np.argsort(-frequency.sum(axis=1), kind="stable")[:10]
+        rows = [
+            [self._feature_label(j), *(f"{share:.0%}" for share in frequency[j])]
+            for j in order
+            if frequency[j].any()
+        ]
+        return table(["feature", *self.methods], rows) if rows else ["  none"]
+
+    def _feature_label(self, j: int) -> str:
+        name = f"x{j}" if self.feature_names is None else self.feature_names[j]
+        truth = self._results[0]._true_support
+        return name if truth is None or not truth[j] else f"{name} (true)"
+
+    def _problems(self) -> list[str]:
+        problems = []
+        for name, result in zip(self.methods, self._results, strict=True):
+            problems += describe_failures(result.status, f"{name} splits")
+            if n_folds := result.n_failed_folds.sum():
+                problems.append(f"{n_folds} of the {name}'s folds did not converge.")
+            if count := result.at_grid_end.sum():
+                problems.append(
+                    f"In {count} of {len(result.lam)} {name} splits, lambda is at {SHORT_GRID}."
+                )
+        return problems
+
+
+def _share(hits: np.ndarray, among: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.sum(hits & among, axis=-1) / np.sum(among, axis=-1)
+
+
+def _spread(values: np.ndarray, digits: int = 3, sign: str = "") -> str:
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        return f"{values[0]:{sign}.{digits}f}" if len(values) else "undefined"
+    return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=1):.{digits}f}"
