@@ -19,6 +19,14 @@ def inner(left: jax.Array, right: jax.Array) -> jax.Array:
     return lax.dot_general(left, right, contracted, precision=lax.Precision.HIGHEST)
 
 
+def correlate(rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """`inner(rows, columns)`, for few rows and many columns."""
+    if not 1 < len(rows) <= 8:
+        return inner(rows, columns)
+    # This way round, XLA's CPU kernel reads `columns` in place, and is twice as fast.
+    return lax.optimization_barrier(dot(columns, lax.optimization_barrier(rows.T))).T
+
+
 def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     """The quotient where the denominator is positive, else 0, with a finite derivative."""
     positive = denominator > 0

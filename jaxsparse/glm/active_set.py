@@ -30,11 +30,17 @@ class _Hessian(NamedTuple):
 
 
 class _Support(NamedTuple):
-    """The free coordinates, each in a slot of the inverse Hessian."""
+    """The free coordinates, each in a slot of the inverse Hessian.
+
+    That inverse is `inverse + outer(left, right)`. The last update waits for the next step
+    because XLA, given the chance, recomputes its two factors for every entry of the matrix.
+    """
 
     members: jax.Array  # (slots,): the coordinate in each slot, or -1
     slot_of: jax.Array  # (k,): each coordinate's slot, or -1
     inverse: jax.Array  # (slots, slots), 0 in the rows of empty slots
+    left: jax.Array
+    right: jax.Array
 
     @classmethod
     def factorise(cls, hessian: _Hessian, free: jax.Array, n_slots: int) -> "_Support":
@@ -44,7 +50,8 @@ class _Support(NamedTuple):
         matrix = inner(columns * hessian.curvature[None], columns)
         matrix += jnp.diag(jnp.where(occupied, hessian.ridge[:n_slots], 1))
         slot_of = jnp.where(free & (_indices(free) < n_slots), _indices(free), -1)
-        return cls(slot_of[:n_slots], slot_of, jnp.where(occupied[:, None], inverse(matrix), 0))
+        inverted = jnp.where(occupied[:, None], inverse(matrix), 0)
+        return cls(slot_of[:n_slots], slot_of, inverted, *jnp.zeros_like(matrix[:2]))
 
     def exchange(self, hessian: _Hessian, entrant: jax.Array, leaver: jax.Array) -> "_Support":
         """Take one coordinate in, or let one out; -1 is none. Both are rank-one updates."""
@@ -53,7 +60,8 @@ class _Support(NamedTuple):
         here = _indices(self.members) == slot
         row = dot(hessian.columns, hessian.curvature * hessian.columns[entrant])
         coupling = jnp.where(enters, _take(row, self.members, 0), here.astype(row.dtype))
-        image = dot(self.inverse, coupling)
+        inverted = self.inverse + self.left[:, None] * self.right[None]
+        image = dot(inverted, coupling)
         explained = dot(image, coupling)
         schur = jnp.maximum(hessian.diagonal[entrant] - explained, 0) + hessian.ridge[entrant]
         scale = jnp.where(enters, 1 / schur, -divide_or_zero(1, explained))
@@ -63,12 +71,16 @@ class _Support(NamedTuple):
         return _Support(
             jnp.where(here, entrant, self.members),
             jnp.where(coordinate == entrant, slot, slot_of),
-            self.inverse + (scale * image)[:, None] * image[None],
+            inverted,
+            scale * image,
+            image,
         )
 
     def newton_direction(self, steepest: jax.Array) -> jax.Array:
         """The Newton step on the support, with signs held."""
-        return -_take(dot(self.inverse, _take(steepest, self.members, 0)), self.slot_of, 0)
+        by_slot = _take(steepest, self.members, 0)
+        step = dot(self.inverse, by_slot) + self.left * dot(self.right, by_slot)
+        return -_take(step, self.slot_of, 0)
 
 
 class _State(NamedTuple):

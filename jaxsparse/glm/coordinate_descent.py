@@ -59,7 +59,7 @@ class WorkingSet(NamedTuple):
         return self.centred(curvature * self.move(step))
 
     def centred(self, rows: jax.Array) -> jax.Array:
-        """`Problem.correlate`, valid inside the set."""
+        """The transpose of `move`, valid inside the set."""
         total = jnp.sum(rows, axis=1, keepdims=True)
         return self.correlate(rows) - total * self.problem.coordinates.mean
 

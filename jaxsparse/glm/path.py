@@ -112,7 +112,7 @@ def solve_path(
         proposal, failure = _solve_generally(problem, block, proposal, general, options)
 
         points = Point(
-            block.lambdas, proposal.coef, proposal.eta, jax.vmap(problem.gradient)(proposal.eta)
+            block.lambdas, proposal.coef, proposal.eta, problem.gradient(proposal.eta)
         )
         violation = jax.vmap(problem.violation)(points.coef, points.gradient, points.lam)
         converged = violation <= jax.vmap(problem.certificate.threshold)(points.lam)

@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxsparse._core.columns import Columns, moments, typical_row
 from jaxsparse._core.data import Data
-from jaxsparse._core.linalg import divide_or_zero, dot, inner
+from jaxsparse._core.linalg import correlate, divide_or_zero, dot
 from jaxsparse.families import GAUSSIAN, Family
 from jaxsparse.glm.options import Options
 
@@ -119,18 +119,17 @@ class Problem:
         """The linear predictor, (G, n)."""
         return self.move(coef) + self.offset[None]
 
-    def correlate(self, rows: jax.Array) -> jax.Array:
-        """The transpose of `move`."""
-        total = jnp.sum(rows, axis=-1, keepdims=True)
-        return inner(rows, self.columns) - total * self.coordinates.mean
-
     def residual(self, eta: jax.Array) -> jax.Array:
         """The loss's gradient in the linear predictor."""
         return self.weight * self.family.slope(self.y[None], eta)
 
     def gradient(self, eta: jax.Array) -> jax.Array:
-        """The loss's gradient in the coefficients, (G, P)."""
-        return self.correlate(self.residual(eta))
+        """The loss's gradient in the coefficients, (G, P). A block's axis may come first."""
+        residual = self.residual(eta) if eta.ndim == 2 else jax.vmap(self.residual)(eta)
+        raw = correlate(residual.reshape(-1, len(self.y)), self.columns)
+        raw = raw.reshape(*eta.shape[:-1], -1)
+        total = jnp.sum(residual, axis=-1, keepdims=True)
+        return raw - total * jnp.broadcast_to(self.coordinates.mean, raw.shape)
 
     def curvature(self, eta: jax.Array) -> jax.Array:
         """The Newton weights, (G, n)."""

@@ -51,12 +51,8 @@ class Search(NamedTuple):
 def capacities(max_features: int) -> list[int]:
     """A step costs the square of its slots, so small models run in small loops."""
     largest = max_features + 1
-    smaller = (32, 8 * round(0.42 * largest / 8))
-    return [
-        *(m for m in smaller[:1] if 2 * m <= largest),
-        *(m for m in smaller[1:] if m >= 96),
-        largest,
-    ]
+    middle = (8 * round(largest / 2.6**power / 8) for power in (2, 1))
+    return [*([32] if largest >= 64 else []), *(m for m in middle if m >= 96), largest]
 
 
 def maximise_evidence(

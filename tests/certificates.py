@@ -1,0 +1,114 @@
+"""Both certificates recomputed in float64 NumPy from a result's public fields alone."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+
+def path_violations(
+    X,
+    y,
+    lambdas,
+    intercept,
+    coef,
+    *,
+    family="binomial",
+    l1_ratio=1.0,
+    sample_weight=None,
+    offset=0.0,
+    penalty_factor=1.0,
+    lower=-np.inf,
+    upper=np.inf,
+    fit_intercept=True,
+    standardize=True,
+):
+    """Each point's largest violation over the intercept and all features, and g0."""
+    X, y, lambdas, intercept, coef = (np.asarray(a, float) for a in (X, y, lambdas, intercept, coef))
+    w = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+    w = w / w.sum()
+    mean = expit if family == "binomial" else lambda eta: eta
+    varies = np.ptp(X[w > 0], axis=0) > 0
+    sd = np.where(varies, np.sqrt(w @ (X - w @ X) ** 2), np.inf)
+    Z = (X - fit_intercept * (w @ X)) / sd
+    s = np.where(varies, sd if standardize else 1, 0)
+
+    level = brentq(lambda b: w @ (mean(b + offset) - y), -1e3, 1e3) if fit_intercept else 0
+    g0 = np.abs((w * (mean(level + offset) - y)) @ Z).max()
+
+    residual = w * (mean(intercept[:, None] + coef @ X.T + offset) - y)
+    strength = lambdas[:, None] * penalty_factor * s / sd
+    smooth = residual @ Z + strength * (1 - l1_ratio) * s * coef
+    kink = strength * l1_ratio
+    at_upper, at_lower = (np.isclose(coef, bound, rtol=1e-6, atol=0) for bound in (upper, lower))
+    gain_up = np.where(at_upper, 0, -smooth - np.where(coef >= 0, kink, -kink))
+    gain_down = np.where(at_lower, 0, smooth + np.where(coef > 0, kink, -kink))
+    violation = np.maximum(gain_up, gain_down).clip(0).max(axis=1)
+    return np.maximum(violation, fit_intercept * np.abs(residual.sum(axis=1))), g0
+
+
+def threshold(g0, lambdas, tol, dtype):
+    rounding = 200 * np.finfo(dtype).eps * g0
+    return np.minimum(tol * g0, np.maximum(100 * tol * np.asarray(lambdas, float), rounding))
+
+
+def assert_certified(fit, X, y, tol=1e-4, **options):
+    """A path or a single fit says that it converged, it did, and its `kkt` is right."""
+    lambdas = np.atleast_1d(fit.lambdas if hasattr(fit, "lambdas") else fit.lam)
+    violation, g0 = path_violations(
+        X, y, lambdas, np.atleast_1d(fit.intercept), np.atleast_2d(fit.coef), **options
+    )
+    assert np.all(fit.converged)
+    np.testing.assert_array_less(violation, threshold(g0, lambdas, tol, fit.coef.dtype))
+    np.testing.assert_allclose(fit.kkt, violation / g0, atol=100 * np.finfo(fit.coef.dtype).eps)
+
+
+def rvm_conditions(fit, X, y, *, sample_weight=1.0, offset=0.0, fit_intercept=True):
+    """Tipping and Faul's quantities, from their definitions."""
+    X, coef, alpha = (np.asarray(a, float) for a in (X, fit.coef, fit.alpha))
+    kept = np.flatnonzero(coef)
+    eta = float(fit.intercept) + X @ coef + offset
+    probability = expit(eta)
+    curvature = sample_weight * probability * (1 - probability)
+    residual = sample_weight * (y - probability)
+    X = X - fit_intercept * X.mean(axis=0)
+    ones = np.ones((len(y), int(fit_intercept)))
+    basis, prior = np.c_[X[:, kept], ones], np.r_[alpha[kept], np.zeros(ones.shape[1])]
+    hessian = (basis.T * curvature) @ basis + np.diag(prior)
+    covariance = np.linalg.inv(hessian)
+    gradient = basis.T @ residual - prior * np.r_[coef[kept], np.zeros(ones.shape[1])]
+
+    coupling = (X.T * curvature) @ basis
+    S = curvature @ X**2 - np.sum(coupling @ covariance * coupling, axis=1)
+    Q = residual @ X - coupling @ covariance @ gradient
+    inflation = np.ones(len(coef))
+    inflation[kept] = alpha[kept] / (alpha[kept] - S[kept])
+    s, q = inflation * S, inflation * Q
+    belongs = (q**2 > s) & (s > 0)
+
+    def evidence_term(a):
+        return (q**2 / (a + s) - np.log1p(s / a)) / 2
+
+    best = np.where(belongs, s**2 / np.where(belongs, q**2 - s, 1), np.inf)
+    gain = np.where(np.asarray(fit.barred), 0, evidence_term(best) - evidence_term(alpha))
+    log_likelihood = np.sum(sample_weight * (y * eta - np.logaddexp(0, eta)))
+    log_prior = np.sum(np.log(alpha[kept]) - alpha[kept] * coef[kept] ** 2) / 2
+    log_volume = (fit_intercept * np.log(2 * np.pi) - np.linalg.slogdet(hessian)[1]) / 2
+    return {
+        "max_gain": gain.max(),
+        "deletion_due": not belongs[kept].all(),
+        "decrement": gradient @ covariance @ gradient,
+        "log_evidence": log_likelihood + log_prior + log_volume,
+        "coef_std": np.sqrt(np.diag(covariance))[: len(kept)],
+        "predictor_std": np.sqrt(np.sum(basis @ covariance * basis, axis=1)),
+    }
+
+
+def assert_rvm_certified(fit, X, y, tol=1e-5, **options):
+    found = rvm_conditions(fit, X, y, **options)
+    assert fit.converged
+    assert not found["deletion_due"]
+    assert found["max_gain"] <= tol
+    assert found["decrement"] <= tol / 100
+    np.testing.assert_allclose(fit.max_gain, found["max_gain"], atol=tol / 5)
+    np.testing.assert_allclose(fit.log_evidence, found["log_evidence"], rtol=1e-4)
+    return found

@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+# Users may run with strict promotion, so the library must.
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def dataset():
+    def load(name):
+        path = Path(os.environ.get("JAXSPARSE_DATA", "")) / f"{name}.npz"
+        if not path.exists():
+            pytest.skip(f"{name}.npz is not in the folder that JAXSPARSE_DATA names")
+        with np.load(path) as archive:
+            return archive["X"], archive["y"]
+
+    return load

@@ -1,0 +1,95 @@
+"""Bad input gets an error that names the argument and the cause."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import jaxsparse as js
+from tests.problems import make
+
+X, y = make("tall")
+
+
+def with_value(array, index, value):
+    changed = np.array(array, type(value) if isinstance(value, float) else object)
+    changed[index] = value
+    return changed
+
+
+def fit_glm(X, y, **options):
+    return js.fit_glm(X, y, options.pop("lam", 0.1), **options)
+
+
+def raises(function, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        function(**{"X": X, "y": y} | arguments)
+
+
+@pytest.mark.parametrize("function", [js.fit_path, fit_glm, js.fit_cv, js.fit_rvm, js.mccv])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"X": with_value(X, (3, 2), np.nan)}, "X must be finite.*row 3, column 2"),
+        ({"X": with_value(X, (0, 7), np.inf)}, "X must be finite.*row 0, column 7"),
+        ({"X": with_value(X, (4, 1), 1e300)}, "X must be within the range of float32.*row 4"),
+        ({"X": with_value(X, (4, 1), "n/a")}, "X must be .*numbers.*n/a"),
+        ({"X": np.ma.masked_greater(X, 5)}, "X must be finite"),
+        ({"X": X + 0j}, "X must hold real numbers"),
+        ({"X": scipy.sparse.csr_array(X)}, "X is a sparse matrix"),
+        ({"X": X[:, 0]}, "X must have two dimensions"),
+        ({"X": X[:0], "y": y[:0]}, "X has no rows"),
+        ({"X": X[:, :0]}, "X has no columns"),
+        ({"X": np.broadcast_to(0.0, (10**6, 10**6))}, "needs about .* GiB"),
+        ({"y": y[1:]}, r"y must have shape \(120,\)"),
+        ({"y": with_value(y, 9, np.nan)}, r"y\[9\] is nan"),
+        ({"y": with_value(y.astype(str), 9, None)}, r"missing labels.*y\[9\]"),
+        ({"y": np.ones(120)}, "only one class"),
+        ({"y": np.arange(120) % 3}, "3 distinct values"),
+        ({"sample_weight": y}, "only one class"),
+        ({"positive_class": 2}, "positive_class is 2"),
+        ({"sample_weight": with_value(y + 1, 4, -1.0)}, r"non-negative.*sample_weight\[4\]"),
+        ({"sample_weight": 0 * y}, "sample_weight is zero"),
+        ({"offset": with_value(y, 2, np.inf)}, r"offset\[2\] is inf"),
+        ({"family": "gamma"}, "unknown family 'gamma'.*'binomial'"),
+        ({"tol": 0}, "tol must be positive"),
+        ({"max_steps": 0.5}, "max_steps must be a whole number"),
+    ],
+)
+def test_bad_data(function, arguments, message):
+    raises(function, arguments, message)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        (fit_glm, {"lam": -1}, "lam must be finite and non-negative"),
+        (fit_glm, {"lam": [1, 2]}, "lam must be a single number"),
+        (js.fit_path, {"lambdas": [1, -1]}, r"lambdas\[1\] is -1"),
+        (js.fit_path, {"lambdas": []}, "lambdas must be a non-empty vector"),
+        (js.fit_path, {"n_lambdas": 10**12}, "GiB.*lower n_lambdas"),
+        (js.fit_path, {"lambda_min_ratio": 0}, "lambda_min_ratio"),
+        (js.fit_path, {"l1_ratio": 1.5}, r"l1_ratio must be within \[0, 1\]"),
+        (js.fit_path, {"penalty_factor": -np.ones(8)}, "penalty_factor must be non-negative"),
+        (js.fit_path, {"penalty_factor": np.ones(7)}, r"penalty_factor must have shape \(8,\)"),
+        (js.fit_path, {"lower": 0.1}, "lower .* include 0"),
+        (js.fit_path, {"upper": -0.1}, "upper .* include 0"),
+        (js.fit_rvm, {"method": "em"}, "unknown method.*'sequential'"),
+        (js.fit_cv, {"metric": "f1"}, "unknown metric.*'deviance', 'mce', 'auc', 'mse'"),
+        (js.fit_cv, {"metric": "auc", "family": "gaussian"}, "needs family='binomial'"),
+        (js.fit_cv, {"metric": "auc", "n_folds": 120}, "undefined.*metric='deviance'"),
+        (js.fit_cv, {"n_folds": 121}, "only 120 rows"),
+        (js.fit_cv, {"y": np.arange(120) == 0}, "only one row of class 1"),
+        (js.fit_cv, {"y": y / 2}, "not a share"),
+        (js.fit_cv, {"folds": np.arange(120) % 11}, r"range\(n_folds\)"),
+        (js.fit_cv, {"folds": y}, "fewer than two classes"),
+        (js.fit_cv, {"key": 0.5}, "key must be"),
+        (js.mccv, {"methods": ["svm"]}, "unknown method 'svm'.*'lasso', 'rvm'"),
+        (js.mccv, {"y": np.arange(120) < 2}, "too few rows of class 1"),
+        (js.mccv, {"y": np.arange(120) < 5}, "only 8 training rows"),
+        (js.mccv, {"train_fraction": 1}, "train_fraction"),
+        (js.mccv, {"n_splits": 10**13}, "GiB.*lower n_splits"),
+        (js.mccv, {"true_coef": np.ones(3)}, "true_coef"),
+    ],
+)
+def test_bad_options(function, arguments, message):
+    raises(function, arguments, message)

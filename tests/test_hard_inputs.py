@@ -1,0 +1,187 @@
+"""Awkward data that must get the right answer, in float32."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import jaxsparse as js
+from tests.certificates import assert_certified, assert_rvm_certified
+from tests.problems import SHAPES, make
+
+
+def lasso(X, y, **options):
+    return js.fit_glm(X, y, 0.03, tol=1e-5, **options)
+
+
+each_solver = pytest.mark.parametrize("solver", [lasso, js.fit_rvm])
+each_shape = pytest.mark.parametrize("shape", SHAPES)
+
+
+def assert_same_model(fit, X, expected, X_expected, atol=1e-3):
+    np.testing.assert_array_equal(fit.coef != 0, expected.coef != 0)
+    np.testing.assert_allclose(fit.predict(X), expected.predict(X_expected), atol=atol)
+
+
+@each_solver
+@pytest.mark.parametrize("origin", [1.7e9, -1.7e12, 1_700_000_000, 1_700_000_000_123_456_789])
+def test_huge_mean_with_small_spread(solver, origin):
+    X, y = make("tall")
+    X = np.round(10 * X).astype(type(origin))
+    times = X + np.array([origin, 0] * 4)
+    assert_same_model(solver(times, y), times, solver(X, y), X)
+
+
+def test_huge_mean_and_small_unit_of_the_outcome():
+    X, y = make("tall", "gaussian")
+    expected = np.asarray(lasso(X, y, family="gaussian").coef)
+    np.testing.assert_allclose(lasso(X, y + 1.7e9, family="gaussian").coef, expected, atol=1e-4)
+    tiny = js.fit_glm(X, 1e-15 * y, 0.03e-15, family="gaussian", tol=1e-5)
+    np.testing.assert_allclose(1e15 * tiny.coef, expected, atol=1e-4)
+
+
+@each_solver
+@given(exponents=st.lists(st.integers(-15, 15), min_size=8, max_size=8), seed=st.integers(0, 99))
+def test_units_and_order_do_not_matter(solver, exponents, seed):
+    X, y = make("tall")
+    rows = np.random.default_rng(seed).permutation(len(y))
+    scaled = X * 10.0 ** np.array(exponents)
+    assert_same_model(solver(scaled[rows], y[rows]), scaled, solver(X, y), X)
+
+
+@each_solver
+@pytest.mark.parametrize("form", [np.uint8, np.bool_, np.float16, np.asfortranarray, np.ndarray.tolist])
+def test_array_forms(solver, form):
+    X, y = make("tall")
+    X = (X > 0) * (1.0 if form is np.bool_ else 255.0)
+    X.flags.writeable = False
+    assert_same_model(solver(form(X), y), form(X), solver(X, y), X, atol=1e-6)
+
+
+@each_solver
+@each_shape
+def test_rows_without_weight_have_no_effect(solver, shape):
+    X, y = make(shape)
+    weight = np.arange(len(y)) % 4 > 0
+    X[weight, 0] = 0.1
+    wild = np.where(weight[:, None], X, 1e35)
+    fit = solver(wild, np.where(weight, y, 7), sample_weight=weight)
+    np.testing.assert_array_equal(fit.coef, solver(X, y, sample_weight=weight).coef)
+    assert fit.coef[0] == 0
+    if solver is lasso:
+        assert_certified(fit, X[weight], y[weight])
+    else:
+        assert_rvm_certified(fit, X[weight], y[weight])
+
+
+@each_solver
+def test_integer_weights_repeat_rows(solver):
+    X, y = make("tall")
+    counts = np.tile([0, 1, 2], len(y) // 3)
+    repeated = solver(X.repeat(counts, axis=0), y.repeat(counts))
+    assert_same_model(solver(X, y, sample_weight=counts), X, repeated, X)
+
+
+@each_solver
+@each_shape
+def test_repeated_and_negated_columns(solver, shape):
+    X, y = make(shape)
+    X[:, 5:7] = 0
+    copies = X.copy()
+    copies[:, 5], copies[:, 6] = X[:, 0], -3 * X[:, 1]
+    fit = solver(copies, y)
+    np.testing.assert_allclose(fit.predict(copies), solver(X, y).predict(X), atol=5e-3)
+    assert np.all((fit.coef == 0) | (abs(fit.coef) > 1e-6))
+
+
+@each_solver
+@pytest.mark.parametrize(
+    ("negative", "positive"), [(-1, 1), (1, 2), (False, True), ("healthy", "ill"), (2**40, 2**40 + 1)]
+)
+def test_labels(solver, negative, positive):
+    X, y = make("tall")
+    labels, expected = np.where(y == 1, positive, negative), np.asarray(solver(X, y).coef)
+    fit, flipped = solver(X, labels), solver(X, labels, positive_class=negative)
+    assert fit.classes == flipped.classes[::-1] == (negative, positive)
+    np.testing.assert_array_equal(fit.coef, expected)
+    np.testing.assert_allclose(flipped.coef, -expected, atol=1e-3)
+    assert f"positive class {fit.classes[1]!r}" in repr(fit)
+
+
+def test_later_level_of_a_categorical_is_positive():
+    X, y = make("tall")
+    labels = pd.Series(pd.Categorical(np.where(y == 1, "high", "low"), ["low", "unused", "high"]))
+    np.testing.assert_array_equal(lasso(X, labels).coef, lasso(X, y).coef)
+
+
+def test_shares_are_taken_as_they_are():
+    X, _ = make("tall")
+    shares = expit(X[:, 0] - X[:, 1])
+    np.testing.assert_allclose(js.fit_glm(X, shares, 0.0).coef, [1, -1, 0, 0, 0, 0, 0, 0], atol=1e-3)
+
+
+@each_shape
+def test_label_as_a_column_has_a_finite_optimum(shape):
+    X, y = make(shape)
+    X[:, 4] = y
+    assert_certified(js.fit_glm(X, y, 1e-4), X, y)
+    assert_rvm_certified(js.fit_rvm(X, y), X, y)
+
+
+@pytest.mark.parametrize("kind", ["label", "partial", "wide"])
+def test_separation_without_a_penalty_is_named(kind):
+    X, y = make("wide" if kind == "wide" else "tall")
+    if kind != "wide":
+        assert_certified(js.fit_glm(X, y, 0.0), X, y)
+        X[:, 4] = y if kind == "label" else y * (np.arange(len(y)) < 20)
+    with pytest.warns(js.ConvergenceWarning, match="separat"):
+        fit = js.fit_glm(X, y, 0.0)
+    assert fit.status == js.Status.SEPARATED.value
+    assert np.isfinite(fit.coef).all()
+
+
+@pytest.mark.parametrize("kind", ["constant", "orthogonal"])
+def test_no_signal_gives_the_intercept_only_model(kind):
+    X, _ = make("tall")
+    y = np.arange(len(X)) % 3 == 0
+    X = np.full_like(X, 0.1) if kind == "constant" else X[::3].repeat(3, axis=0)
+    path, rvm = js.fit_path(X, y), js.fit_rvm(X, y)
+    assert path.lambdas[0] == 1
+    for fit in (path, rvm):
+        assert not np.any(fit.coef)
+        np.testing.assert_allclose(fit.predict(X), 1 / 3, atol=1e-6)
+        assert "nan" not in repr(fit)
+
+
+def test_penalty_factors_of_zero_and_infinity():
+    X, y = make("tall")
+    factor = np.array([0, 0, 1, 1, 2, 1, 1, 1.0])
+    path = js.fit_path(X, y, penalty_factor=factor)
+    assert_certified(path, X, y, penalty_factor=factor)
+    assert path.n_nonzero[0] == 2 < path.n_nonzero[1]
+    assert_certified(js.fit_path(X, y, penalty_factor=0), X, y, penalty_factor=0)
+    excluded = js.fit_path(X, y, penalty_factor=np.r_[np.inf, factor[1:]])
+    assert not np.any(excluded.coef[:, 0])
+    assert_certified(excluded, X * (np.arange(8) > 0), y, penalty_factor=factor)
+
+
+def test_two_rows_and_one_column():
+    X, y = np.array([[0.0], [1.0]]), np.array([0, 1])
+    assert_certified(js.fit_path(X, y), X, y)
+    assert js.fit_rvm(X, y).converged
+
+
+@each_solver
+def test_members_of_a_batch_are_standardised_on_their_own_rows(solver):
+    X, y = make("tall")
+    first = np.arange(len(y)) < 50
+    X[first, 0], X[first, 1], X[-1] = 3.7, X[first, 1] + 300, 1e12
+    weights = np.stack([first, ~first, ~first & (X[:, 2] < 1e12)]).astype(np.float32)
+    fits = jax.vmap(lambda weight: solver(X, y, sample_weight=weight))(weights)
+    assert fits.coef[0, 0] == 0
+    for member in (0, 2):
+        alone = solver(X, y, sample_weight=weights[member])
+        np.testing.assert_allclose(fits.coef[member], alone.coef, atol=5e-3)

@@ -1,0 +1,107 @@
+"""The fit functions under jit, vmap and scan."""
+
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from jaxsparse._core.batching import accelerator_widths
+from tests.certificates import assert_certified
+from tests.problems import make
+
+pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at the small end")
+
+FITS = {
+    "path": functools.partial(js.fit_path, n_lambdas=12, tol=1e-10),
+    "glm": functools.partial(js.fit_glm, lam=0.02, tol=1e-10),
+    "cv": functools.partial(js.fit_cv, n_lambdas=12, n_folds=3, tol=1e-10),
+    "rvm": functools.partial(js.fit_rvm, tol=1e-12),
+}
+
+
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def listen(event, _seconds, **_):
+        seen.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def member(batch, index):
+    return jax.tree.map(lambda leaf: leaf[index], batch)
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_jit_of_vmap_agrees_with_plain_calls_and_compiles_once(name, float64, compilations):
+    fit = FITS[name]
+    X, y = map(np.stack, zip(*(make("tall", seed=seed) for seed in range(5)), strict=True))
+    y = 2 * y - 1
+    X[3, 0, 0], y[4] = np.nan, 1
+    batched = jax.jit(jax.vmap(fit))
+    batch = batched(X, y)
+    for index in range(3):
+        chex.assert_trees_all_close(member(batch, index), fit(X[index], y[index]), atol=1e-5)
+    path = batch.path if name == "cv" else batch
+    assert np.all(path.status[3:] == js.Status.INVALID_INPUT.value)
+    assert np.isnan(path.coef[3:]).all()
+    assert "INVALID_INPUT" in repr(batch)
+    np.testing.assert_allclose(path.predict(X[0])[1], member(path, 1).predict(X[0]), atol=1e-9)
+
+    assert compilations
+    compilations.clear()
+    batched(X + 1, -y)
+    fit(X[1] + 1, y[0], tol=1e-6, **({} if name == "rvm" else {"l1_ratio": 0.5}))
+    assert not compilations
+
+
+def test_scan_over_a_traced_lambda():
+    X, y = make("wide")
+    lambdas = np.float32([0.1, 0.01, -1])
+    _, fits = jax.lax.scan(lambda _, lam: (None, js.fit_glm(X, y, lam)), None, lambdas)
+    assert_certified(member(fits, 0), X, y)
+    assert_certified(member(fits, 1), X, y)
+    assert fits.status[2] == js.Status.INVALID_INPUT.value
+
+
+@pytest.mark.parametrize("fit", [functools.partial(js.fit_glm, lam=0.1), js.fit_rvm])
+def test_mapping_over_outcomes_and_weights_does_not_copy_x(fit):
+    n, p, n_members = 2000, 100, 400
+    X, members = (jax.ShapeDtypeStruct(s, np.float32) for s in ((n, p), (n_members, n)))
+
+    def probes(X, outcomes, weights):
+        return jax.vmap(lambda y, w: fit(X, y, sample_weight=w).predict(X))(outcomes, weights)
+
+    memory = jax.jit(probes).lower(X, members, members).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < n_members * (4 * n * p) / 8
+
+
+@pytest.mark.parametrize(("name", "shape"), [("path", "tall"), ("path", "wide"), ("rvm", "wide")])
+def test_accelerator_widths_give_the_same_answers(name, shape, float64):
+    X, y = make(shape)
+    weights = np.random.default_rng(0).integers(0, 3, (4, len(y))).astype(float)
+    weights[1, 0] = np.nan
+    run = jax.vmap(lambda weight: FITS[name](X, y, sample_weight=weight))
+    narrow = run(weights)
+    with accelerator_widths():
+        wide = run(weights)
+    np.testing.assert_array_equal(wide.status, narrow.status)
+    np.testing.assert_allclose(wide.coef, narrow.coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_lowers_for_cuda_with_no_host_callback(name):
+    X, y = map(np.float32, make("wide"))
+    with accelerator_widths():
+        module = jax.export.export(jax.jit(FITS[name]), platforms=["cuda"])(X, y).mlir_module()
+    assert "stablehlo.while" in module
+    assert "callback" not in module
+    products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
