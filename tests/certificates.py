@@ -23,7 +23,9 @@ def path_violations(
     standardize=True,
 ):
     """Each point's largest violation over the intercept and all features, and g0."""
-    X, y, lambdas, intercept, coef = (np.asarray(a, float) for a in (X, y, lambdas, intercept, coef))
+    X, y, lambdas, intercept, coef = (
+        np.asarray(a, float) for a in (X, y, lambdas, intercept, coef)
+    )
     w = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
     w = w / w.sum()
     mean = expit if family == "binomial" else lambda eta: eta

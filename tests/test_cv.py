@@ -23,7 +23,9 @@ def test_curve_equals_a_loop_over_folds(shape):
     for repeat, fold in np.ndindex(2, 4):
         test = np.asarray(cv.folds[repeat] == fold)
         path = js.fit_path(X[~test], y[~test], lambdas=cv.lambdas, tol=1e-5)
-        scores[repeat, fold] = [2 * log_loss(y[test], p) for p in np.asarray(path.predict(X[test])).T]
+        scores[repeat, fold] = [
+            2 * log_loss(y[test], p) for p in np.asarray(path.predict(X[test])).T
+        ]
     assert cv.converged
     np.testing.assert_allclose(cv.mean, scores.mean(axis=(0, 1)), rtol=3e-3)
     np.testing.assert_allclose(cv.se, scores.std(axis=1, ddof=1).mean(axis=0) / 2, atol=3e-3)

@@ -53,7 +53,9 @@ def test_units_and_order_do_not_matter(solver, exponents, seed):
 
 
 @each_solver
-@pytest.mark.parametrize("form", [np.uint8, np.bool_, np.float16, np.asfortranarray, np.ndarray.tolist])
+@pytest.mark.parametrize(
+    "form", [np.uint8, np.bool_, np.float16, np.asfortranarray, np.ndarray.tolist]
+)
 def test_array_forms(solver, form):
     X, y = make("tall")
     X = (X > 0) * (1.0 if form is np.bool_ else 255.0)
@@ -99,7 +101,8 @@ def test_repeated_and_negated_columns(solver, shape):
 
 @each_solver
 @pytest.mark.parametrize(
-    ("negative", "positive"), [(-1, 1), (1, 2), (False, True), ("healthy", "ill"), (2**40, 2**40 + 1)]
+    ("negative", "positive"),
+    [(-1, 1), (1, 2), (False, True), ("healthy", "ill"), (2**40, 2**40 + 1)],
 )
 def test_labels(solver, negative, positive):
     X, y = make("tall")
@@ -120,7 +123,9 @@ def test_later_level_of_a_categorical_is_positive():
 def test_shares_are_taken_as_they_are():
     X, _ = make("tall")
     shares = expit(X[:, 0] - X[:, 1])
-    np.testing.assert_allclose(js.fit_glm(X, shares, 0.0).coef, [1, -1, 0, 0, 0, 0, 0, 0], atol=1e-3)
+    np.testing.assert_allclose(
+        js.fit_glm(X, shares, 0.0).coef, [1, -1, 0, 0, 0, 0, 0, 0], atol=1e-3
+    )
 
 
 @each_shape

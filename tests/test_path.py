@@ -15,7 +15,11 @@ each_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
 @each_shape
-@given(seed=st.integers(0, 10**6), l1_ratio=st.sampled_from([1, 1, 0.5, 0.05, 0]), bounded=st.booleans())
+@given(
+    seed=st.integers(0, 10**6),
+    l1_ratio=st.sampled_from([1, 1, 0.5, 0.05, 0]),
+    bounded=st.booleans(),
+)
 def test_random_problems_are_certified(shape, seed, l1_ratio, bounded):
     X, y = make(shape, seed=seed)
     rng = np.random.default_rng(seed)

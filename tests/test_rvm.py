@@ -51,7 +51,9 @@ def test_moderated_prediction_averages_over_the_posterior(shape):
     rows = X * np.linspace(0.1, 5, len(X))[:, None]
     expected = [
         quad(lambda z, eta=eta, std=std: expit(eta + std * z) * norm.pdf(z), -10, 10)[0]
-        for eta, std in zip(fit.linear_predictor(rows).tolist(), fit.predict_std(rows).tolist(), strict=True)
+        for eta, std in zip(
+            fit.linear_predictor(rows).tolist(), fit.predict_std(rows).tolist(), strict=True
+        )
     ]
     np.testing.assert_allclose(fit.predict(rows, moderated=True), expected, atol=1e-5)
 

@@ -56,7 +56,9 @@ def test_scores_follow_from_the_coefficients(study, method):
             "support_specificity": metrics.recall_score(~TRUTH, ~selected),
             "support_precision": metrics.precision_score(TRUTH, selected),
         }
-        assert {name: getattr(result, name)[i] for name in expected} == pytest.approx(expected, 1e-4)
+        assert {name: getattr(result, name)[i] for name in expected} == pytest.approx(
+            expected, 1e-4
+        )
 
 
 def test_models_are_the_fits_to_the_training_rows(study):
@@ -64,7 +66,9 @@ def test_models_are_the_fits_to_the_training_rows(study):
         fit = js.fit_glm(X[train], y[train], study["lasso"].lam[i])
         assert_certified(fit, X[train], y[train])
         np.testing.assert_allclose(study["lasso"].coef[i], fit.coef, atol=2e-3)
-        np.testing.assert_allclose(study["rvm"].coef[i], js.fit_rvm(X[train], y[train]).coef, atol=2e-3)
+        np.testing.assert_allclose(
+            study["rvm"].coef[i], js.fit_rvm(X[train], y[train]).coef, atol=2e-3
+        )
 
 
 def test_lambda_is_the_median_of_each_repeats_choice(study):
@@ -83,7 +87,9 @@ def test_test_rows_change_nothing_that_is_fitted(study):
     other = js.mccv(changed, y, **SETTINGS)
     for method in study:
         for field in ("coef", "intercept", "lam"):
-            np.testing.assert_array_equal(getattr(other[method], field)[2], getattr(study[method], field)[2])
+            np.testing.assert_array_equal(
+                getattr(other[method], field)[2], getattr(study[method], field)[2]
+            )
         assert other[method].log_loss[2] != study[method].log_loss[2]
 
 
@@ -131,7 +137,9 @@ def test_failures_are_counted():
 def tight_study():
     with jax.enable_x64(True):
         study = js.mccv(X, y, tol=1e-10, **SETTINGS)
-    return np.c_[study.train, study["lasso"].lam, study["lasso"].coef, study["rvm"].coef, study["rvm"].auc]
+    return np.c_[
+        study.train, study["lasso"].lam, study["lasso"].coef, study["rvm"].coef, study["rvm"].auc
+    ]
 
 
 def test_devices_and_batch_widths_do_not_change_the_results(tmp_path):

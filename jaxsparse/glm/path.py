@@ -111,9 +111,7 @@ def solve_path(
         proposal = propose(problem, block, tiers, score, choice)
         proposal, failure = _solve_generally(problem, block, proposal, general, options)
 
-        points = Point(
-            block.lambdas, proposal.coef, proposal.eta, problem.gradient(proposal.eta)
-        )
+        points = Point(block.lambdas, proposal.coef, proposal.eta, problem.gradient(proposal.eta))
         violation = jax.vmap(problem.violation)(points.coef, points.gradient, points.lam)
         converged = violation <= jax.vmap(problem.certificate.threshold)(points.lam)
         # The general solver's word is final, converged or not.

@@ -1,6 +1,6 @@
 # Reads fits to make as JSON on standard input, and writes glmnet's answers. See record.py.
 suppressMessages(library(glmnet))
-glmnet.control(epsnr = 1e-14, mxitnr = 1000, fdev = 0, devmax = 1, thresh = 1e-22, maxit = 1e8)
+glmnet.control(fdev = 0, devmax = 1, thresh = 1e-22, maxit = 1e8)
 
 answer <- function(request) {
   names_in_glmnet <- c(
@@ -10,10 +10,18 @@ answer <- function(request) {
   )
   given <- intersect(names(names_in_glmnet), names(request))
   call <- setNames(request[given], names_in_glmnet[given])
-  # family = "gaussian" would divide the ridge term by sd(y).
-  has_ridge <- !is.null(request$l1_ratio)
-  call$family <- if (request$family == "gaussian" && has_ridge) gaussian() else request$family
-  fit <- do.call(glmnet, c(call, list(lambda = request$lambdas)))
+  call$family <- request$family
+  lambdas <- request$lambdas
+  if (request$family == "gaussian" && !is.null(call$alpha)) {
+    # glmnet divides this family's ridge term by sd(y), so ask for that much more of it.
+    weights <- if (is.null(call$weights)) rep(1, length(call$y)) else call$weights
+    outcome <- call$y - if (is.null(call$offset)) 0 else call$offset
+    spread <- sqrt(cov.wt(cbind(outcome), weights, method = "ML")$cov[1])
+    total <- call$alpha + (1 - call$alpha) * spread
+    call$alpha <- call$alpha / total
+    lambdas <- lambdas * total
+  }
+  fit <- do.call(glmnet, c(call, list(lambda = lambdas)))
   result <- list(
     coef = unname(t(as.matrix(fit$beta))), intercept = unname(fit$a0),
     deviance_ratio = fit$dev.ratio, lambda_max = do.call(glmnet, c(call, nlambda = 5))$lambda[1],

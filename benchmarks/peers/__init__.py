@@ -1,0 +1,36 @@
+"""Run glmnet, adelie and fastrvm on one core. Each times itself, so start-up is not charged to it.
+
+Every peer gets standardised columns in float64, in the memory order that it prefers.
+"""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+HOME = HERE.parents[1] / ".peers"
+NAMES = ("glmnet", "adelie", "fastrvm")
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def installed(peer):
+    return (HOME / peer / "installed").exists()
+
+
+def run(peer, Z, y, budget=1.0, **request):
+    """The peer's reply, with the median `seconds` of as many fits as fill `budget` seconds."""
+    if peer == "glmnet":
+        command = [HOME / peer / "bin" / "Rscript", HERE / "glmnet.R"]
+    else:
+        command = [HOME / peer / "bin" / "python", HERE / "python_peers.py", peer]
+    with tempfile.TemporaryDirectory() as folder:
+        np.asarray(Z, float).ravel(order="F").tofile(Path(folder, "X"))
+        request |= {"shape": Z.shape, "y": y, "budget": budget}
+        text = json.dumps(request, default=lambda array: np.asarray(array, float).tolist())
+        Path(folder, "request.json").write_text(text)
+        subprocess.run([*command, folder], env=os.environ | _ONE_THREAD, check=True)
+        return json.loads(Path(folder, "reply.json").read_text())
