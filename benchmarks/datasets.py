@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsparse._core.checks import as_key
 from jaxsparse.glm.options import prepare
 from jaxsparse.selection.splits import draw_splits, plan_strata
-from jaxsparse._core.checks import as_key
 
 RESULTS = Path(__file__).parent / "results"
 NAMES = ("saheart", "arcene", "madelon", "gisette_like")
@@ -55,8 +55,13 @@ def training_sample(name):
 
 
 def standardise(X):
-    """Standardised columns, with zeros for the constant ones; their means; their scales."""
+    """Standardised columns, with zeros for the constant ones."""
     X = np.asarray(X, float)
-    mean, sd = X.mean(axis=0), X.std(axis=0)
-    scale = np.where(sd > 0, sd, 1)
-    return (X - mean) / scale, mean, scale
+    sd = X.std(axis=0)
+    return (X - X.mean(axis=0)) / np.where(sd > 0, sd, 1)
+
+
+def grid(X, y, ratio):
+    """The automatic grid, for peers to be given."""
+    lambda_max = np.abs((y - y.mean()) @ standardise(X)).max() / len(y)
+    return lambda_max * np.geomspace(1, ratio, 100)

@@ -1,6 +1,7 @@
 """The fit functions under jit, vmap and scan."""
 
 import functools
+import re
 
 import chex
 import jax
@@ -101,7 +102,7 @@ def test_lowers_for_cuda_with_no_host_callback(name):
     with accelerator_widths():
         module = jax.export.export(jax.jit(FITS[name]), platforms=["cuda"])(X, y).mlir_module()
     assert "stablehlo.while" in module
-    assert "callback" not in module
+    assert not re.search(r"custom_call @\w*callback", module)
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.datasets import standardise
+from tests.certificates import path_violations
+
 HERE = Path(__file__).parent
 HOME = HERE.parents[1] / ".peers"
 NAMES = ("glmnet", "adelie", "fastrvm")
@@ -34,3 +37,13 @@ def run(peer, Z, y, budget=1.0, **request):
         Path(folder, "request.json").write_text(text)
         subprocess.run([*command, folder], env=os.environ | _ONE_THREAD, check=True)
         return json.loads(Path(folder, "reply.json").read_text())
+
+
+def path(peer, X, y, lambdas, **request):
+    """A peer's `seconds` for a path, and its `kkt` by the same measure as ours."""
+    Z = standardise(X)
+    Z = Z[:, Z.any(axis=0)]
+    reply = run(peer, Z, y, lambdas=lambdas, **request)
+    solved = lambdas[: len(reply["coef"])]
+    violation, g0 = path_violations(Z, y, solved, reply["intercept"], reply["coef"])
+    return {"seconds": reply["seconds"], "kkt": float(violation.max() / g0)}

@@ -79,6 +79,13 @@ def with_bounded_vmap(solve: Callable[..., T], member_bytes: int) -> Callable[..
     return bounded
 
 
+def pooled_over_vmap(pool: Callable[[jax.Array], jax.Array], value: jax.Array) -> jax.Array:
+    """`value`; under `vmap`, `pool` of all members' values, which is then the same for all."""
+    same = custom_vmap(lambda value: value)
+    same.def_vmap(lambda _size, _is_batched, values: (same(pool(values)), False))
+    return same(lax.stop_gradient(value))
+
+
 def run_if(condition: jax.Array, compute: Callable[[jax.Array], T], otherwise: T) -> T:
     """Like `lax.cond`, but a vmapped batch skips `compute` when no member needs it.
 

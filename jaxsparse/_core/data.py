@@ -45,8 +45,13 @@ class Data:
         return valid & jnp.all(jnp.isfinite(self.X))
 
     def without_matrix(self) -> "Data":
-        """Everything but X, for code that reads `Columns` instead."""
-        return dataclasses.replace(self, X=None)
+        """Everything but X, for code that reads `Columns` instead.
+
+        A row of weight 0 has no effect, so it has no derivative, and its wild values can go.
+        """
+        names = ("y", "weight", "offset")
+        rows = {name: jnp.where(self.weight > 0, getattr(self, name), 0) for name in names}
+        return dataclasses.replace(self, X=None, **rows)
 
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows."""

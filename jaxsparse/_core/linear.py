@@ -22,19 +22,17 @@ class Linear:
 
     coef: jax.Array  # (L, p), on the user's scale
     level: jax.Array  # (L,)
-    origin: jax.Array  # (3, p): the sum of its rows is the mean of the training rows
+    origin: jax.Array  # (3, p): the sum of its rows is a typical training row
     has_offset: bool = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def from_solver(
-        cls, data: Data, columns: Columns, mean: jax.Array, coef: jax.Array
-    ) -> "Linear":
-        """From (L, p + 1) coefficients of `columns.values` less `mean`, the intercept first."""
-        centre = columns.shift + mean[1:] * columns.unit
-        origin = jnp.concatenate([data.origin, jnp.where(jnp.isfinite(centre), centre, 0)[None]])
-        # Rounding the centre moved it, which matters where the shift is far larger than the unit.
-        rounding = (origin[2] - columns.shift) / columns.unit - mean[1:]
-        level = coef[:, 0] + dot(coef[:, 1:], rounding) + data.y_origin
+    def from_solver(cls, data: Data, columns: Columns, coef: jax.Array) -> "Linear":
+        """From (L, p + 1) coefficients of `columns.values`.
+
+        Members of a vmap that share X share the origin, so predicting does not copy X for each.
+        """
+        origin = jnp.concatenate([data.origin, columns.shift[None]])
+        level = coef[:, 0] + data.y_origin
         return cls(coef[:, 1:] / columns.unit[None], level, origin, data.has_offset)
 
     @property

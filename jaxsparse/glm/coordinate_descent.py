@@ -43,7 +43,8 @@ class WorkingSet(NamedTuple):
             return total + dot(steps, self._columns(index))
 
         centre = jnp.sum(step * self.problem.coordinates.mean, axis=1, keepdims=True)
-        return lax.fori_loop(0, self._n_chunks, add, jnp.zeros_like(self.problem.weight)) - centre
+        nothing = jnp.zeros((len(step), len(self.problem.y)), step.dtype)
+        return lax.fori_loop(0, self._n_chunks, add, nothing) - centre
 
     def correlate(self, rows: jax.Array, power: int = 1) -> jax.Array:
         """`rows` times a power of the uncentred columns; 0 outside the set."""
@@ -52,7 +53,8 @@ class WorkingSet(NamedTuple):
             index = self.order[chunk]
             return result.at[:, index].set(inner(rows, self._columns(index) ** power), mode="drop")
 
-        return lax.fori_loop(0, self._n_chunks, fill, jnp.zeros_like(self.problem.coordinates.mean))
+        nothing = jnp.zeros((len(rows), len(self.problem.columns)), rows.dtype)
+        return lax.fori_loop(0, self._n_chunks, fill, nothing)
 
     def hessian_times(self, curvature: jax.Array, step: jax.Array) -> jax.Array:
         """The loss's Hessian times `step`, valid inside the set."""

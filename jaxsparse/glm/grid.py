@@ -6,10 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsparse._core.checks import Array, as_count, as_numbers, as_scalar, cast, require
+from jaxsparse._core.derivatives import when_differentiated
 from jaxsparse._core.linalg import divide_or_zero
 from jaxsparse.families import BINOMIAL
+from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.newton import proximal_newton
 from jaxsparse.glm.options import Options
 from jaxsparse.glm.problem import Point, Problem
@@ -103,4 +106,15 @@ def _fit_unpenalised(problem: Problem, null: Point, options: Options) -> Point:
     )
     # No fit finishes in fewer steps than this, and a wrong lambda_max would pass unnoticed.
     max_steps = jnp.maximum(options.max_steps, 50)
-    return proximal_newton(dataclasses.replace(problem, coordinates=held), null, max_steps)[0]
+
+    def fit(problem: Problem, null: Point, max_steps: jax.Array) -> Point:
+        return proximal_newton(problem, null, max_steps)[0]
+
+    def fit_differentiably(problem: Problem, null: Point, max_steps: jax.Array) -> Point:
+        found = fit(*lax.stop_gradient((problem, null, max_steps)))
+        coef = follow(problem, found.lam[None], found.coef, problem.coordinates.is_free(found.coef))
+        eta = problem.predictor(coef)
+        return Point(found.lam, coef, eta, problem.gradient(eta))
+
+    unpenalised = dataclasses.replace(problem, coordinates=held)
+    return when_differentiated(fit, fit_differentiably)(unpenalised, null, max_steps)

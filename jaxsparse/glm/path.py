@@ -34,13 +34,6 @@ class Path(NamedTuple):
     status: jax.Array
 
 
-class Work(NamedTuple):
-    """How many turns the loops took. On a GPU, these set the time."""
-
-    rounds: jax.Array
-    steps: jax.Array
-
-
 class _Limit(NamedTuple):
     """Each member's last point within `max_features`."""
 
@@ -56,7 +49,6 @@ class _Walk(NamedTuple):
     steps_here: jax.Array  # spent on the lambda at `position`
     path: Path
     limit: _Limit | None
-    work: Work
 
 
 def workspace_bytes(n: int, size: int, max_features: int | None, itemsize: int) -> int:
@@ -78,7 +70,7 @@ def solve_path(
     keep: Callable[[Point], Any],
     *,
     may_separate: bool,
-) -> tuple[Path, Work]:
+) -> Path:
     """Solve at decreasing `lambdas`, and keep `keep(point)` of each solution.
 
     `may_separate` is False where every column is known to carry a penalty at every lambda.
@@ -142,7 +134,6 @@ def solve_path(
             jnp.where(stuck & (proposal.solved == 0), walk.steps_here + proposal.steps, 0),
             path,
             _track_limit(walk, points, n_final, options.max_features),
-            Work(walk.work.rounds + 1, walk.work.steps + proposal.steps),
         )
 
     zero = jnp.int32(0)
@@ -151,13 +142,11 @@ def solve_path(
     blank = Path(keep(start), per_member, per_member.astype(jnp.int32))
     path = jax.tree.map(lambda leaf: jnp.zeros((len(padded), *leaf.shape), leaf.dtype), blank)
     limit = None if options.max_features is None else _Limit(path.status[0], start.coef)
-    end = lax.while_loop(
-        unfinished, advance, _Walk(zero, start, start, zero, zero, path, limit, Work(zero, zero))
-    )
+    end = lax.while_loop(unfinished, advance, _Walk(zero, start, start, zero, zero, path, limit))
     path = jax.tree.map(lambda leaf: leaf[:n_lambdas], end.path)
     if end.limit is not None:
         path = _repeat_last_valid(problem, lambdas, path, end.limit, keep)
-    return path, end.work
+    return path
 
 
 def solve_point(

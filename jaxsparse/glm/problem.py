@@ -119,6 +119,14 @@ class Problem:
         """The linear predictor, (G, n)."""
         return self.move(coef) + self.offset[None]
 
+    def uncentred(self, coef: jax.Array) -> jax.Array:
+        """The same model's coefficients for `columns` as they are, without their means taken."""
+        return coef.at[:, 0].add(-jnp.sum(coef * self.coordinates.mean, axis=-1))
+
+    def centred(self, coef: jax.Array) -> jax.Array:
+        """The inverse of `uncentred`."""
+        return coef.at[:, 0].add(jnp.sum(coef * self.coordinates.mean, axis=-1))
+
     def residual(self, eta: jax.Array) -> jax.Array:
         """The loss's gradient in the linear predictor."""
         return self.weight * self.family.slope(self.y[None], eta)
@@ -158,18 +166,19 @@ class Point(NamedTuple):
         return self._replace(coef=self.coef[:, index], gradient=self.gradient[:, index])
 
 
-def recentred_outcome(data: Data, options: Options) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """`y` and the offset as the solver reads them, and what the intercept must get back.
+def recentred_outcome(data: Data, options: Options) -> tuple[Data, jax.Array]:
+    """The rows as the solver reads them, and what the intercept must get back.
 
-    Least squares depends on neither's level, which would only cost the residuals their digits.
+    Least squares depends on the level of neither `y` nor the offset, which would only cost the
+    residuals their digits.
     """
-    y, offset = (jnp.where(data.weight > 0, field, 0) for field in (data.y, data.offset))
-    level = jnp.zeros((), y.dtype)
+    rows, level = data.without_matrix(), jnp.zeros((), data.y.dtype)
     if options.family != GAUSSIAN:
-        return y, offset, level
+        return rows, level
     if options.fit_intercept:
-        level = typical_row(y - offset, data.weight)
-    return y - offset - level, jnp.zeros_like(offset), level
+        level = typical_row(rows.y - rows.offset, rows.weight)
+    y, offset = rows.y - rows.offset - level, jnp.zeros_like(rows.offset)
+    return dataclasses.replace(rows, y=y, offset=offset), level
 
 
 def pose(
@@ -191,7 +200,7 @@ def pose(
     certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol)
     problem = Problem(columns.values, y, offset, weights, coordinates, certificate, options.family)
     null = Point(jnp.zeros((), y.dtype), coef, eta, problem.gradient(eta))
-    certificate = certificate._replace(g0=_null_gradient(problem, null))
+    certificate = lax.stop_gradient(certificate._replace(g0=_null_gradient(problem, null)))
     return dataclasses.replace(problem, certificate=certificate), null
 
 
@@ -206,10 +215,11 @@ def _coordinates(columns: Columns, weights: jax.Array, options: Options) -> Coor
         mean = jnp.zeros_like(mean)
     factor = jnp.ones_like(unit) if options.penalty_factor is None else options.penalty_factor[None]
     usable = (deviation > 0) & (factor < jnp.inf)
-    lasso = jnp.where(usable, factor * penalty_scale, 0)
+    lasso = jnp.where(usable, factor, 0) * penalty_scale
     features = Coordinates(
-        mean=mean,
-        inverse_scale=divide_or_zero(1, deviation),
+        # Centring only renames the intercept, so any fixed centre gives the same derivatives.
+        mean=lax.stop_gradient(mean),
+        inverse_scale=jnp.where(usable, divide_or_zero(1, deviation), 0),
         lasso=lasso,
         l1=options.l1_ratio * lasso,
         l2=(1 - options.l1_ratio) * lasso * penalty_scale,
@@ -227,6 +237,21 @@ def _coordinates(columns: Columns, weights: jax.Array, options: Options) -> Coor
 
 
 def _null_intercept(
+    family: Family, y: jax.Array, offset: jax.Array, weights: jax.Array
+) -> jax.Array:
+    """Each member's intercept when no feature is in the model. It can be differentiated."""
+
+    def slope(intercept: jax.Array) -> jax.Array:
+        return jnp.sum(weights * family.slope(y[None], intercept[:, None] + offset[None]), axis=1)
+
+    def solve(*_: object) -> jax.Array:
+        return _find_intercept(family, *lax.stop_gradient((y, offset, weights)))
+
+    ones = jnp.ones_like(weights[:, 0])
+    return lax.custom_root(slope, ones, solve, lambda times, by: divide_or_zero(by, times(ones)))
+
+
+def _find_intercept(
     family: Family, y: jax.Array, offset: jax.Array, weights: jax.Array
 ) -> jax.Array:
     """Newton's method in one dimension, with bisection as its safeguard."""

@@ -52,9 +52,7 @@ def _gain(mismatch: jax.Array) -> jax.Array:
 def factors_inside(model: Model, posterior: Posterior) -> Factors:
     """The factors of the features in the model."""
     variance = jnp.diag(posterior.covariance)
-    # This is 1 - alpha * variance, without the cancellation that a large alpha would bring.
-    determined = jnp.sum(posterior.covariance * posterior.information, axis=1)
-    return Factors(determined / variance, (model.coef + posterior.step) / variance)
+    return Factors(posterior.gamma / variance, (model.coef + posterior.step) / variance)
 
 
 class Outsiders(NamedTuple):

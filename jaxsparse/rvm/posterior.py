@@ -51,10 +51,16 @@ class Posterior(NamedTuple):
     information: jax.Array  # (m, m): the likelihood's part of the Hessian
     root: jax.Array  # (m, m), with `root.T @ root` the covariance
     covariance: jax.Array
+    gradient: jax.Array  # (m,): of the log posterior
     step: jax.Array  # (m,): Newton's step towards the mode
     move: jax.Array  # (n,): that step's change in `eta`
     residual: jax.Array  # (n,): the log-likelihood's gradient in `eta`, after the step
     decrement: jax.Array  # twice the log posterior that the step should gain
+
+    @property
+    def gamma(self) -> jax.Array:
+        """`1 - alpha * variance`, without the cancellation that a large alpha would bring."""
+        return jnp.sum(self.covariance * self.information, axis=1)
 
 
 def approximate(problem: Problem, model: Model) -> Posterior:
@@ -74,7 +80,17 @@ def approximate(problem: Problem, model: Model) -> Posterior:
     residual -= curvature * move
     decrement = dot(step, gradient)
     return Posterior(
-        columns, eta, curvature, information, root, covariance, step, move, residual, decrement
+        columns,
+        eta,
+        curvature,
+        information,
+        root,
+        covariance,
+        gradient,
+        step,
+        move,
+        residual,
+        decrement,
     )
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.stats import logistic, norm
 
+from jaxsparse._core.derivatives import safe_sqrt
 from jaxsparse._core.labels import Labels
 from jaxsparse._core.linalg import inner
 from jaxsparse._core.linear import Linear
@@ -115,7 +116,10 @@ def _predictor_std(
 ) -> jax.Array:
     features = centred[:, slots - 1] - apart[None, slots - 1]
     rows = jnp.where(slots[None] > 0, features, (slots[None] == 0).astype(root.dtype))
-    return jnp.linalg.norm(inner(rows, root), axis=1)
+    # NaN goes round the product, so that an invalid member cannot spoil the gradient of X.
+    invalid = jnp.isnan(root[0, 0])
+    variance = jnp.sum(inner(rows, jnp.where(invalid, 0, root)) ** 2, axis=1)
+    return jnp.where(invalid, jnp.nan, safe_sqrt(variance))
 
 
 @jax.jit

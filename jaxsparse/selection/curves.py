@@ -1,18 +1,27 @@
 """Fit every fold's path as one batch, and turn held-out scores into a choice of lambda."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
-from jaxsparse._core.batching import batch_width, map_members
+from jaxsparse._core.batching import batch_width, map_members, with_bounded_vmap
 from jaxsparse._core.columns import Columns
 from jaxsparse._core.data import Data
+from jaxsparse._core.derivatives import (
+    harmless_unless,
+    safe_sqrt,
+    when_differentiated,
+    with_derivative_of,
+)
 from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse.glm.implicit import follow_path
 from jaxsparse.glm.options import Options
-from jaxsparse.glm.path import Path, Work, member_floats, solve_path, workspace_bytes
-from jaxsparse.glm.problem import Point, Problem, pose, recentred_outcome
+from jaxsparse.glm.path import Path, member_floats, solve_path, workspace_bytes
+from jaxsparse.glm.problem import Point, Problem, pose
 from jaxsparse.glm.working_set import shares_hessian
 from jaxsparse.metrics import METRICS
 from jaxsparse.selection.folds import held_out
@@ -54,18 +63,17 @@ def solve_folds(
     keep: Callable[[Problem, Point, jax.Array], Any],
     *,
     may_separate: bool,
-) -> tuple[Path, Work]:
+) -> Path:
     """A path for each row of the masks `test`, fitted on the other rows; arrays are (folds, L).
 
     `keep` gets a group's problem, one of its points, and the weights of its held-out rows.
     """
     n_members, n = test.shape
     layout = _layout(n, len(columns.values), n_members, options)
-    y, offset, _ = recentred_outcome(data, options)
 
-    def solve_group(test: jax.Array) -> tuple[Path, Work]:
+    def solve_group(test: jax.Array) -> Path:
         test_weight = jnp.where(test, data.weight[None], 0)
-        problem, null = pose(columns, y, offset, data.weight[None] - test_weight, options)
+        problem, null = pose(columns, data.y, data.offset, data.weight[None] - test_weight, options)
         return solve_path(
             problem,
             null,
@@ -76,12 +84,12 @@ def solve_folds(
         )
 
     padded = jnp.pad(test, ((0, -n_members % layout.group), (0, 0)), mode="edge")
-    paths, work = map_members(solve_group, padded.reshape(-1, layout.group, n), layout.width)
+    paths = map_members(solve_group, padded.reshape(-1, layout.group, n), layout.width)
 
     def by_fold(leaf: jax.Array) -> jax.Array:
         return leaf.swapaxes(1, 2).reshape(-1, len(lambdas), *leaf.shape[3:])[:n_members]
 
-    return jax.tree.map(by_fold, paths), work
+    return jax.tree.map(by_fold, paths)
 
 
 class Curves(NamedTuple):
@@ -90,6 +98,59 @@ class Curves(NamedTuple):
     mean: jax.Array  # (n_repeats, L)
     se: jax.Array  # (n_repeats, L)
     status: jax.Array  # (n_repeats, n_folds, L)
+
+
+class _Scorer(NamedTuple):
+    """Fits folds, and keeps their held-out scores."""
+
+    metric: str
+    may_separate: bool
+
+    def score(self, *arguments: Any) -> Path:
+        return self._solve(self._of_point, *arguments)
+
+    def score_differentiably(
+        self, columns: Columns, data: Data, test: jax.Array, lambdas: jax.Array, options: Options
+    ) -> Path:
+        def keep(problem: Problem, point: Point, test_weight: jax.Array) -> tuple[jax.Array, ...]:
+            return self._of_point(problem, point, test_weight), point.coef
+
+        found = self._solve(keep, *lax.stop_gradient((columns, data, test, lambdas, options)))
+        valid = lambdas[0] >= 0
+        data, lambdas, options = harmless_unless(valid, (data, lambdas, options))
+
+        # Recomputing a fold on the way back keeps one fold's intermediates, not every fold's.
+        @jax.checkpoint
+        def of_fold(fold: tuple[jax.Array, ...]) -> jax.Array:
+            test, coef, status = fold
+            training = jnp.where(test & valid, 0, data.weight)
+            problem, _ = pose(columns, data.y, data.offset, training[None], options)
+            eta = problem.predictor(
+                follow_path(problem, lambdas, jnp.where(valid, coef, 0), status)
+            )
+            weight = jnp.where(test, data.weight, 0)
+            # A fold that holds out nothing is left out of the curve, but must stay finite.
+            weight = jnp.where(jnp.any(weight > 0), weight, 1)
+            return jax.vmap(functools.partial(self._of_rows, problem), (0, None))(eta, weight)
+
+        scores, coef = found.kept
+        if METRICS[self.metric].needs_classes:
+            return found._replace(kept=scores)  # counts of rows are steps, with no slope
+        width = batch_width(len(test), 16 * coef[0].nbytes)
+        moving = map_members(of_fold, (test, coef, found.status), width)
+        return found._replace(kept=with_derivative_of(scores, moving, valid))
+
+    def _solve(self, keep: Callable, columns: Columns, data: Data, *rest: Any) -> Path:
+        test, _, options = rest
+        member_bytes = folds_bytes((len(data.y), len(columns.unit)), len(test), options)
+        member = functools.partial(solve_folds, keep=keep, may_separate=self.may_separate)
+        return with_bounded_vmap(member, member_bytes)(columns, data, *rest)
+
+    def _of_point(self, problem: Problem, point: Point, test_weight: jax.Array) -> jax.Array:
+        return jax.vmap(functools.partial(self._of_rows, problem))(point.eta, test_weight)
+
+    def _of_rows(self, problem: Problem, eta: jax.Array, weight: jax.Array) -> jax.Array:
+        return METRICS[self.metric].score(problem.family, problem.y, eta, weight)
 
 
 def cross_validate(
@@ -103,16 +164,12 @@ def cross_validate(
     metric: str,
     may_separate: bool,
 ) -> Curves:
-    """Score decreasing `lambdas` on (n_repeats, n) folds."""
-
-    def score(problem: Problem, point: Point, test_weight: jax.Array) -> jax.Array:
-        def of_member(eta: jax.Array, weight: jax.Array) -> jax.Array:
-            return METRICS[metric].score(problem.family, problem.y, eta, weight)
-
-        return jax.vmap(of_member)(point.eta, test_weight)
-
+    """Score decreasing `lambdas` on (n_repeats, n) folds. NaN lambdas mark invalid input."""
     test = held_out(folds, n_folds)
-    paths, _ = solve_folds(columns, data, test, lambdas, options, score, may_separate=may_separate)
+    scorer = _Scorer(metric, may_separate)
+    paths = when_differentiated(scorer.score, scorer.score_differentiably)(
+        columns, data, test, lambdas, options
+    )
     shape = (len(folds), n_folds, -1)
     mean, se = summarise_folds(
         paths.kept.reshape(shape), fold_weights(data, test, metric).reshape(shape)
@@ -136,10 +193,10 @@ def summarise_folds(scores: jax.Array, weight: jax.Array) -> tuple[jax.Array, ja
     scores = jnp.where(weight > 0, scores, 0)
     mean = jnp.sum(share * scores, axis=1)
     # Squaring after scaling keeps a squared error in large units within range.
-    unit = jnp.maximum(jax.lax.stop_gradient(jnp.abs(mean)), jnp.finfo(mean.dtype).tiny)
+    unit = jnp.maximum(lax.stop_gradient(jnp.abs(mean)), jnp.finfo(mean.dtype).tiny)
     spread = jnp.sum(share * ((scores - mean[:, None]) / unit[:, None]) ** 2, axis=1)
     variance = divide_or_zero(spread, jnp.sum(weight > 0, axis=1).astype(mean.dtype) - 1)
-    return mean, unit * jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+    return mean, unit * safe_sqrt(variance)
 
 
 def as_loss(curve: jax.Array, metric: str) -> jax.Array:

@@ -8,19 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._core.batching import with_bounded_vmap
 from jaxsparse._core.checks import as_choice, as_count, as_key, require_memory
-from jaxsparse._core.columns import Columns, make_columns
+from jaxsparse._core.columns import make_columns
 from jaxsparse._core.data import Data
 from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
 from jaxsparse.glm.grid import Grid, prepare_grid
 from jaxsparse.glm.options import Options, prepare
+from jaxsparse.glm.problem import recentred_outcome
 from jaxsparse.glm.results import GLMFit, PathFit
 from jaxsparse.glm.solve import path_bytes, solve
 from jaxsparse.metrics import METRICS
 from jaxsparse.selection.curves import (
-    Curves,
     as_loss,
     cross_validate,
     fold_weights,
@@ -219,24 +218,18 @@ def _validate(
     )
     if needs_classes:
         valid &= jnp.all(has_whole_classes(data))
-    may_separate = grid.may_separate(options)
-
-    def curves_of_member(
-        columns: Columns, data: Data, folds: jax.Array, lambdas: jax.Array, options: Options
-    ) -> Curves:
-        order = jnp.argsort(-lambdas)
-        settings = {"n_folds": n_folds, "metric": metric, "may_separate": may_separate}
-        curves = cross_validate(columns, data, folds, lambdas[order], options, **settings)  # type: ignore[arg-type]
-        return jax.tree.map(lambda leaf: leaf[..., jnp.argsort(order)], curves)
-
-    member_bytes = folds_bytes(data.X.shape, len(folds) * n_folds, options)
-    curves = with_bounded_vmap(curves_of_member, member_bytes)(
+    order = jnp.argsort(-path.lambdas)
+    curves = cross_validate(
         make_columns(data.X, data.weight, options.fit_intercept),
-        data.without_matrix(),
+        recentred_outcome(data, options)[0],
         folds,
-        jnp.where(valid, path.lambdas, jnp.nan),
+        jnp.where(valid, path.lambdas[order], jnp.nan),
         options,
+        n_folds=n_folds,
+        metric=metric,
+        may_separate=grid.may_separate(options),
     )
+    curves = jax.tree.map(lambda leaf: leaf[..., jnp.argsort(order)], curves)
     mean, se = (jnp.where(valid, curve.mean(axis=0), jnp.nan) for curve in (curves.mean, curves.se))
     # A point past max_features only repeats an earlier fit, so it cannot be the choice.
     loss = jnp.where(path.status == Status.MAX_FEATURES.value, jnp.nan, as_loss(mean, metric))

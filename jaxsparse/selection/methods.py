@@ -60,7 +60,7 @@ class Lasso:
         lambdas, start = lay_out(self.grid, problem, null, options)
         curves = cross_validate(
             columns,
-            train,
+            train.without_matrix(),
             draw_folds(key, train, self.n_folds, self.n_repeats),
             lambdas,
             options,
@@ -75,7 +75,7 @@ class Lasso:
         point, status = solve_point(problem, start, lam, options, may_separate=may_separate)
         fold_status = jnp.max(curves.status, axis=-1)
         return Fitted(
-            Linear.from_solver(train, columns, problem.coordinates.mean[0], point.coef),
+            Linear.from_solver(train, columns, problem.uncentred(point.coef)),
             jnp.maximum(status[0], jnp.max(fold_status)),
             lam,
             jnp.sum(fold_status != Status.CONVERGED.value, dtype=jnp.int32),
