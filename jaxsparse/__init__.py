@@ -8,6 +8,7 @@ from jaxsparse.rvm.results import RVMFit
 from jaxsparse.selection.cv import CVFit, fit_cv
 from jaxsparse.selection.mccv import mccv
 from jaxsparse.selection.study import MethodResult, Study
+from jaxsparse.selection.tuning import TunedPenalty, tune_penalty
 
 __version__ = "0.1.0"
 
@@ -20,9 +21,11 @@ __all__ = [
     "RVMFit",
     "Status",
     "Study",
+    "TunedPenalty",
     "fit_cv",
     "fit_glm",
     "fit_path",
     "fit_rvm",
     "mccv",
+    "tune_penalty",
 ]

@@ -190,5 +190,6 @@ def _follow_slots(size: int, values: jax.Array, data: Data, found: _Solution) ->
     slot = jnp.where(column < 0, -1, jnp.arange(size, dtype=jnp.int32))
     model = follow(problem, Model(slot, alpha, coef))
     root, spare = approximate(problem, model).root, (0, len(found.column) - size)
-    padded = (jnp.pad(field, spare) for field in (model.alpha, model.coef, root))
-    return _Estimates(*padded, log_evidence(problem, model, root))  # type: ignore[call-arg]
+    evidence = log_evidence(problem, model, root)
+    alpha, coef, root = (jnp.pad(field, spare) for field in (model.alpha, model.coef, root))
+    return _Estimates(alpha, coef, root, evidence)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._core.checks import as_choice, as_count, as_key, require_memory
+from jaxsparse._core.checks import as_choice, require_memory
 from jaxsparse._core.columns import make_columns
 from jaxsparse._core.data import Data
 from jaxsparse._core.report import Summarised, table
@@ -27,12 +27,10 @@ from jaxsparse.selection.curves import (
     largest_within,
 )
 from jaxsparse.selection.folds import (
-    check_folds,
-    draw_folds,
     folds_are_valid,
     has_whole_classes,
     held_out,
-    require_enough_rows,
+    prepare_folds,
     require_whole_classes,
 )
 
@@ -161,13 +159,8 @@ def fit_cv(
     data, checked = prepare(X, y, **options)
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     check_metric(metric, data)
-    n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
     stratified = folds is None and data.labels is not None
-    if folds is None:
-        require_enough_rows(data, n_folds)
-        folds = _draw_folds(as_key(key), data.without_matrix(), n_folds, n_repeats)
-    else:
-        folds, n_folds = check_folds(folds, n_folds, data)
+    folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
     if metric == "auc":
         _require_an_auc(data, folds, n_folds)
     needed = folds_bytes(data.X.shape, len(folds) * n_folds, checked)
@@ -179,9 +172,6 @@ def fit_cv(
     cv = _validate(data, checked, grid, path, folds, n_folds, metric, needs_classes)
     warn_of_problems(cv)
     return cv
-
-
-_draw_folds = jax.jit(draw_folds, static_argnames=("n_folds", "n_repeats"))
 
 
 def check_metric(metric: str, data: Data) -> None:

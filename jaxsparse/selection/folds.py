@@ -1,16 +1,31 @@
 """Draw and check the folds of a cross-validation."""
 
+import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._core.checks import Array, as_numbers, require
+from jaxsparse._core.checks import Array, as_count, as_key, as_numbers, require
 from jaxsparse._core.data import Data
 from jaxsparse._core.status import is_traced
 
 
+def prepare_folds(
+    data: Data, key: Any, n_folds: int, n_repeats: int, folds: Any
+) -> tuple[Array, int]:
+    """The user's folds, or new ones, as (n_repeats, n); and how many folds each repeat has."""
+    n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
+    if folds is not None:
+        return _check_folds(folds, n_folds, data)
+    _require_enough_rows(data, n_folds)
+    rows = dataclasses.replace(data, X=None)
+    return draw_folds(as_key(key), rows, n_folds, n_repeats), n_folds
+
+
+@functools.partial(jax.jit, static_argnames=("n_folds", "n_repeats"))
 def draw_folds(key: jax.Array, data: Data, n_folds: int, n_repeats: int) -> jax.Array:
     """(n_repeats, n) folds, stratified if there are classes.
 
@@ -60,7 +75,7 @@ def require_whole_classes(data: Data, purpose: str) -> None:
         require("y", data.y, lambda _: has_whole_classes(data), rule)
 
 
-def require_enough_rows(data: Data, n_folds: int) -> None:
+def _require_enough_rows(data: Data, n_folds: int) -> None:
     """Refuse data from which `draw_folds` could not make the folds."""
     counted = np.ones(len(data.y), bool) if is_traced(data.weight) else data.weight > 0
     if counted.sum() < n_folds:
@@ -78,7 +93,7 @@ def require_enough_rows(data: Data, n_folds: int) -> None:
             )
 
 
-def check_folds(folds: Any, n_folds: int, data: Data) -> tuple[Array, int]:
+def _check_folds(folds: Any, n_folds: int, data: Data) -> tuple[Array, int]:
     """The user's folds as (n_repeats, n), and how many of the `n_folds` they use."""
     folds, n = as_numbers("folds", folds), len(data.y)
     if folds.ndim not in (1, 2) or folds.shape[-1] != n or folds.size == 0:

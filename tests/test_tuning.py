@@ -1,0 +1,48 @@
+"""`tune_penalty`, against `fit_cv`'s grid and against known noise."""
+
+import numpy as np
+import optax
+import pytest
+
+import jaxsparse as js
+from tests.certificates import assert_certified
+from tests.problems import make
+
+X, y = make("tall", "gaussian")
+GROUPS = np.arange(8) // 4  # the second group is noise
+SETTINGS = {"family": "gaussian", "feature_groups": GROUPS}
+
+
+def test_tuned_factors_find_the_noise_and_beat_every_plain_lasso():
+    tuned = js.tune_penalty(X, y, **SETTINGS)
+    assert tuned.group_factors[1] > 3 * tuned.group_factors[0]
+    assert tuned.history.shape == (51,)
+    assert tuned.loss < js.fit_cv(X, y, family="gaussian", folds=tuned.folds).mean.min()
+    penalty = {"l1_ratio": float(tuned.l1_ratio), "penalty_factor": np.array(tuned.penalty_factor)}
+    assert_certified(tuned.fit, X, y, family="gaussian", **penalty)
+    assert "group  factor" in repr(tuned)
+
+
+def test_lbfgs_reaches_the_minimum_of_the_grid():
+    tuned = js.tune_penalty(X, y, family="gaussian", tune="lam", optimizer=optax.lbfgs(), n_steps=8)
+    cv = js.fit_cv(X, y, family="gaussian", folds=tuned.folds)
+    assert tuned.l1_ratio == 1
+    np.testing.assert_allclose(tuned.loss, cv.mean.min(), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tune": ["alpha"]}, "unknown tune 'alpha'"),
+        ({"tune": []}, "tune is empty"),
+        ({"tune": "group_factors"}, "needs feature_groups"),
+        ({"feature_groups": 2 * GROUPS}, "without gaps"),
+        ({"feature_groups": [0, 1]}, "one value for each column"),
+        ({"lam": 0}, "positive to be tuned"),
+        ({"optimizer": optax.adam}, "optimizer must be like"),
+        ({"n_steps": 0}, "n_steps"),
+    ],
+)
+def test_errors(options, message):
+    with pytest.raises(ValueError, match=message):
+        js.tune_penalty(X, y, family="gaussian", **options)
