@@ -6,12 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsparse._core.linalg import dot
+from jaxsparse._core.linalg import dot, weighted_sum
 from jaxsparse.families import BINOMIAL, Family
 
 
 def _mean(values: jax.Array, weight: jax.Array) -> jax.Array:
-    return jnp.sum(jnp.where(weight > 0, values, 0) * weight) / jnp.sum(weight)
+    return weighted_sum(weight, values) / jnp.sum(weight)
 
 
 def deviance(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:

@@ -105,4 +105,4 @@ def test_lowers_for_cuda_with_no_host_callback(name):
     assert not re.search(r"custom_call @\w*callback", module)
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products
-    assert all("HIGHEST" in line for line in products)
+    assert all("HIGHEST" in line or "precision_type = f32" in line for line in products)

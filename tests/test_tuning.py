@@ -23,11 +23,14 @@ def test_tuned_factors_find_the_noise_and_beat_every_plain_lasso():
     assert "group  factor" in repr(tuned)
 
 
-def test_lbfgs_reaches_the_minimum_of_the_grid():
-    tuned = js.tune_penalty(X, y, family="gaussian", tune="lam", optimizer=optax.lbfgs(), n_steps=8)
-    cv = js.fit_cv(X, y, family="gaussian", folds=tuned.folds)
+def test_lbfgs_reaches_a_minimum_of_the_curve():
+    lbfgs = {"optimizer": optax.lbfgs(), "n_steps": 15}
+    tuned = js.tune_penalty(X, y, family="gaussian", tune="lam", **lbfgs)
+    around = float(tuned.lam) * np.array([1.02, 1, 0.98])
+    cv = js.fit_cv(X, y, family="gaussian", folds=tuned.folds, lambdas=around, tol=1e-5)
     assert tuned.l1_ratio == 1
-    np.testing.assert_allclose(tuned.loss, cv.mean.min(), rtol=1e-3)
+    assert cv.lambda_min == tuned.lam
+    np.testing.assert_allclose(tuned.loss, cv.mean[1], rtol=1e-4)
 
 
 @pytest.mark.parametrize(

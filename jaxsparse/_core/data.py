@@ -49,9 +49,10 @@ class Data:
 
         A row of weight 0 has no effect, so it has no derivative, and its wild values can go.
         """
-        names = ("y", "weight", "offset")
-        rows = {name: jnp.where(self.weight > 0, getattr(self, name), 0) for name in names}
-        return dataclasses.replace(self, X=None, **rows)
+        y, weight, offset = (
+            jnp.where(self.weight > 0, field, 0) for field in (self.y, self.weight, self.offset)
+        )
+        return dataclasses.replace(self, X=None, y=y, weight=weight, offset=offset)
 
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows."""

@@ -8,15 +8,24 @@ import jax.numpy as jnp
 from jax import lax
 
 
+def _full_precision(dtype: jnp.dtype) -> lax.Precision | lax.DotAlgorithmPreset:
+    """Recent GPUs round float32 products to TF32, unless told not to."""
+    if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 11):
+        # These say the same as HIGHEST, with which a product with a vector is ten times slower.
+        presets = lax.DotAlgorithmPreset
+        return presets.F32_F32_F32 if dtype == jnp.float32 else presets.F64_F64_F64
+    return lax.Precision.HIGHEST
+
+
 def dot(left: jax.Array, right: jax.Array) -> jax.Array:
-    """A matrix product that recent GPUs may not round to TF32."""
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+    """A matrix product."""
+    return jnp.matmul(left, right, precision=_full_precision(jnp.result_type(left, right)))
 
 
 def inner(left: jax.Array, right: jax.Array) -> jax.Array:
     """`left @ right.T`, without the transpose."""
     contracted = (((left.ndim - 1,), (right.ndim - 1,)), ((), ()))
-    return lax.dot_general(left, right, contracted, precision=lax.Precision.HIGHEST)
+    return lax.dot_general(left, right, contracted, precision=_full_precision(left.dtype))
 
 
 def correlate(rows: jax.Array, columns: jax.Array) -> jax.Array:
@@ -25,6 +34,12 @@ def correlate(rows: jax.Array, columns: jax.Array) -> jax.Array:
         return inner(rows, columns)
     # This way round, XLA's CPU kernel reads `columns` in place, and is twice as fast.
     return lax.optimization_barrier(dot(columns, lax.optimization_barrier(rows.T))).T
+
+
+def weighted_sum(weights: jax.Array, values: jax.Array) -> jax.Array:
+    """The sum of products over the last axis. A weight of 0 hides any value, even NaN."""
+    # The `where` also keeps the product out of XLA's CPU reduction, which is slow with one inside.
+    return jnp.sum(jnp.where(weights == 0, 0, weights * values), axis=-1)
 
 
 def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
@@ -42,8 +57,14 @@ def inverse_cholesky(matrix: jax.Array) -> jax.Array:
 
 def inverse(matrix: jax.Array) -> jax.Array:
     """The inverse of a positive definite matrix."""
-    root = inverse_cholesky(matrix)
-    return dot(root.T, root)
+    return from_root(inverse_cholesky(matrix))
+
+
+def from_root(root: jax.Array) -> jax.Array:
+    """`root.T @ root`."""
+    # XLA's fast CPU kernel takes no product whose left side is transposed.
+    transposed = lax.optimization_barrier(root.T)
+    return inner(transposed, transposed)
 
 
 class _Krylov(NamedTuple):
@@ -68,7 +89,7 @@ def conjugate_gradients(
     """
 
     def size_of(residual: jax.Array) -> jax.Array:
-        return jnp.sum(preconditioner * residual**2, axis=-1, keepdims=True)
+        return weighted_sum(preconditioner, residual**2)[..., None]
 
     enough = rtol**2 * size_of(target)
 
@@ -77,7 +98,7 @@ def conjugate_gradients(
 
     def step(state: _Krylov) -> _Krylov:
         image = multiply(state.direction)
-        curvature = jnp.sum(state.direction * image, axis=-1, keepdims=True)
+        curvature = weighted_sum(state.direction, image)[..., None]
         length = jnp.where(state.size > enough, divide_or_zero(state.size, curvature), 0)
         residual = state.residual - length * image
         size = jnp.where(length > 0, size_of(residual), 0)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.linalg import conjugate_gradients, divide_or_zero, dot, inner
+from jaxsparse._core.linalg import conjugate_gradients, divide_or_zero, dot, inner, weighted_sum
 from jaxsparse.glm.problem import Point, Problem
 
 _SWEEPS = 2
@@ -42,7 +42,7 @@ class WorkingSet(NamedTuple):
             steps = step.at[:, index].get(mode="fill", fill_value=0)
             return total + dot(steps, self._columns(index))
 
-        centre = jnp.sum(step * self.problem.coordinates.mean, axis=1, keepdims=True)
+        centre = weighted_sum(self.problem.coordinates.mean, step)[:, None]
         nothing = jnp.zeros((len(step), len(self.problem.y)), step.dtype)
         return lax.fori_loop(0, self._n_chunks, add, nothing) - centre
 
@@ -120,7 +120,7 @@ def _sweep(
             (coef, point.gradient, diagonal, problem.coordinates),
         )
         column = problem.columns[j][None] - coordinate.mean
-        gradient += jnp.sum(curvature * column * move, axis=1, keepdims=True)
+        gradient += weighted_sum(curvature, column * move)[:, None]
         new = coordinate.proximal(old - gradient / stiffness, stiffness, point.lam)
         stays_out = (old == 0) & (coordinate.violations(old, gradient, point.lam) <= negligible)
         new = jnp.where(stays_out | (stiffness == 0), old, new)
@@ -157,7 +157,7 @@ def _solve_on_support(
         coef = jnp.clip(step.coef + length * direction, lowest, highest)
         move = support.move(coef - step.coef)
         change = coordinates.first_order_change(step.coef, gradient, coef, lam)
-        falls = change + jnp.sum(curvature * move**2, axis=1) / 2 <= 0
+        falls = change + weighted_sum(curvature, move**2) / 2 <= 0
         take = (pending & falls)[:, None]
         best = Step(jnp.where(take, coef, best.coef), jnp.where(take, step.move + move, best.move))
         return length / 2, pending & ~falls, best

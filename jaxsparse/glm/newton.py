@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._core.linalg import weighted_sum
 from jaxsparse._core.status import Status
 from jaxsparse.glm.coordinate_descent import Step, minimise_model
 from jaxsparse.glm.problem import Point, Problem
@@ -51,7 +52,7 @@ def proximal_newton(
         eta = problem.predictor(coef)
         point = Point(lam, coef, eta, problem.gradient(eta))
         violation = problem.violation(coef, point.gradient, lam)
-        loss = jnp.sum(problem.weight * problem.family.loss(problem.y[None], eta), axis=1)
+        loss = weighted_sum(problem.weight, problem.family.loss(problem.y[None], eta))
         progress = (violation < 0.99 * state.least_violation) | (decrease > eps * loss)
         return _Newton(
             point,
@@ -87,7 +88,7 @@ def _line_search(
         coef = jnp.where(state.length == 1, proposal.coef, partial)
         linear = problem.coordinates.first_order_change(point.coef, point.gradient, coef, point.lam)
         remainder = problem.family.remainder(point.eta, state.length * proposal.move)
-        change = linear + jnp.sum(jnp.where(problem.weight > 0, problem.weight * remainder, 0), 1)
+        change = linear + weighted_sum(problem.weight, remainder)
         take = state.pending & (change <= _SUFFICIENT_DECREASE * linear)
         return _Search(
             state.length / 2,

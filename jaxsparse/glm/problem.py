@@ -16,7 +16,7 @@ from jax import lax
 
 from jaxsparse._core.columns import Columns, moments, typical_row
 from jaxsparse._core.data import Data
-from jaxsparse._core.linalg import correlate, divide_or_zero, dot
+from jaxsparse._core.linalg import correlate, divide_or_zero, dot, weighted_sum
 from jaxsparse.families import GAUSSIAN, Family
 from jaxsparse.glm.options import Options
 
@@ -47,7 +47,9 @@ class Coordinates(NamedTuple):
 
     def violations(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
         """Each coordinate's departure from optimality, per standardised column."""
-        return jnp.abs(self.steepest(coef, gradient, lam)) * self.inverse_scale
+        size = jnp.abs(self.steepest(coef, gradient, lam)) * self.inverse_scale
+        # Ending on a `where` makes the maximum that follows ten times faster on XLA's CPU.
+        return jnp.where(self.inverse_scale == 0, 0, size)
 
     def proximal(self, target: jax.Array, stiffness: jax.Array, lam: jax.Array) -> jax.Array:
         """The minimiser of `stiffness / 2 * (coef - target)**2` plus the penalty."""
@@ -73,7 +75,7 @@ class Coordinates(NamedTuple):
         """The objective's change from `coef` to `moved`, with the loss taken as linear. (G,)"""
         step = moved - coef
         penalty = self.l1 * (jnp.abs(moved) - jnp.abs(coef)) + self.l2 * step * (coef + moved) / 2
-        return jnp.sum(gradient * step + lam * penalty, axis=-1)
+        return jnp.sum(jnp.where(step == 0, 0, gradient * step + lam * penalty), axis=-1)
 
 
 class Certificate(NamedTuple):
@@ -112,7 +114,7 @@ class Problem:
 
     def move(self, step: jax.Array) -> jax.Array:
         """The change in the linear predictor for a change in the coefficients."""
-        centre = jnp.sum(step * self.coordinates.mean, axis=-1, keepdims=True)
+        centre = weighted_sum(self.coordinates.mean, step)[:, None]
         return dot(step, self.columns) - centre
 
     def predictor(self, coef: jax.Array) -> jax.Array:
@@ -121,11 +123,11 @@ class Problem:
 
     def uncentred(self, coef: jax.Array) -> jax.Array:
         """The same model's coefficients for `columns` as they are, without their means taken."""
-        return coef.at[:, 0].add(-jnp.sum(coef * self.coordinates.mean, axis=-1))
+        return coef.at[:, 0].add(-weighted_sum(self.coordinates.mean, coef))
 
     def centred(self, coef: jax.Array) -> jax.Array:
         """The inverse of `uncentred`."""
-        return coef.at[:, 0].add(jnp.sum(coef * self.coordinates.mean, axis=-1))
+        return coef.at[:, 0].add(weighted_sum(self.coordinates.mean, coef))
 
     def residual(self, eta: jax.Array) -> jax.Array:
         """The loss's gradient in the linear predictor."""
@@ -136,8 +138,8 @@ class Problem:
         residual = self.residual(eta) if eta.ndim == 2 else jax.vmap(self.residual)(eta)
         raw = correlate(residual.reshape(-1, len(self.y)), self.columns)
         raw = raw.reshape(*eta.shape[:-1], -1)
-        total = jnp.sum(residual, axis=-1, keepdims=True)
-        return raw - total * jnp.broadcast_to(self.coordinates.mean, raw.shape)
+        # The intercept's column is all ones, so its product is the residuals' sum.
+        return raw - raw[..., :1] * jnp.broadcast_to(self.coordinates.mean, raw.shape)
 
     def curvature(self, eta: jax.Array) -> jax.Array:
         """The Newton weights, (G, n)."""
@@ -280,8 +282,7 @@ def _find_intercept(
 
 def _rms_residual(problem: Problem, eta: jax.Array) -> jax.Array:
     """The size of the residuals, which bounds every standardised gradient. (G,)"""
-    slope = jnp.where(problem.weight > 0, problem.family.slope(problem.y[None], eta), 0)
-    return jnp.sqrt(jnp.sum(problem.weight * slope**2, axis=1))
+    return jnp.sqrt(weighted_sum(problem.weight, problem.family.slope(problem.y[None], eta) ** 2))
 
 
 def _null_gradient(problem: Problem, null: Point) -> jax.Array:

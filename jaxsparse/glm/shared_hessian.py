@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._core.batching import select
-from jaxsparse._core.linalg import divide_or_zero, inner, inverse
+from jaxsparse._core.linalg import divide_or_zero, inner, inverse, weighted_sum
 from jaxsparse.glm.block import Block, Proposal
 from jaxsparse.glm.problem import Coordinates, Point, Problem
 
@@ -146,5 +146,5 @@ def _line_minimum(coordinates: Coordinates, last: Point, point: Point) -> jax.Ar
     step = point.coef - last.coef
     steepest = coordinates.steepest(point.coef, point.gradient, point.lam)
     change = point.gradient - last.gradient + point.lam * coordinates.l2 * step
-    slope, curvature = jnp.sum(jnp.stack([steepest, change]) * step[None], axis=2, keepdims=True)
-    return jnp.clip(divide_or_zero(-slope, curvature), -0.9, 2)
+    slope, curvature = weighted_sum(step, steepest), weighted_sum(step, change)
+    return jnp.clip(divide_or_zero(-slope, curvature), -0.9, 2)[:, None]

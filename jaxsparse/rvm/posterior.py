@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.linalg import dot, inner, inverse_cholesky
+from jaxsparse._core.linalg import dot, from_root, inner, inverse_cholesky
 from jaxsparse.families import BINOMIAL
 
 
@@ -73,7 +73,7 @@ def approximate(problem: Problem, model: Model) -> Posterior:
     # This much ridge is below rounding, but lets nearly repeated columns factorise.
     jitter = 2 * jnp.finfo(eta.dtype).eps * jnp.diag(information)
     root = inverse_cholesky(information + jnp.diag(model.alpha + jitter))
-    covariance = dot(root.T, root)
+    covariance = from_root(root)
     gradient = dot(columns, residual) - model.alpha * model.coef
     step = dot(covariance, gradient)
     move = dot(step, columns)

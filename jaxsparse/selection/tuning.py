@@ -240,6 +240,7 @@ def _tune(
     lambdas, tuned, factors = penalty(best)
     fit = solve(data, tuned, Grid(lambdas, None, 1)).at(0)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value)
+    assert tuned.penalty_factor is not None
     return TunedPenalty(tuned.l1_ratio, factors, tuned.penalty_factor, history, status, folds, fit)
 
 
