@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-devices protocol
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -18,6 +18,13 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-devices: $(VENV)/installed
+	$(BIN)/python -m benchmarks.devices $(ARGS)
+
+protocol: $(VENV)/installed
+	sh benchmarks/install_peers.sh $(PYTHON)
+	$(BIN)/python -m benchmarks.protocol $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

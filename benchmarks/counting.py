@@ -8,11 +8,12 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
-_STEP = jnp.array([1.0, 0.0], jnp.float32)
+_STEP = np.float32([1, 0])
 
 
 def count(function, *arguments):

@@ -6,12 +6,24 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+# Compiling is most of the suite's time, and the older emitters of JAX 0.10 halve it.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
 # Users may run with strict promotion, so the library must.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory, worker_id):
+    """The workers of one run compile each program once between them."""
+    own = tmp_path_factory.getbasetemp()
+    run = own if worker_id == "master" else own.parent
+    jax.config.update("jax_compilation_cache_dir", str(run / "compiled"))
 
 
 @pytest.fixture

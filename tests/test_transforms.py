@@ -10,8 +10,15 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse._core.batching import accelerator_widths
+from jaxsparse._core.checks import as_key
+from jaxsparse._core.devices import on_each_device
+from jaxsparse.glm.grid import prepare_grid
+from jaxsparse.glm.options import prepare
+from jaxsparse.rvm import solve as rvm
+from jaxsparse.selection.methods import RVM, Lasso, run_split
+from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified
-from tests.problems import make
+from tests.problems import SHAPES, make
 
 pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at the small end")
 
@@ -100,7 +107,22 @@ def test_accelerator_widths_give_the_same_answers(name, shape, float64):
 def test_lowers_for_cuda_with_no_host_callback(name):
     X, y = map(np.float32, make("wide"))
     with accelerator_widths():
-        module = jax.export.export(jax.jit(FITS[name]), platforms=["cuda"])(X, y).mlir_module()
+        assert_stays_on_the_gpu(jax.jit(FITS[name]), X, y)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_batched_study_lowers_for_cuda_with_no_host_callback(shape):
+    data, options = prepare(*make(shape))
+    splits = draw_splits(as_key(0), plan_strata(data, 0.7, balance=True), len(data.y), 8)
+    rows = splits.rows(np.arange(8)[None])
+    lasso = Lasso(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
+    with accelerator_widths():
+        for method in (lasso, RVM(rvm.Options.checked(data, 1e-5, 100, True, None))):
+            assert_stays_on_the_gpu(jax.jit(on_each_device(run_split, 8)), (data, method), rows)
+
+
+def assert_stays_on_the_gpu(function, *arguments):
+    module = jax.export.export(function, platforms=["cuda"])(*arguments).mlir_module()
     assert "stablehlo.while" in module
     assert not re.search(r"custom_call @\w*callback", module)
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]

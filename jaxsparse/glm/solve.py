@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxsparse._core.batching import with_bounded_vmap
 from jaxsparse._core.columns import Columns, make_columns
+from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._core.linalg import divide_or_zero
@@ -37,7 +38,7 @@ def path_bytes(data: Data, options: Options, grid: Grid) -> int:
     return workspace_bytes(n, p + 1, options.max_features, itemsize) + 3 * grid.size * p * itemsize
 
 
-@jax.jit
+@jit
 def solve(data: Data, options: Options, grid: Grid) -> PathFit:
     """The whole path."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])

@@ -12,6 +12,7 @@ from jax import lax
 from jaxsparse._core.batching import pooled_over_vmap, with_bounded_vmap
 from jaxsparse._core.checks import Array, as_count, as_stopping_rule
 from jaxsparse._core.columns import Columns, make_columns, moments
+from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._core.linalg import divide_or_zero, dot
@@ -77,7 +78,7 @@ class _Solution(NamedTuple):
     status: jax.Array
 
 
-@jax.jit
+@jit
 def solve(data: Data, options: Options) -> RVMFit:
     """Maximise the evidence."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsparse._core.checks import as_choice, require_memory
 from jaxsparse._core.columns import make_columns
+from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
@@ -191,7 +192,7 @@ def _require_an_auc(data: Data, folds: jax.Array, n_folds: int) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnames=("n_folds", "metric", "needs_classes"))
+@functools.partial(jit, static_argnames=("n_folds", "metric", "needs_classes"))
 def _validate(
     data: Data,
     options: Options,

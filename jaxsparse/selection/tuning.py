@@ -14,6 +14,7 @@ from jax import lax
 from jaxsparse._core.batching import select
 from jaxsparse._core.checks import Array, as_choice, as_count, as_vector, require
 from jaxsparse._core.columns import make_columns
+from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
@@ -192,7 +193,7 @@ class _Search:
     n_steps: int
 
 
-@functools.partial(jax.jit, static_argnames="search")
+@functools.partial(jit, static_argnames="search")
 def _tune(
     data: Data, options: Options, start: Grid, groups: Array, folds: Array, search: _Search
 ) -> TunedPenalty:
