@@ -1,14 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/pytest --numprocesses=auto --dist=loadfile
 
 .PHONY: demo test lint bench bench-devices protocol
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
 
+# The first pass compiles without optimising; the second checks certificates on optimised code.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses=auto --dist=loadfile
+	$(PYTEST) --ignore=tests/test_real_data.py
+	XLA_FLAGS= $(PYTEST) tests/test_real_data.py tests/test_path.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ _STEP = np.float32([1, 0])
 def count(function, *arguments):
     """The `steps` that all loops took, and the `flops` of products and factorisations."""
     program = jax.make_jaxpr(function)(*arguments)
-    run = jax.jit(lambda *leaves: _replay(program, leaves, 0 * _STEP)[1])
+    run = jax.jit(lambda *leaves: _replay(program, leaves, jnp.zeros_like(_STEP))[1])
     steps, flops = run(*jax.tree.leaves(arguments)).tolist()
     return {"steps": int(steps), "flops": flops}
 

@@ -8,13 +8,15 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import jaxsparse as js
 from jaxsparse import metrics
+from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
 
 pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at the small end")
 SETTINGS = {"n_folds": 4, "n_repeats": 2, "n_lambdas": 20}
+each_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@each_shape
 def test_curve_equals_a_loop_over_folds(shape):
     X, y = make(shape)
     X[1:, 7] = 0.1  # constant within the folds that hold out row 0
@@ -70,3 +72,13 @@ def test_auc_counts_ties_as_half(seed, n_levels):
     weight = np.r_[1, 1, rng.integers(0, 3, 28)]
     found = metrics.auc(*np.float32([y, eta, weight]))
     np.testing.assert_allclose(found, roc_auc_score(y, eta, sample_weight=weight), rtol=1e-5)
+
+
+@each_shape
+@given(seed=st.integers(0, 10**6), scale=st.sampled_from([30, 1000]))
+def test_folds_converge_when_a_few_rows_dwarf_the_rest(shape, seed, scale):
+    X, y = make(shape, seed=seed)
+    X[:20] = scale * X[::-1][:20]
+    cv = js.fit_cv(X, y, **SETTINGS)
+    assert cv.converged
+    assert_certified(cv.path, X, y)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
 
@@ -22,7 +23,13 @@ def jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
-        eager_on_cpu = jax.core.trace_ctx.is_top_level() and jax.default_backend() == "cpu"
+        eager_on_cpu = jax.default_backend() == "cpu" and _outside_any_transform()
         return (quick if eager_on_cpu else plain)(*arguments)
 
     return call
+
+
+def _outside_any_transform() -> bool:
+    with jax.core.eval_context():
+        eager = get_opaque_trace_state()
+    return get_opaque_trace_state() == eager

@@ -89,7 +89,9 @@ class Step(NamedTuple):
     move: jax.Array
 
 
-def minimise_model(problem: Problem, point: Point, curvature: jax.Array, active: jax.Array) -> Step:
+def minimise_model(
+    problem: Problem, point: Point, curvature: jax.Array, n_solves: jax.Array, active: jax.Array
+) -> Step:
     """A descent step for the quadratic model at `point`. Does no work unless `active`."""
     coordinates = problem.coordinates
     # A gradient this close to the kink is rounding: it must not let a repeated column in.
@@ -98,8 +100,15 @@ def minimise_model(problem: Problem, point: Point, curvature: jax.Array, active:
     working = WorkingSet.of(problem, ((point.coef != 0) | violating) & active)
     diagonal = working.hessian_diagonal(curvature)
     step = _sweep(working, point, curvature, diagonal, negligible)
-    free = coordinates.is_free(step.coef) & (diagonal > 0) & ((point.coef != 0) | violating)
-    return _solve_on_support(working, point, curvature, diagonal, step, free & active)
+    movable = (diagonal > 0) & ((point.coef != 0) | violating) & active
+
+    # A coefficient that reaches 0 cuts a solve short. The next goes on without it, before a
+    # sweep can let it back in.
+    def solve_again(_: jax.Array, step: Step) -> Step:
+        free = coordinates.is_free(step.coef) & movable
+        return _solve_on_support(working, point, curvature, diagonal, step, free)
+
+    return lax.fori_loop(0, n_solves, solve_again, step)
 
 
 def _sweep(

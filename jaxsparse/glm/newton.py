@@ -18,6 +18,8 @@ from jaxsparse.glm.problem import Point, Problem
 _SUFFICIENT_DECREASE = 0.01
 # After this many steps that lower neither the objective nor the violation, rounding has won.
 _IDLE_STEPS = 5
+# Of one quadratic model. A lambda that needs many Newton steps usually needs more exact ones.
+_MAX_SOLVES = 6
 
 
 class _Newton(NamedTuple):
@@ -47,13 +49,14 @@ def proximal_newton(
         point = state.point
         # The floor keeps the model bounded where every probability has rounded to 0 or 1.
         curvature = problem.curvature(point.eta) + eps * jnp.abs(problem.residual(point.eta))
-        proposal = minimise_model(problem, point, curvature, unfinished(state))
+        n_solves = jnp.minimum(1 + state.steps // 8, _MAX_SOLVES)
+        proposal = minimise_model(problem, point, curvature, n_solves, unfinished(state))
         coef, decrease = _line_search(problem, point, proposal, pending(state))
         eta = problem.predictor(coef)
         point = Point(lam, coef, eta, problem.gradient(eta))
         violation = problem.violation(coef, point.gradient, lam)
         loss = weighted_sum(problem.weight, problem.family.loss(problem.y[None], eta))
-        progress = (violation < 0.99 * state.least_violation) | (decrease > eps * loss)
+        progress = (violation < 0.99 * state.least_violation) | (decrease > eps**1.5 * loss)
         return _Newton(
             point,
             violation,

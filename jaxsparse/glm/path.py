@@ -123,7 +123,7 @@ def solve_path(
 
         # A point that failed is the best start for itself, unless its inner step diverged.
         resume = jnp.minimum(n_final, block.n_wanted - 1)
-        sane = (resume < proposal.solved) | jnp.all(kkt[resume] <= 1)
+        sane = (resume < proposal.solved) | _is_no_worse(problem, points, resume, walk.last)
         last, before = _last_two(walk, points, jnp.where(sane, resume, resume - 1))
         stuck = n_final == 0
         return _Walk(
@@ -181,6 +181,12 @@ def _solve_generally(
     failure = jnp.zeros(proposal.eta.shape[:2], jnp.int32)
     count = jnp.where(wanted, block.n_wanted, 0)
     return lax.fori_loop(0, count, solve_next, (proposal, failure, block.start))[:2]
+
+
+def _is_no_worse(problem: Problem, points: Point, row: jax.Array, start: Point) -> jax.Array:
+    """Judged by the objective, since a logistic gradient stays small however wild the point."""
+    point = jax.tree.map(lambda field: field[row], points)
+    return jnp.all(problem.objective(point, point.lam) <= 1.1 * problem.objective(start, point.lam))
 
 
 def _last_two(walk: _Walk, points: Point, row: jax.Array) -> tuple[Point, Point]:

@@ -149,6 +149,13 @@ class Problem:
         """Each member's largest violation, (G,)."""
         return jnp.max(self.coordinates.violations(coef, gradient, lam), axis=-1)
 
+    def objective(self, point: "Point", lam: jax.Array) -> jax.Array:
+        """Each member's objective, less the loss of a perfect fit, (G,)."""
+        coordinates, size = self.coordinates, jnp.abs(point.coef)
+        penalty = weighted_sum(size, coordinates.l1 + coordinates.l2 * size / 2)
+        deviance = weighted_sum(self.weight, self.family.deviance(self.y[None], point.eta))
+        return deviance / 2 + lam * penalty
+
     def restrict(self, index: jax.Array) -> "Problem":
         """The problem on a working set of coordinates."""
         coordinates = jax.tree.map(lambda field: field[:, index], self.coordinates)
