@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.batching import select
+from jaxsparse._core.batching import batches_are_wide, select
 from jaxsparse._core.status import Status
 from jaxsparse.glm.block import Block, Proposal
 from jaxsparse.glm.newton import proximal_newton
@@ -150,9 +150,30 @@ def solve_path(
 
 
 def solve_point(
-    problem: Problem, start: Point, lam: jax.Array, options: Options, *, may_separate: bool
-) -> tuple[Point, jax.Array]:
-    """One lambda and its status, by the general solver alone, which is quick to compile."""
+    problem: Problem,
+    start: Point,
+    lambdas: jax.Array,
+    lam: jax.Array,
+    options: Options,
+    *,
+    may_separate: bool,
+) -> tuple[jax.Array, jax.Array]:
+    """The coefficients and status at `lam`, which lies within the decreasing `lambdas`.
+
+    The general solver alone is quicker to compile. Walking down the path takes a hundredth of
+    its sequential steps, and on an accelerator those set the time.
+    """
+    if batches_are_wide():
+        down_to_lam = jnp.maximum(lambdas, lam)
+        path = solve_path(
+            problem,
+            start,
+            down_to_lam,
+            options,
+            lambda point: point.coef,
+            may_separate=may_separate,
+        )
+        return path.kept[-1], path.status[-1]
     point, failure, _ = proximal_newton(problem, start._replace(lam=lam), options.max_steps)
     violation = problem.violation(point.coef, point.gradient, lam)
     status = jnp.where(
@@ -160,7 +181,7 @@ def solve_point(
     )
     if may_separate:
         status = jnp.where(is_separated(problem, point), Status.SEPARATED.value, status)
-    return point, status
+    return point.coef, status
 
 
 def _solve_generally(

@@ -72,10 +72,10 @@ class Lasso:
             as_loss(curves.mean, self.metric)
         )
         lam = jnp.median(lambdas[picks])
-        point, status = solve_point(problem, start, lam, options, may_separate=may_separate)
+        coef, status = solve_point(problem, start, lambdas, lam, options, may_separate=may_separate)
         fold_status = jnp.max(curves.status, axis=-1)
         return Fitted(
-            Linear.from_solver(train, columns, problem.uncentred(point.coef)),
+            Linear.from_solver(train, columns, problem.uncentred(coef)),
             jnp.maximum(status[0], jnp.max(fold_status)),
             lam,
             jnp.sum(fold_status != Status.CONVERGED.value, dtype=jnp.int32),
