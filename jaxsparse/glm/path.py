@@ -189,19 +189,28 @@ def _solve_generally(
 ) -> tuple[Proposal, jax.Array]:
     """Fill the block by `proximal_newton`, if `wanted`. Also returns why each point may fail."""
 
-    def solve_next(
-        row: jax.Array, state: tuple[Proposal, jax.Array, Point]
-    ) -> tuple[Proposal, jax.Array, Point]:
+    def unfinished(state: tuple[Proposal, jax.Array, Point]) -> jax.Array:
+        proposal, _, point = state
+        more = wanted & (proposal.solved < block.n_wanted)
+        if options.max_features is None:
+            return more
+        # Points past the limit are thrown away, and are the dearest.
+        past = jnp.all(_too_many(point.coef, options.max_features)) & (proposal.solved > 0)
+        return more & ~past
+
+    def solve_next(state: tuple[Proposal, jax.Array, Point]) -> tuple[Proposal, jax.Array, Point]:
         proposal, failure, point = state
+        row = proposal.solved
         max_steps = jnp.where(row == 0, block.max_steps, options.max_steps)
         point, status, steps = proximal_newton(
-            problem, point._replace(lam=block.lambdas[row]), jnp.where(wanted, max_steps, 0)
+            problem,
+            point._replace(lam=block.lambdas[row]),
+            jnp.where(unfinished(state), max_steps, 0),
         )
         return proposal.extend(point, wanted, steps), failure.at[row].set(status), point
 
     failure = jnp.zeros(proposal.eta.shape[:2], jnp.int32)
-    count = jnp.where(wanted, block.n_wanted, 0)
-    return lax.fori_loop(0, count, solve_next, (proposal, failure, block.start))[:2]
+    return lax.while_loop(unfinished, solve_next, (proposal, failure, block.start))[:2]
 
 
 def _is_no_worse(problem: Problem, points: Point, row: jax.Array, start: Point) -> jax.Array:
@@ -220,13 +229,17 @@ def _last_two(walk: _Walk, points: Point, row: jax.Array) -> tuple[Point, Point]
     return last, at(row - 1, select(last.lam < walk.last.lam, walk.last, walk.before))
 
 
+def _too_many(coef: jax.Array, max_features: int) -> jax.Array:
+    return jnp.count_nonzero(coef[..., 1:], axis=-1) > max_features
+
+
 def _track_limit(
     walk: _Walk, points: Point, n_final: jax.Array, max_features: int | None
 ) -> _Limit | None:
     if walk.limit is None or max_features is None:
         return None
     rows = jnp.arange(len(points.lam), dtype=jnp.int32)[:, None]
-    too_many = jnp.count_nonzero(points.coef[:, :, 1:], axis=2) > max_features
+    too_many = _too_many(points.coef, max_features)
     gained = jnp.min(jnp.where(too_many, rows, n_final), axis=0).clip(max=n_final)
     gained = jnp.where(walk.limit.n_valid == walk.position, gained, 0)
     latest = points.coef[gained - 1, jnp.arange(len(gained))]

@@ -23,7 +23,7 @@ _SPARE_CANDIDATES = 96  # of an active set, beyond its slots
 _SPARE_SLOTS = 12  # for the features that enter an active set during a block
 
 # Screening scores that put the support first, and its free coordinates before its bounded ones.
-_OUTSIDER, _BOUNDED, _FREE = 1e30, 2e30, 3e30
+_VIOLATOR, _OUTSIDER, _BOUNDED, _FREE = 1e10, 1e30, 2e30, 3e30
 
 
 class Tier(NamedTuple):
@@ -80,7 +80,9 @@ def screen(problem: Problem, block: Block) -> jax.Array:
         pull = jnp.where(may_move, jnp.abs(gradient), 0) * coordinates.inverse_scale
         return pull / (lam * coordinates.l1 * coordinates.inverse_scale + least)
 
-    score = jnp.maximum(nearness(start.gradient, start.lam), nearness(expected, end))
+    now = nearness(start.gradient, start.lam)
+    # A coordinate that violates already must not lose its place to one that is only expected to.
+    score = jnp.where(now > 1, _VIOLATOR * now, jnp.maximum(now, nearness(expected, end)))
     inside = jnp.where(coordinates.is_free(start.coef), _FREE, _BOUNDED)
     score = jnp.where(start.coef == 0, jnp.minimum(score, _OUTSIDER), inside)
     is_intercept = jnp.arange(score.shape[1]) == 0
