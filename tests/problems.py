@@ -19,5 +19,7 @@ def make(shape, family="binomial", seed=0):
 
 
 def standardise(X):
+    """Standardised columns, with zeros for the constant ones."""
+    X = np.asarray(X, float)
     sd = X.std(axis=0)
     return (X - X.mean(axis=0)) / np.where(sd > 0, sd, 1)

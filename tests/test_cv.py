@@ -48,6 +48,12 @@ def test_folds_are_stratified_down_to_two_rows(n_rare, key):
             assert np.ptp(np.bincount(folds[rows], minlength=4)) <= 1
 
 
+def test_folds_numbered_from_one_are_counted_as_they_are():
+    X, y = make("tall")
+    folds = 1 + np.arange(240).reshape(2, -1) % 3
+    assert "6 of 6 folds converged" in repr(js.fit_cv(X, y, folds=folds, **SETTINGS))
+
+
 def test_ties_go_to_the_largest_lambda():
     X, y = make("tall")
     cv = js.fit_cv(np.ones_like(X), y, **SETTINGS)

@@ -35,6 +35,25 @@ def test_huge_mean_with_small_spread(solver, origin):
     assert_same_model(solver(times, y), times, solver(X, y), X)
 
 
+@each_solver
+def test_huge_mean_survives_a_jit_that_closes_over_it_and_a_traced_mask(solver):
+    X, y = make("tall")
+    X, weight = np.round(10 * X), np.float32(np.arange(len(y)) % 8 > 0)
+    times = np.where(weight[:, None], X + np.array([1.7e9, 0] * 4), 0)
+    kept = weight > 0
+    found = jax.jit(lambda w: solver(times, y, sample_weight=w).predict(times[kept]))(weight)
+    np.testing.assert_allclose(
+        found, solver(X, y, sample_weight=weight).predict(X)[kept], atol=1e-3
+    )
+
+
+def test_huge_offset_that_the_outcome_shares():
+    X, y = make("tall", "gaussian")
+    schedule = 1.7e9 + 1e5 * np.arange(len(y))
+    fit = lasso(X, y + schedule, offset=schedule, family="gaussian")
+    np.testing.assert_allclose(fit.coef, lasso(X, y, family="gaussian").coef, atol=1e-4)
+
+
 def test_huge_mean_and_small_unit_of_the_outcome():
     X, y = make("tall", "gaussian")
     expected = np.asarray(lasso(X, y, family="gaussian").coef)
@@ -177,6 +196,24 @@ def test_two_rows_and_one_column():
     X, y = np.array([[0.0], [1.0]]), np.array([0, 1])
     assert_certified(js.fit_path(X, y), X, y)
     assert js.fit_rvm(X, y).converged
+
+
+@each_solver
+@pytest.mark.parametrize("kind", ["outlier", "site"])
+def test_a_member_that_other_rows_swamp_is_right_or_says_so(solver, kind):
+    X, y = make("tall")
+    rows = np.arange(len(y)) < (1 if kind == "outlier" else 40)
+    weights = np.float32([~rows, np.ones(len(y))] if kind == "outlier" else [rows, ~rows])
+    batch = jax.jit(lambda X: jax.vmap(lambda w: solver(X, y, sample_weight=w))(weights))
+    statuses = set()
+    for exponent in range(0, 30, 1 if kind == "site" else 3):
+        moved = np.float32(X + np.outer(rows, np.arange(8) == 0) * 10.0**exponent)
+        fits = batch(moved)
+        statuses.update(fits.status.tolist())
+        for member in np.flatnonzero(fits.converged):
+            alone = solver(moved, y, sample_weight=weights[member])
+            np.testing.assert_allclose(fits.coef[member], alone.coef, atol=2e-2)
+    assert {js.Status.CONVERGED, js.Status.STALLED} <= statuses
 
 
 @each_solver

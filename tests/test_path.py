@@ -130,6 +130,11 @@ def test_unreachable_tol_says_how_to_turn_on_float64(shape):
     assert fit.kkt < 1e-5
 
 
+def test_a_mistyped_option_lists_the_valid_ones():
+    with pytest.raises(TypeError, match=r"unknown option 'weights'.* sample_weight"):
+        js.fit_glm(*make("tall"), 0.1, weights=1)
+
+
 def test_status_numbers_never_change():
     names = ["CONVERGED", "MAX_STEPS", "MAX_FEATURES", "SEPARATED", "STALLED", "INVALID_INPUT"]
     assert [js.Status[name] for name in names] == [0, 1, 2, 3, 4, 5]

@@ -23,6 +23,11 @@ def test_support_may_outgrow_every_working_set(dataset, l1_ratio):
 
 def test_rvm_is_certified_on_splits_of_arcene(dataset):
     X, y = dataset("arcene")
+    n_barred = []
     for seed in range(20):
         rows = np.random.default_rng(seed).permutation(len(y))[:124]
-        assert_rvm_certified(js.fit_rvm(X[rows], y[rows]), X[rows], y[rows])
+        fit = js.fit_rvm(X[rows], y[rows])
+        assert_rvm_certified(fit, X[rows], y[rows])
+        n_barred.append(int(fit.n_barred))
+    # Some splits cycle, and end only by barring. The certificate still covers nearly every feature.
+    assert 0 < max(n_barred) <= 20

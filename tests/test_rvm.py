@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import jaxsparse as js
 from tests.certificates import assert_rvm_certified, rvm_conditions
-from tests.problems import SHAPES, make
+from tests.problems import SHAPES, make, standardise
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -25,6 +25,34 @@ def test_random_problems_are_certified(shape, seed):
     np.testing.assert_allclose(fit.predict_std(X), found["predictor_std"], rtol=1e-3)
     assert not np.asarray(fit.coef_std)[~kept].any()
     np.testing.assert_array_equal(np.isinf(fit.alpha), ~kept)
+
+
+# From fastrvm 0.1.5, on seeds 0 to 9: `benchmarks.peers.run("fastrvm", standardise(X), y)`.
+SPARSE_BAYES = {
+    "tall": [-61.55, -66.55, -64.737, -60.489, -70.005, -66.361, -72.081, -69.15, -64.302, -66.472],
+    "wide": [
+        -15.531,
+        -10.942,
+        -15.071,
+        -17.756,
+        -22.016,
+        -15.838,
+        -13.562,
+        -14.982,
+        -19.67,
+        -13.778,
+    ],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_evidence_matches_sparse_bayes_with_nothing_barred(shape):
+    problems = (make(shape, seed=seed) for seed in range(10))
+    fits = [js.fit_rvm(standardise(X), y, fit_intercept=False) for X, y in problems]
+    assert not any(fit.n_barred for fit in fits)
+    # With p > n the evidence has many maxima, and the two searches may end on different ones.
+    atol = {"tall": 2e-3, "wide": 0.5}[shape]
+    np.testing.assert_allclose([fit.log_evidence for fit in fits], SPARSE_BAYES[shape], atol=atol)
 
 
 def test_tight_tolerance_with_an_offset_and_no_intercept(float64):

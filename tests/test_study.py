@@ -61,6 +61,15 @@ def test_scores_follow_from_the_coefficients(study, method):
         )
 
 
+def test_coefficients_reproduce_the_scores_on_unix_times():
+    times = np.round(30 * X) + 1.7e9
+    study = js.mccv(times, y, methods="rvm", n_splits=7)
+    result = study["rvm"]
+    for i, test in enumerate(study.test):
+        probability = expit(result.intercept[i] + times[test] @ result.coef[i])
+        assert result.log_loss[i] == pytest.approx(metrics.log_loss(y[test], probability), 1e-3)
+
+
 def test_models_are_the_fits_to_the_training_rows(study):
     for i, train in enumerate(study.train):
         fit = js.fit_glm(X[train], y[train], study["lasso"].lam[i])

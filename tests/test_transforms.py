@@ -90,6 +90,40 @@ def test_mapping_over_outcomes_and_weights_does_not_copy_x(fit):
     assert memory.temp_size_in_bytes < n_members * (4 * n * p) / 8
 
 
+def test_nested_maps_stay_within_an_accelerators_memory():
+    X, outcomes = (jax.ShapeDtypeStruct(s, np.float32) for s in ((2000, 100), (400, 400, 2000)))
+
+    def probes(X, outcomes):
+        return jax.vmap(jax.vmap(lambda y: js.fit_rvm(X, y).coef))(outcomes)
+
+    with accelerator_widths():
+        memory = jax.jit(probes).lower(X, outcomes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 16 * 2**30
+
+
+def test_pmap():
+    X, y = make("tall")
+    fits = jax.pmap(lambda y: js.fit_glm(X, y, 0.02))(y[None])
+    assert_certified(member(fits, 0), X, y)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_accelerator_widths_certify_and_differentiate_in_float32(shape):
+    X, y = make(shape)
+    weights = np.float32(np.random.default_rng(0).integers(0, 3, (4, len(y))))
+
+    def loss(weights):
+        paths = jax.vmap(lambda w: js.fit_path(X, y, sample_weight=w, n_lambdas=12))(weights)
+        return paths.deviance_ratio[:, 3].sum(), paths
+
+    narrow, _ = jax.jit(jax.grad(loss, has_aux=True))(weights)
+    with accelerator_widths():
+        wide, paths = jax.jit(jax.grad(loss, has_aux=True))(weights)
+    for index, weight in enumerate(weights):
+        assert_certified(member(paths, index), X, y, sample_weight=weight)
+    np.testing.assert_allclose(wide, narrow, atol=1e-2 * np.abs(narrow).max())
+
+
 @pytest.mark.parametrize(("name", "shape"), [("path", "tall"), ("path", "wide"), ("rvm", "wide")])
 def test_accelerator_widths_give_the_same_answers(name, shape, float64):
     X, y = make(shape)
@@ -108,6 +142,13 @@ def test_lowers_for_cuda_with_no_host_callback(name):
     X, y = map(np.float32, make("wide"))
     with accelerator_widths():
         assert_stays_on_the_gpu(jax.jit(FITS[name]), X, y)
+
+
+def test_derivatives_lower_for_cuda_with_no_host_callback():
+    X, y = map(np.float32, make("wide"))
+    with accelerator_widths():
+        assert_stays_on_the_gpu(jax.jit(js.tune_penalty), X, y)
+        assert_stays_on_the_gpu(jax.jit(jax.grad(lambda X: js.fit_rvm(X, y).log_evidence)), X)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

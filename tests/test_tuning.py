@@ -23,6 +23,12 @@ def test_tuned_factors_find_the_noise_and_beat_every_plain_lasso():
     assert "group  factor" in repr(tuned)
 
 
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_a_start_at_either_end_of_l1_ratio_descends(l1_ratio):
+    tuned = js.tune_penalty(X, y, l1_ratio=l1_ratio, **SETTINGS)
+    assert tuned.loss < js.fit_cv(X, y, family="gaussian", folds=tuned.folds).mean.min() * 1.1
+
+
 def test_lbfgs_reaches_a_minimum_of_the_curve():
     lbfgs = {"optimizer": optax.lbfgs(), "n_steps": 15}
     tuned = js.tune_penalty(X, y, family="gaussian", tune="lam", **lbfgs)

@@ -11,8 +11,8 @@ from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 
-# What one vmapped solver may hold beyond its inputs and outputs on an accelerator.
-_BATCH_BYTES = 8 * 2**30
+# For a device that does not say how much it has.
+_ASSUMED_MEMORY = 16 * 2**30
 
 _forced_wide = False
 
@@ -36,10 +36,11 @@ def batches_are_wide() -> bool:
 
 
 def batch_width(n_members: int, member_bytes: int) -> int:
-    """How many of `n_members` solves to vmap at once."""
+    """How many of `n_members` solves to vmap at once: what fits in half an accelerator."""
     if not batches_are_wide():
         return 1
-    return max(1, min(n_members, _BATCH_BYTES // member_bytes))
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _ASSUMED_MEMORY)
+    return max(1, min(n_members, memory // 2 // member_bytes))
 
 
 def map_members(function: Callable[[Any], T], members: Any, width: int) -> T:
@@ -64,16 +65,21 @@ def with_bounded_vmap(solve: Callable[..., T], member_bytes: int) -> Callable[..
 
     @bounded.def_vmap
     def rule(n_members: int, is_batched: Any, *arguments: Any) -> tuple[T, Any]:
-        leaves, structure = jax.tree.flatten(arguments)
         flags = jax.tree.leaves(is_batched)
         width = batch_width(n_members, member_bytes)
 
-        def solve_member(own: dict[int, jax.Array]) -> T:
-            merged = [own.get(index, leaf) for index, leaf in enumerate(leaves)]
-            return (bounded if width == 1 else solve)(*jax.tree.unflatten(structure, merged))
+        def solve_all(*arguments: Any) -> T:
+            leaves, structure = jax.tree.flatten(arguments)
 
-        members = {index: leaf for index, leaf in enumerate(leaves) if flags[index]}
-        results = map_members(solve_member, members, width)
+            def solve_member(own: dict[int, jax.Array]) -> T:
+                merged = [own.get(index, leaf) for index, leaf in enumerate(leaves)]
+                return solve(*jax.tree.unflatten(structure, merged))
+
+            members = {index: leaf for index, leaf in enumerate(leaves) if flags[index]}
+            return map_members(solve_member, members, width)
+
+        # To a further vmap, this whole batch is one member.
+        results = with_bounded_vmap(solve_all, width * member_bytes)(*arguments)
         return results, jax.tree.map(lambda _: True, results)
 
     return bounded

@@ -63,7 +63,18 @@ def as_scalar(name: str, value: Any, dtype: np.dtype, holds: Callable, rule: str
     if value.ndim != 0:
         raise ValueError(f"{name} must be a single number, but its shape is {value.shape}")
     require(name, value, holds, rule)
-    return cast(value, dtype)
+    value = cast(value, dtype)
+    require(name, value, holds, f"{rule} once rounded to {dtype}")
+    return value
+
+
+def as_flag(name: str, value: Any) -> bool:
+    """True or False, which chooses a program and so cannot be traced."""
+    if is_traced(value):
+        raise ValueError(f"{name} chooses a program, so under jit it must be a static argument")
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, but it is {value!r}")
+    return bool(value)
 
 
 def as_vector(name: str, values: Any, length: int, unit: str) -> Array:
@@ -112,11 +123,13 @@ def as_key(key: Any) -> jax.Array:
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if key.ndim == 0:
             return key
-    elif (seed := as_numbers("key", key)).dtype.kind in "iu":
+    elif (seed := key if is_traced(key) else np.asarray(key)).dtype.kind in "iu":
         if seed.shape == ():
+            # Without float64, JAX keeps only a seed's low 32 bits.
+            require("key", seed, lambda s: -(2**31) <= int(s) < 2**32, "a seed of at most 32 bits")
             return jax.random.key(key)
         if seed.shape == (2,) and seed.dtype == np.uint32:
-            return jax.random.wrap_key_data(seed)
+            return jax.random.wrap_key_data(jnp.asarray(seed))
     raise ValueError(f"key must be one JAX key or an integer seed, but it is {key!r}")
 
 
@@ -128,10 +141,13 @@ def free_memory() -> int:
     return statistics["bytes_limit"] - statistics["bytes_in_use"]
 
 
-def require_memory(needed: int, remedy: str) -> None:
+def require_memory(needed: int, remedy: str, *, on_host: bool = False) -> None:
     """Refuse work that cannot fit, before anything is allocated for it."""
-    if needed > 2**26 and needed > (free := free_memory()):
+    if needed <= 2**26:
+        return
+    free = psutil.virtual_memory().available if on_host else free_memory()
+    if needed > free:
         raise ValueError(
-            f"this needs about {needed / 2**30:,.1f} GiB of memory, but the device has "
-            f"{free / 2**30:,.1f} GiB free; {remedy}"
+            f"this needs about {needed / 2**30:,.1f} GiB of memory, but the "
+            f"{'host' if on_host else 'device'} has {free / 2**30:,.1f} GiB free; {remedy}"
         )

@@ -14,6 +14,9 @@ from jaxsparse._core.batching import pooled_over_vmap, run_if
 from jaxsparse._core.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._core.linalg import inner
 
+# A deviation must span this many rounding errors of its mean.
+_FEWEST_LEVELS = 2048
+
 
 class Columns(NamedTuple):
     """`values[j + 1] = (X[:, j] - shift[j]) / unit[j]`; `values[0]` is the intercept's column."""
@@ -21,6 +24,7 @@ class Columns(NamedTuple):
     values: jax.Array  # (p + 1, n), so that a working set is a gather of whole rows
     shift: jax.Array  # (p,)
     unit: jax.Array  # (p,), powers of two, so that bounds and zeros survive rescaling
+    X: jax.Array  # (n, p), to tell a constant column from one whose digits `values` has lost
 
 
 def make_columns(X: jax.Array, weight: jax.Array, fit_intercept: bool) -> Columns:
@@ -28,14 +32,14 @@ def make_columns(X: jax.Array, weight: jax.Array, fit_intercept: bool) -> Column
     # Members of a vmap that share X then share its columns.
     pooled = pooled_over_vmap(_total_share, weight)
     # A NaN makes the fit invalid, which its status says; here it would only spoil derivatives.
-    X = jnp.where(jnp.isfinite(X), X, 0)
+    given, X = lax.stop_gradient(X), jnp.where(jnp.isfinite(X), X, 0)
     shift = typical_row(X, pooled) if fit_intercept else jnp.zeros_like(X[0])
     used = pooled[:, None] > 0
     reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
     unit = jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] - 1)
     features = jnp.where(used, (X - shift[None]) / unit[None], 0)
     intercept = jnp.full((1, len(X)), fit_intercept, X.dtype)
-    return Columns(jnp.concatenate([intercept, features.T]), shift, unit)
+    return Columns(jnp.concatenate([intercept, features.T]), shift, unit, given)
 
 
 def typical_row(X: jax.Array, weight: jax.Array) -> jax.Array:
@@ -56,26 +60,44 @@ def _total_share(weights: jax.Array) -> jax.Array:
     return jnp.sum(jnp.where(shares > 0, shares, 0), axis=0)
 
 
-def moments(values: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each column's mean and standard deviation, for each row of `weights` (which sums to 1).
+class Moments(NamedTuple):
+    """Of each column of `Columns.values`, for each of G members."""
 
-    The deviation is exactly 0 for a column that is constant on the rows with weight.
-    """
-    mean = inner(weights, values)
-    variance = inner(weights, values**2) - mean**2
-    exact = _without_cancellation(*lax.stop_gradient((values, weights, mean, variance)))
-    # A constant column deviates from its computed mean by that mean's rounding error.
-    varies = exact > (64 * jnp.finfo(values.dtype).eps * mean) ** 2
-    return mean, safe_sqrt(jnp.where(varies, with_derivative_of(exact, variance), 0))
+    mean: jax.Array  # (G, p + 1)
+    deviation: jax.Array  # (G, p + 1); exactly 0 where the rows with weight are all equal
+    # (G,). Members share a shift and a unit, so rows that one ignores can still swamp its own.
+    # Its columns are then too coarse for a certificate.
+    resolved: jax.Array
 
 
-def _without_cancellation(
-    values: jax.Array, weights: jax.Array, mean: jax.Array, variance: jax.Array
-) -> jax.Array:
-    def about_the_mean(member: tuple[jax.Array, jax.Array]) -> jax.Array:
+def moments(columns: Columns, weights: jax.Array) -> Moments:
+    """The moments for each row of `weights`, which sums to 1."""
+    mean = inner(weights, columns.values)
+    variance = inner(weights, columns.values**2) - mean**2
+    exact, resolved = _look_closely(*lax.stop_gradient((columns, weights, mean, variance)))
+    return Moments(
+        mean, safe_sqrt(jnp.where(exact > 0, with_derivative_of(exact, variance), 0)), resolved
+    )
+
+
+def _look_closely(
+    columns: Columns, weights: jax.Array, mean: jax.Array, variance: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The variances without cancellation, and whether each member's are all resolved."""
+    limits = jnp.finfo(mean.dtype)
+    underflows = limits.tiny / limits.eps
+
+    def of_member(member: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         weight, centre = member
-        return jnp.sum((values - centre[:, None]) ** 2 * weight[None], axis=1)
+        variance = jnp.sum((columns.values - centre[:, None]) ** 2 * weight[None], axis=1)[1:]
+        own_row = columns.X[jnp.argmax(weight)]
+        varies = jnp.any((own_row[None] != columns.X) & (weight[:, None] > 0), axis=0)
+        coarse = variance < jnp.maximum((_FEWEST_LEVELS * limits.eps * centre[1:]) ** 2, underflows)
+        return jnp.pad(jnp.where(varies, variance, 0), (1, 0)), ~jnp.any(varies & coarse)
 
-    # The shift is near most members' means, so the slower second pass is seldom needed.
-    cancelled = jnp.any(variance[:, 1:] < mean[:, 1:] ** 2 / 64)
-    return run_if(cancelled, lambda _: lax.map(about_the_mean, (weights, mean)), variance)
+    # The shift is near most members' means, so this slower pass is seldom needed.
+    doubtful = (variance < jnp.maximum(mean**2 / 64, underflows)) & (mean != 0)
+    as_they_are = (variance.at[:, 0].set(0), jnp.ones(len(weights), bool))
+    return run_if(
+        jnp.any(doubtful[:, 1:]), lambda _: lax.map(of_member, (weights, mean)), as_they_are
+    )

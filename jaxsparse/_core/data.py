@@ -40,6 +40,7 @@ class Data:
         rows = jnp.isfinite(self.y) & jnp.isfinite(self.offset) & jnp.isfinite(self.weight)
         counted = self.weight > 0
         valid = jnp.all(rows & (self.weight >= 0)) & jnp.any(counted)
+        valid &= jnp.isfinite(jnp.sum(self.weight))
         if self.labels is not None:
             valid &= jnp.any(counted & (self.y > 0)) & jnp.any(counted & (self.y < 1))
         return valid & jnp.all(jnp.isfinite(self.X))
@@ -98,6 +99,9 @@ def prepare_data(
     # Without an intercept, subtracting an origin would change the model.
     origin = find_origin(X, counted, dtype) if fit_intercept else np.zeros((2, p), dtype)
 
+    offsets = np.zeros(n, dtype) if offset is None else as_vector("offset", offset, n, "row")
+    require_finite("offset", offsets)
+
     labels, y_origin = None, np.zeros((2, 1), dtype)
     if binary:
         y, labels = encode_labels(y, n, counted, positive_class, dtype)
@@ -106,12 +110,13 @@ def prepare_data(
     else:
         y = as_vector("y", y, n, "row")
         require_finite("y", y)
+        if offset is not None and not is_traced(y, offsets):
+            # Least squares sees only their difference, which rounding each could erase.
+            y, offsets = np.subtract(y, offsets, dtype=np.float64), np.zeros(n, dtype)
         if fit_intercept:
             y_origin = find_origin(y[:, None], counted, dtype)
         y = _within_range("y", subtract_origin(y[:, None], y_origin)[:, 0], counted)
 
-    offsets = np.zeros(n, dtype) if offset is None else as_vector("offset", offset, n, "row")
-    require_finite("offset", offsets)
     rounded = subtract_origin(X, origin)
     if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
         rounded = _within_range("X", rounded, counted[:, None])
@@ -122,12 +127,18 @@ def prepare_data(
 def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
     if sample_weight is None:
         return np.ones(n, dtype)
-    weight = cast(as_vector("sample_weight", sample_weight, n, "row"), dtype)
+    weight = as_vector("sample_weight", sample_weight, n, "row")
     require_finite("sample_weight", weight)
     require("sample_weight", weight, lambda w: w >= 0, "non-negative")
-    if not is_traced(weight) and not weight.any():
-        raise ValueError("sample_weight is zero for every row")
-    return weight
+    if not is_traced(weight):
+        total, limits = weight.sum(dtype=np.float64), np.finfo(dtype)
+        if total == 0:
+            raise ValueError("sample_weight is zero for every row")
+        if not limits.tiny**0.5 < total < limits.max**0.5:
+            raise ValueError(
+                f"sample_weight sums to {total:.3g}, too far from 1 for {dtype}; rescale it"
+            )
+    return cast(weight, dtype)
 
 
 def _within_range(name: str, rounded: Array, counted: Array) -> Array:

@@ -9,27 +9,33 @@ import numpy as np
 from jaxsparse._core.checks import Array, cast
 from jaxsparse._core.status import is_traced
 
+_SAMPLE = 15
+
 
 def find_origin(X: Array, rows: Array | None, dtype: np.dtype) -> np.ndarray:
     """A (2, p) origin from the given rows of X; 0 for a column that does not need one."""
     origin = np.zeros((2, X.shape[1]), dtype)
-    if is_traced(X) or _fits(X.dtype, dtype):
+    if is_traced(X) or len(X) == 0 or _fits(X.dtype, dtype):
         return origin
-    seen = X if rows is None or is_traced(rows) or rows.all() else X[rows]
-    low, high = seen.min(axis=0).astype(np.float64), seen.max(axis=0).astype(np.float64)
-    nearest_zero = np.clip(0, low, high)
-    needed = (np.abs(nearest_zero) / 64 > high - low) & (np.abs(low) < np.finfo(dtype).max)
-    origin[0] = np.where(needed, nearest_zero, 0)
-    origin[1] = np.where(needed, nearest_zero - origin[0], 0)
+    # Medians of a few rows, so that wild rows do not matter even where `rows` is not known.
+    known = np.arange(len(X)) if rows is None or is_traced(rows) else np.flatnonzero(rows)
+    sample = X[known[np.linspace(0, len(known) - 1, _SAMPLE).astype(int)]].astype(np.float64)
+    low, middle, high = np.sort(sample, axis=0)[[_SAMPLE // 4, _SAMPLE // 2, 3 * _SAMPLE // 4]]
+    with np.errstate(invalid="ignore"):
+        needed = (np.abs(middle) / 128 > high - low) & (np.abs(middle) < np.finfo(dtype).max)
+    origin[0] = np.where(needed, middle, 0)
+    origin[1] = np.where(needed, middle - origin[0], 0)
     return origin
 
 
 def subtract_origin(X: Array, origin: Array) -> Array:
     """X less the origin, in the origin's dtype, rounding last if X is concrete."""
     if is_traced(X, origin):
-        X = cast(X, origin.dtype)
-        for term in origin:
-            X = X - term.reshape((1,) * (X.ndim - 1) + (-1,))
+        # A concrete X keeps its digits about an origin of its own, which cancels against this one.
+        own = find_origin(X, None, origin.dtype)
+        X = cast(X, origin.dtype) if is_traced(X) else subtract_origin(X, own)
+        for term in (origin[0] - own[0], origin[1] - own[1], *origin[2:]):
+            X = X - term[None]
         return X
     origin = np.asarray(origin)
     if not origin.any():

@@ -27,7 +27,9 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.CONVERGED: "the certificate is met",
-    Status.MAX_STEPS: "the solver ran out of steps; raise max_steps or tol",
+    Status.MAX_STEPS: (
+        "the solver ran out of steps; raise max_steps or tol, or if that fails turn on float64"
+    ),
     Status.MAX_FEATURES: "the model needs more than max_features features; raise max_features",
     Status.SEPARATED: (
         "unpenalised columns separate the classes, and under separation no finite optimum "

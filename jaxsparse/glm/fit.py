@@ -108,6 +108,8 @@ def fit_glm(X: Any, y: Any, lam: Any, **options: Any) -> GLMFit:
         (2.0, 1.5)
     """
     data, checked = prepare(X, y, **options)
-    fit = solve(data, checked, single_lambda(lam, data.X.dtype)).at(0)
+    grid = single_lambda(lam, data.X.dtype)
+    require_memory(path_bytes(data, checked, grid), "use fewer rows or columns of X")
+    fit = solve(data, checked, grid).at(0)
     warn_of_problems(fit)
     return fit

@@ -119,7 +119,7 @@ def _factorise(problem: Problem, capacities: list[int], system: tuple[jax.Array,
     for smaller, capacity in zip([0, *capacities], capacities, strict=False):
         fits = (count > smaller) & (count <= capacity)
         solution = run_if(fits, functools.partial(at_capacity, capacity), solution)
-    # Rounding can leave a singular Hessian without a factor; the iterate then stands still.
+    # Rounding can leave a singular Hessian without a factor. Its coefficients are then held still.
     return jnp.where(jnp.isnan(solution) & ~jnp.any(jnp.isnan(target)), 0, solution)
 
 

@@ -11,6 +11,7 @@ from jaxsparse._core.checks import (
     Array,
     as_choice,
     as_count,
+    as_flag,
     as_numbers,
     as_scalar,
     as_stopping_rule,
@@ -66,8 +67,15 @@ def prepare(
     tol: Any = 1e-4,
     max_steps: Any = MAX_STEPS,
     max_features: int | None = None,
+    **unknown: Any,
 ) -> tuple[Data, Options]:
     """Check the arguments, which `fit_path` documents."""
+    if unknown:
+        raise TypeError(
+            f"unknown option {next(iter(unknown))!r}; besides this function's own arguments, "
+            f"the valid ones are {', '.join(prepare.__kwdefaults__ or ())}"
+        )
+    fit_intercept = as_flag("fit_intercept", fit_intercept)
     likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
     data = prepare_data(
         X,
@@ -98,8 +106,8 @@ def prepare(
         per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0"),
         *as_stopping_rule(tol, max_steps, dtype),
         family=likelihood,
-        fit_intercept=bool(fit_intercept),
-        standardize=bool(standardize),
+        fit_intercept=fit_intercept,
+        standardize=as_flag("standardize", standardize),
         max_features=None if max_features is None else as_count("max_features", max_features, 0),
     )
 

@@ -110,10 +110,7 @@ def solve_path(
         final = (jnp.all(converged, axis=1) | general) & (rows < proposal.solved)
         n_final = jnp.min(jnp.where(final, width, rows))
 
-        status = jnp.where(converged, Status.CONVERGED.value, failure)
-        if may_separate:
-            separated = lax.map(lambda point: is_separated(problem, point), points)
-            status = jnp.where(separated, Status.SEPARATED.value, status)
+        status = _status(problem, points, converged, failure, may_separate)
         kkt = violation / problem.certificate.g0[None]
         path = jax.tree.map(
             lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, walk.position, 0),
@@ -176,12 +173,20 @@ def solve_point(
         return path.kept[-1], path.status[-1]
     point, failure, _ = proximal_newton(problem, start._replace(lam=lam), options.max_steps)
     violation = problem.violation(point.coef, point.gradient, lam)
-    status = jnp.where(
-        violation <= problem.certificate.threshold(lam), Status.CONVERGED.value, failure
-    )
+    converged = violation <= problem.certificate.threshold(lam)
+    as_block = jax.tree.map(lambda leaf: leaf[None], point)
+    return point.coef, _status(problem, as_block, converged[None], failure[None], may_separate)[0]
+
+
+def _status(
+    problem: Problem, points: Point, converged: jax.Array, failure: jax.Array, may_separate: bool
+) -> jax.Array:
+    """The verdict on a block of points, (K, G)."""
+    status = jnp.where(converged, Status.CONVERGED.value, failure)
     if may_separate:
-        status = jnp.where(is_separated(problem, point), Status.SEPARATED.value, status)
-    return point.coef, status
+        separated = lax.map(lambda point: is_separated(problem, point), points)
+        status = jnp.where(separated, Status.SEPARATED.value, status)
+    return jnp.where(problem.certificate.resolved[None], status, Status.STALLED.value)
 
 
 def _solve_generally(

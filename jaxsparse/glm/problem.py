@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.columns import Columns, moments, typical_row
+from jaxsparse._core.columns import Columns, Moments, moments, typical_row
 from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import correlate, divide_or_zero, dot, weighted_sum
 from jaxsparse.families import GAUSSIAN, Family
@@ -84,6 +84,7 @@ class Certificate(NamedTuple):
     g0: jax.Array
     lam_scale: jax.Array  # 1, unless unstandardised columns put lambda in larger units
     tol: jax.Array
+    resolved: jax.Array  # see `Moments`
 
     def threshold(self, lam: jax.Array) -> jax.Array:
         """The largest violation at which a point counts as converged."""
@@ -195,7 +196,8 @@ def pose(
 ) -> tuple[Problem, Point]:
     """The problem for each row of `weights`, and its model with only intercept and offset."""
     weights = weights / jnp.sum(weights, axis=1, keepdims=True)
-    coordinates = _coordinates(columns, weights, options)
+    found = moments(columns, weights)
+    coordinates = _coordinates(columns, found, options)
     intercept = jnp.zeros_like(weights[:, 0])
     if options.fit_intercept:
         intercept = _null_intercept(options.family, y, offset, weights)
@@ -206,15 +208,15 @@ def pose(
     if not options.standardize:
         spread = divide_or_zero(columns.unit[None], coordinates.inverse_scale[:, 1:])
         lam_scale /= jnp.maximum(jnp.max(spread, axis=1), 1)
-    certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol)
+    certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol, found.resolved)
     problem = Problem(columns.values, y, offset, weights, coordinates, certificate, options.family)
     null = Point(jnp.zeros((), y.dtype), coef, eta, problem.gradient(eta))
     certificate = lax.stop_gradient(certificate._replace(g0=_null_gradient(problem, null)))
     return dataclasses.replace(problem, certificate=certificate), null
 
 
-def _coordinates(columns: Columns, weights: jax.Array, options: Options) -> Coordinates:
-    mean, deviation = (moment[:, 1:] for moment in moments(columns.values, weights))
+def _coordinates(columns: Columns, found: Moments, options: Options) -> Coordinates:
+    mean, deviation = found.mean[:, 1:], found.deviation[:, 1:]
     unit = columns.unit[None]
     penalty_scale = deviation if options.standardize else jnp.ones_like(deviation) / unit
     if not options.fit_intercept:

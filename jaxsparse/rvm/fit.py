@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxsparse._core.checks import as_choice, require_memory
+from jaxsparse._core.checks import as_choice, as_flag, require_memory
 from jaxsparse._core.data import prepare_data
 from jaxsparse._core.status import warn_of_problems
 from jaxsparse.rvm.results import RVMFit
@@ -54,6 +54,7 @@ def fit_rvm(
     """
     as_choice("family", family, ["binomial"])
     as_choice("method", method, ["sequential"])
+    fit_intercept = as_flag("fit_intercept", fit_intercept)
     data = prepare_data(
         X,
         y,

@@ -17,6 +17,7 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._core.linalg import divide_or_zero, dot
 from jaxsparse._core.linear import Linear
+from jaxsparse._core.status import Status
 from jaxsparse.rvm.implicit import follow
 from jaxsparse.rvm.posterior import Model, Problem, approximate, log_evidence
 from jaxsparse.rvm.results import RVMFit
@@ -45,7 +46,7 @@ class Options:
         if max_features is not None:
             max_features = as_count("max_features", max_features, 0)
         stopping_rule = as_stopping_rule(tol, max_steps, data.X.dtype)
-        return cls(*stopping_rule, bool(fit_intercept), max_features)
+        return cls(*stopping_rule, fit_intercept, max_features)
 
     def capacity(self, n: int, p: int) -> int:
         """The most features that the model may hold."""
@@ -126,7 +127,7 @@ def _solve(columns: Columns, data: Data, options: Options, valid: jax.Array) -> 
 
 def _solve_member(columns: Columns, data: Data, options: Options, valid: jax.Array) -> _Solution:
     share = data.weight / jnp.sum(data.weight)
-    mean, scale = (moment[0] for moment in moments(columns.values, share[None]))
+    mean, scale, resolved = (field[0] for field in moments(columns, share[None]))
     if options.fit_intercept:
         mean, scale = mean.at[0].set(0), scale.at[0].set(1)
     else:
@@ -149,7 +150,7 @@ def _solve_member(columns: Columns, data: Data, options: Options, valid: jax.Arr
         jnp.where(occupied, inverse_scale[model.column], 0),
         search.max_gain,
         search.survey.barred,
-        search.status,
+        jnp.where(resolved | ~valid, search.status, Status.STALLED.value),
     )
 
 

@@ -1,4 +1,4 @@
-"""Fit every fold's path as one batch, and turn held-out scores into a choice of lambda."""
+"""Fit every fold's path in one program, and turn held-out scores into a choice of lambda."""
 
 import functools
 from collections.abc import Callable

@@ -95,15 +95,17 @@ class CVFit(Summarised):
             return [name, f"{lam:.4g}", *scores, f"{self.path.n_nonzero[i]}"]
 
         n_repeats, n_folds, n_lambdas = self.fold_status.shape
-        n_converged = np.count_nonzero(~np.asarray(self.fold_status).any(axis=-1))
+        # A user's folds need not use every number.
+        used = (np.asarray(self.folds)[:, None] == np.arange(n_folds)[:, None]).any(axis=-1)
+        n_converged = np.count_nonzero(used & ~np.asarray(self.fold_status).any(axis=-1))
         return [
             f"Cross-validation ({self.path._outcome}) of {n_lambdas} lambdas, "
-            f"{n_repeats} x {n_folds} folds",
+            f"{n_repeats} x {used.sum(axis=1).max()} folds",
             *table(
                 ["", "lambda", self.metric, "se", "selected"],
                 [row("lambda_min", self.lambda_min), row("lambda_1se", self.lambda_1se)],
             ),
-            f"{n_converged} of {n_repeats * n_folds} folds converged",
+            f"{n_converged} of {used.sum()} folds converged",
         ]
 
     def _problems(self) -> list[str]:
@@ -134,7 +136,7 @@ def fit_cv(
     """Fit a path, and choose its lambda by cross-validation.
 
     Each fold is standardised on its own training rows, and fitted on the full fit's grid.
-    All folds are solved as one batch, each to its own certificate.
+    All folds are solved in one program, each to its own certificate.
 
     Args:
         X: (n, p) features.

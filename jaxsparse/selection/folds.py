@@ -19,7 +19,10 @@ def prepare_folds(
     """The user's folds, or new ones, as (n_repeats, n); and how many folds each repeat has."""
     n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
     if folds is not None:
-        return _check_folds(folds, n_folds, data)
+        folds, n_folds = _check_folds(folds, n_folds, data)
+        if n_repeats not in (1, len(folds)):
+            raise ValueError(f"n_repeats is {n_repeats}, but folds holds {len(folds)} repeats")
+        return folds, n_folds
     _require_enough_rows(data, n_folds)
     rows = dataclasses.replace(data, X=None)
     return draw_folds(as_key(key), rows, n_folds, n_repeats), n_folds

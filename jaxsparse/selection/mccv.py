@@ -12,6 +12,7 @@ from tqdm import tqdm
 from jaxsparse._core.checks import (
     as_choice,
     as_count,
+    as_flag,
     as_key,
     as_scalar,
     as_vector,
@@ -20,7 +21,7 @@ from jaxsparse._core.checks import (
     require_memory,
 )
 from jaxsparse._core.data import Data
-from jaxsparse._core.devices import Job, plan
+from jaxsparse._core.devices import Job, Schedule, plan
 from jaxsparse._core.status import is_traced, warn_of_problems
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
@@ -98,7 +99,7 @@ def mccv(
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
     data, checked = prepare(X, y, family=as_choice("family", family, ["binomial"]), **options)
     n, p = data.X.shape
-    balance = balance is None or bool(balance)
+    balance = balance is None or as_flag("balance", balance)
     metric = metric if metric is not None else "mce" if balance else "deviance"
     require_whole_classes(data, "to be split by class")
     check_metric(metric, data)
@@ -117,17 +118,24 @@ def mccv(
         "rvm": RVM(rvm.Options.checked(data, *rvm_rule, checked.fit_intercept, rvm_max_features)),
     }
     names = _method_names(methods, available)
+    chosen = {name: available[name] for name in names}
     if "lasso" in names:
         _require_rows_for_folds(strata, n_folds, metric)
     true_support, labels = _true_support(true_coef, p), _feature_names(feature_names, p)
 
     n_splits = as_count("n_splits", n_splits, 1)
-    require_memory(n_splits * (2 * n + len(names) * p * data.X.itemsize), "lower n_splits")
+    result_bytes = n_splits * (2 * n + len(names) * p * data.X.itemsize)
+    require_memory(result_bytes, "lower n_splits", on_host=True)
     splits = draw_splits(as_key(key), strata, n, n_splits)
     started = time.perf_counter()
-    jobs = {name: _prepare_job(data, available[name], splits) for name in names}
+    jobs = {
+        name: Job(run_split, (data, method), splits.rows, schedule(data, method, splits))
+        for name, method in chosen.items()
+    }
     compile_seconds = time.perf_counter() - started
-    results = tuple(_run(name, job, n_splits, true_support, progress) for name, job in jobs.items())
+    results = tuple(
+        _run(name, job, n_splits, data.origin, true_support, progress) for name, job in jobs.items()
+    )
     assert data.labels is not None
     study = Study(
         splits.train, splits.test, compile_seconds, results, data.labels, names, balance, labels
@@ -163,18 +171,23 @@ def _feature_names(names: Sequence[str] | None, p: int) -> tuple[str, ...] | Non
     if names is None:
         return None
     require_length("feature_names", np.asarray(names), p, "column")
-    return tuple(np.asarray(names).astype(str).tolist())
+    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
 
 
-def _prepare_job(data: Data, method: Method, splits: Splits) -> Job:
+def schedule(data: Data, method: Method, splits: Splits) -> Schedule:
+    """How a method's splits are spread over the devices."""
     (n, p), n_train = data.X.shape, int(splits.train[0].sum())
     split_bytes = (n + 2 * n_train) * p * data.X.itemsize + method.fit_bytes(n_train, p)
-    schedule = plan(len(splits.train), split_bytes, "use fewer rows or columns of X")
-    return Job(run_split, (data, method), splits.rows, schedule)
+    return plan(len(splits.train), split_bytes, "use fewer rows or columns of X")
 
 
 def _run(
-    name: str, job: Job, n_splits: int, true_support: np.ndarray | None, progress: bool | None
+    name: str,
+    job: Job,
+    n_splits: int,
+    origin: np.ndarray,
+    true_support: np.ndarray | None,
+    progress: bool | None,
 ) -> MethodResult:
     arrays: dict[str, np.ndarray] = {}
     started = time.perf_counter()
@@ -187,4 +200,9 @@ def _run(
             for field, values in chunk.items():
                 arrays[field][numbers] = values
             bar.update(numbers.stop - numbers.start)
+    # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
+    far = np.flatnonzero(origin[0])
+    arrays["intercept"] = arrays["intercept"] - arrays["coef"][:, far] @ origin[:, far].sum(
+        0, float
+    )
     return MethodResult(**arrays, seconds=time.perf_counter() - started, _true_support=true_support)

@@ -118,7 +118,7 @@ def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Ar
         "sensitivity": metrics.sensitivity(*rows),
         "specificity": metrics.specificity(*rows),
         "coef": linear.coef[0],
-        "intercept": linear.intercept[0],
+        "intercept": linear.level[0] - dot(linear.origin[2], linear.coef[0]),  # at `data.origin`
         "lam": fitted.lam,
         "status": fitted.status,
         "n_failed_folds": fitted.n_failed_folds,

@@ -131,10 +131,11 @@ class Study(Summarised):
         return ()
 
     def _lines(self) -> list[str]:
+        splits = f"{len(self.train)} splits" if len(self.train) > 1 else "1 split"
         lines = [
             f"Monte Carlo cross-validation ({describe_outcome('binomial', self._labels)})",
-            f"{len(self.train)} splits of {self.train[0].sum()} training and {self.test[0].sum()} "
-            f"test rows, with {self._results[0].coef.shape[1]} features",
+            f"{splits} of {self.train[0].sum()} training and {self.test[0].sum()} test rows, "
+            f"with {self._results[0].coef.shape[1]} features",
             "",
             "Mean ± standard deviation over splits",
             *self._score_table(),

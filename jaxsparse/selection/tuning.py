@@ -12,7 +12,7 @@ import optax
 from jax import lax
 
 from jaxsparse._core.batching import select
-from jaxsparse._core.checks import Array, as_choice, as_count, as_vector, require
+from jaxsparse._core.checks import Array, as_choice, as_count, as_vector, require, require_memory
 from jaxsparse._core.columns import make_columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
@@ -23,7 +23,7 @@ from jaxsparse.glm.options import Options, prepare
 from jaxsparse.glm.problem import pose, recentred_outcome
 from jaxsparse.glm.results import GLMFit
 from jaxsparse.glm.solve import solve
-from jaxsparse.selection.curves import cross_validate
+from jaxsparse.selection.curves import cross_validate, folds_bytes
 from jaxsparse.selection.folds import folds_are_valid, prepare_folds
 
 _TUNABLE = ("lam", "l1_ratio", "group_factors")
@@ -159,6 +159,8 @@ def tune_penalty(
     if start.lambdas is not None and "lam" in names:
         require("lam", start.lambdas[0], lambda lam: lam > 0, "positive to be tuned")
     folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
+    needed = folds_bytes(data.X.shape, len(folds) * n_folds, checked)
+    require_memory(needed, "lower n_repeats, or use fewer columns")
     optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
     if not isinstance(optimizer, optax.GradientTransformation):
         raise ValueError(f"optimizer must be like optax.adam(0.1), but it is {optimizer!r}")
@@ -202,16 +204,17 @@ def _tune(
     rows, _ = recentred_outcome(data, options)
     valid = data.is_valid() & options.is_valid() & start.is_valid()
     valid &= folds_are_valid(folds, search.n_folds, data)
+    if "l1_ratio" in search.names:
+        options = dataclasses.replace(options, l1_ratio=jnp.clip(options.l1_ratio, 0.01, 0.99))
     problem, null = pose(columns, rows.y, rows.offset, rows.weight[None], options)
     first_lam = lay_out(start, problem, null, options)[0][0] / (5 if start.lambdas is None else 1)
-    first_logit = jax.scipy.special.logit(jnp.clip(options.l1_ratio, 0.01, 0.99))
 
     def penalty(change: dict[str, jax.Array]) -> tuple[jax.Array, Options, jax.Array]:
         change = jax.tree.map(lambda x: jnp.clip(x, -_REACH, _REACH), change)
         lam = first_lam * jnp.exp(change["lam"]) if "lam" in change else first_lam
         l1_ratio = options.l1_ratio
         if "l1_ratio" in change:
-            l1_ratio = jax.nn.sigmoid(first_logit + change["l1_ratio"])
+            l1_ratio = jax.nn.sigmoid(jax.scipy.special.logit(l1_ratio) + change["l1_ratio"])
         log_factors = change.get("group_factors", jnp.zeros(search.n_groups, lam.dtype))
         factors = jnp.exp(log_factors - jnp.mean(log_factors))
         given = 1 if options.penalty_factor is None else options.penalty_factor
