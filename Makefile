@@ -23,6 +23,7 @@ bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 bench-devices: $(VENV)/installed
+	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[cuda]'; fi
 	$(BIN)/python -m benchmarks.devices $(ARGS)
 
 protocol: $(VENV)/installed

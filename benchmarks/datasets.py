@@ -10,6 +10,7 @@ import numpy as np
 from jaxsparse._core.checks import as_key
 from jaxsparse.glm.options import prepare
 from jaxsparse.selection.splits import draw_splits, plan_strata
+from tests.problems import standardise
 
 RESULTS = Path(__file__).parent / "results"
 NAMES = ("saheart", "arcene", "madelon", "gisette_like")
@@ -52,13 +53,6 @@ def training_sample(name):
     X, y = load(name)
     rows = splits(X, y, 1).train[0]
     return X[rows], y[rows]
-
-
-def standardise(X):
-    """Standardised columns, with zeros for the constant ones."""
-    X = np.asarray(X, float)
-    sd = X.std(axis=0)
-    return (X - X.mean(axis=0)) / np.where(sd > 0, sd, 1)
 
 
 def grid(X, y, ratio):

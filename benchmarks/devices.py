@@ -9,14 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import jaxsparse as js
-from benchmarks import datasets, studies
+from benchmarks import datasets, markdown, studies
 from benchmarks.timing import fresh, machine, peak_gib
 from jaxsparse._core.batching import accelerator_widths
 
 PLATFORMS = {"CPU": "cpu", "GPU": "cuda"}
 METHODS = ("lasso", "rvm")
 BATCHES = (2, 8, 32, 128, 512, 2048, 8192)
-COUNTED_BATCHES = (1, 2)
 COLOURS = {"CPU": "#0072B2", "GPU": "#D55E00"}
 
 
@@ -26,6 +25,7 @@ def hardware(device):
     try:
         jax.devices()
     except (RuntimeError, AssertionError):  # JAX asserts, where it has no CUDA plugin at all
+        print(f"JAX finds no {device}. An NVIDIA one needs: pip install '.[cuda]'")
         return None
     return machine()
 
@@ -42,6 +42,7 @@ def series(device, name, method, budget):
         rows.append(
             {
                 "n_splits": n_splits,
+                "at_once": studies.splits_at_once(name, method, n_splits),
                 "compile": study.compile_seconds,
                 "seconds": result.seconds,
                 "gib": peak_gib(),
@@ -60,7 +61,8 @@ def agreement(first, second):
     same_support = float(np.mean(np.all(supports[0] == supports[1], axis=1)))
     auc_gap = float(np.mean(np.abs(first.auc[common] - second.auc[common])))
     # In float32, rounding can flip a near tie between two lambdas or two features.
-    return {"same_support": same_support, "auc_gap": auc_gap, "agree": auc_gap <= 0.01}
+    agree = same_support >= 0.5 and auc_gap <= 0.01
+    return {"same_support": same_support, "auc_gap": auc_gap, "agree": agree}
 
 
 def wide_work(name, method, n_splits):
@@ -69,14 +71,14 @@ def wide_work(name, method, n_splits):
         return {"n_splits": n_splits} | studies.work(name, method, n_splits)
 
 
-def measure(name, method, devices, budget):
+def measure(name, method, devices, budget, counted):
     runs = {device: fresh(series, device, name, method, budget) for device in devices}
     return {
         "data": name,
         "method": method,
         "times": {device: rows for device, (rows, _) in runs.items()},
         "agreement": agreement(runs["CPU"][1], runs["GPU"][1]) if "GPU" in runs else None,
-        "work": [fresh(wide_work, name, method, n_splits) for n_splits in COUNTED_BATCHES],
+        "work": [fresh(wide_work, name, method, n_splits) for n_splits in counted],
     }
 
 
@@ -85,13 +87,13 @@ def table(machines, cases):
 
     def cells(rows, n_splits):
         if rows is None:
-            return ["not measured", "", ""]
+            return ["not measured", "", "", ""]
         for row in rows:
             if row["n_splits"] == n_splits:
                 failed = n_splits - row["converged"]
                 run = f"{row['seconds']:.3g} s" + (f" ({failed} not converged)" if failed else "")
-                return [run, f"{row['compile']:.1f} s", f"{row['gib']:.1f} GiB"]
-        return ["past the budget", "", ""]
+                return [run, row["at_once"], f"{row['compile']:.1f} s", f"{row['gib']:.1f} GiB"]
+        return ["past the budget", "", "", ""]
 
     times, work, verdicts = [], [], []
     for case in cases:
@@ -107,21 +109,20 @@ def table(machines, cases):
             verdicts.append(
                 [*label, verdict, f"{found['same_support']:.0%}", f"{found['auc_gap']:.4f}"]
             )
-    per_device = [f"{d} {what}" for d in PLATFORMS for what in ("run", "compile", "peak memory")]
+    per_device = [
+        f"{d} {what}" for d in PLATFORMS for what in ("run", "at once", "compile", "peak memory")
+    ]
     parts = [
         "; ".join(f"{d}: {m['name'] if m else 'not measured'}" for d, m in machines.items()),
-        _markdown(["Data", "Method", "Splits", *per_device], times),
-        _markdown(["Data", "Method", "Splits in a batch", "Sequential steps", "GFLOP"], work),
-        _markdown(["Data", "Method", "Devices agree", "Same support", "Mean AUC gap"], verdicts)
+        markdown.table(["Data", "Method", "Splits", *per_device], times),
+        markdown.table(["Data", "Method", "Splits in a batch", "Sequential steps", "GFLOP"], work),
+        markdown.table(
+            ["Data", "Method", "Devices agree", "Same support", "Mean AUC gap"], verdicts
+        )
         if verdicts
         else "Agreement between the devices is not measured.",
     ]
     return "\n\n".join(parts) + "\n"
-
-
-def _markdown(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def plot(machines, cases):
@@ -137,7 +138,9 @@ def plot(machines, cases):
             label = machines[device]["name"] if rows else f"{device}: not measured"
             axes.loglog(sizes, rates, "o-", color=COLOURS[device], label=label)
         axes.set(
-            title=f"{case['data']}, {case['method']}", xlabel="splits", ylabel="splits a second"
+            title=f"{case['data']}, {case['method']}",
+            xlabel="splits in the call",
+            ylabel="splits a second",
         )
         axes.set_xticks(BATCHES, map(str, BATCHES))
         axes.set_xticks([], minor=True)
@@ -151,6 +154,13 @@ def main():
     parser.add_argument(
         "--budget", type=float, default=120, help="the most seconds for one batch (default: 120)"
     )
+    parser.add_argument(
+        "--counted",
+        type=int,
+        nargs="+",
+        default=[1, 4],
+        help="batch widths at which to count steps, by running them (default: 1 4)",
+    )
     options = parser.parse_args()
     default = ["arcene", "gisette" if datasets.locate("gisette") else "gisette_like"]
     names = datasets.available(options.data or default)
@@ -160,7 +170,7 @@ def main():
     for name in names:
         for method in METHODS:
             print(f"Measuring {name}, {method}...", flush=True)
-            cases.append(measure(name, method, devices, options.budget))
+            cases.append(measure(name, method, devices, options.budget, options.counted))
 
     datasets.RESULTS.mkdir(exist_ok=True)
     record = json.dumps({"machines": machines, "cases": cases}, indent=1)

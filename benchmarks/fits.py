@@ -30,7 +30,11 @@ def path(name):
     X, y = datasets.training_sample(name)
     fit = functools.partial(js.fit_path, lambda_min_ratio=0.01)
     result, times = timed(lambda: fit(X, y))
-    return times | count(fit, X, y) | {"kkt": _kkt(result, X, y)}
+    return (
+        times
+        | count(fit, X, y)
+        | {"kkt": _kkt(result, X, y), "sound": bool(result.converged.all())}
+    )
 
 
 def peer_path(name, peer):
@@ -43,8 +47,8 @@ def cv(name, ratio):
     X, y = datasets.training_sample(name)
     fit = functools.partial(js.fit_cv, folds=_folds(y), lambda_min_ratio=ratio)
     result, times = timed(lambda: fit(X, y))
-    assert result.converged
-    return times | count(fit, X, y) | {"kkt": _kkt(result.path, X, y)}
+    checks = {"kkt": _kkt(result.path, X, y), "sound": bool(result.converged)}
+    return times | count(fit, X, y) | checks
 
 
 def peer_cv(name, ratio):
@@ -52,9 +56,11 @@ def peer_cv(name, ratio):
     return peers.path("glmnet", X, y, datasets.grid(X, y, ratio), budget=2, folds=_folds(y))
 
 
-def rvm(name):
+def compiling(name, function):
+    """What a first call takes beyond a second."""
     X, y = datasets.training_sample(name)
-    return timed(lambda: js.fit_rvm(X, y))[1]
+    lam = {"lam": datasets.grid(X, y, 0.01)[50]} if function == "fit_glm" else {}
+    return timed(lambda: getattr(js, function)(X, y, **lam), budget=0.1)[1]["compile"]
 
 
 def gradient(name, function):
@@ -92,14 +98,22 @@ def probes(name, mapped):
     def fit(X, y, weight):
         return js.fit_path(X, y, sample_weight=weight, n_lambdas=20, max_features=64)
 
-    X = jnp.asarray(X, jnp.float32)
+    on_device = jnp.asarray(X, jnp.float32)
     if mapped:
-        batch = jax.jit(jax.vmap(fit, (None, 0, 0))).lower(X, outcomes, weights).compile()
-        seconds = once(lambda: batch(X, outcomes, weights))[1]
+        batch = jax.jit(jax.vmap(fit, (None, 0, 0))).lower(on_device, outcomes, weights).compile()
+        paths, seconds = once(lambda: batch(on_device, outcomes, weights))
+        last = jax.tree.map(lambda leaf: leaf[-1], paths)
     else:
-        one = jax.jit(fit).lower(X, outcomes[0], weights[0]).compile()
-        seconds = once(lambda: list(map(functools.partial(one, X), outcomes, weights)))[1]
-    return {"seconds": seconds, "gib": peak_gib()}
+        one = jax.jit(fit).lower(on_device, outcomes[0], weights[0]).compile()
+        paths, seconds = once(
+            lambda: list(map(functools.partial(one, on_device), outcomes, weights))
+        )
+        last = paths[-1]
+    gib, within = peak_gib(), np.asarray(last.converged)
+    points = (np.asarray(field)[within] for field in (last.lambdas, last.intercept, last.coef))
+    violation, g0 = path_violations(X, outcomes[-1], *points, sample_weight=weights[-1])
+    kkt = float(violation.max() / g0)
+    return {"seconds": seconds, "gib": gib, "kkt": kkt, "sound": kkt <= 1e-4}
 
 
 def scaled(n, p):

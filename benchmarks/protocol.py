@@ -37,7 +37,7 @@ def scores(name):
 
 def evidence(name):
     if not peers.installed("fastrvm"):
-        print("fastrvm is not installed, so the evidence is not compared.")
+        yield "log evidence: not compared, because fastrvm is not installed", False
         return
     both = studies.against_fastrvm(name, 60)
     ours, theirs = both["our_log_evidence"], both["log_evidence"]

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from benchmarks import datasets, fits, peers, studies
+from benchmarks import datasets, fits, markdown, peers, studies
 from benchmarks.timing import CORES, fresh, machine
 
 HEADER = ("Measurement", "Data", "jaxsparse", "Peer", "Ratio", "Target", "Of product rate")
@@ -21,24 +21,29 @@ class Report:
         rate = self.machine["flops_per_second"] / 1e9
         print(f"{self.machine['name']}; JAX {self.machine['jax']}; {rate:.0f} GFLOP/s in products")
         for peer in peers.NAMES:
-            if not peers.installed(peer):
-                print(f"{peer} is not installed, so it is left out.")
-        print(f"\n| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
+            print(peer, peers.version(peer) if peers.installed(peer) else "is not installed")
+        print(f"A peer marked * has its one-core time divided by {CORES}. Others run on one core.")
+        print(f"\n{markdown.table(HEADER)}")
 
     def add(self, what, name, ours, peer="", ratio="", target="", share=""):
         self.rows.append(
             dict(zip(HEADER, (what, name, ours, peer, ratio, target, share), strict=True))
         )
-        print(f"| {' | '.join(self.rows[-1].values())} |", flush=True)
+        print(markdown.row(self.rows[-1].values()), flush=True)
 
     def race(self, what, name, ours, rivals, target):
-        """Our time against the fastest rival's, with each side's accuracy."""
+        """Our time against the fastest rival's, with each side's accuracy.
+
+        Speed counts only where our answers are `sound`.
+        """
         share = ours.get("flops", 0) / ours["seconds"] / self.machine["flops_per_second"]
         cells = ["no peer", "", ""]
         if rivals:
             ratio = min(rival["seconds"] for rival in rivals.values()) / ours["seconds"]
             listed = "; ".join(f"{peer} {_describe(rival)}" for peer, rival in rivals.items())
             cells = [listed, f"{ratio:.1f}", _verdict(f"{target}", ratio >= target)]
+        if not ours["sound"]:
+            cells[-1] = "**missed: our answers failed their check**"
         self.add(what, name, _describe(ours), *cells, f"{share:.0%}" if share else "")
 
     def limit(self, what, name, value, limit, unit):
@@ -56,6 +61,8 @@ def _duration(seconds):
 
 def _describe(side):
     accuracy = f"kkt {side['kkt']:.1e}" if "kkt" in side else side.get("accuracy")
+    if side.get("points", 100) < 100:
+        accuracy += f", stopped at {side['points']} lambdas"
     return _duration(side["seconds"]) + (f" ({accuracy})" if accuracy else "")
 
 
@@ -65,13 +72,16 @@ def _on_every_core(rival):
 
 def _lasso_study(report, name, ratio, rivals, what, target):
     timed, audit = fresh(studies.study, name, "lasso", ratio), fresh(studies.audit, name, ratio)
-    assert timed["converged"] == timed["n_splits"] and audit["certified"], (timed, audit)
-    np.testing.assert_allclose(audit["first_lam"], timed["first_lam"], rtol=1e-4)
-    ours = {"seconds": timed["seconds"] / studies.PATHS_PER_SPLIT, "kkt": audit["kkt"]}
+    same_choice = np.isclose(audit["first_lam"], timed["first_lam"], rtol=1e-4, atol=0)
+    ours = {
+        "seconds": timed["seconds"] / studies.PATHS_PER_SPLIT,
+        "kkt": audit["kkt"],
+        "sound": timed["converged"] == timed["n_splits"] and audit["certified"] and same_choice,
+    }
     if ratio == 0.01:
         ours["flops"] = fresh(studies.work, name, "lasso")["flops"] / studies.PATHS_PER_SPLIT
     theirs = {
-        peer: _on_every_core(fresh(studies.peer_folds, name, peer, ratio))
+        f"{peer}*": _on_every_core(fresh(studies.peer_folds, name, peer, ratio))
         for peer in filter(peers.installed, rivals)
     }
     report.race(what, name, ours, theirs, target)
@@ -98,15 +108,19 @@ def lasso(report, name):
 
 def rvm(report, name):
     ours = fresh(studies.study, name, "rvm")
-    assert ours["converged"] == ours["n_splits"], ours
+    ours["sound"] = ours["converged"] == ours["n_splits"]
     ours["flops"], theirs = fresh(studies.work, name, "rvm")["flops"], {}
     if name in _FASTRVM_SPLITS and peers.installed("fastrvm"):
         both = fresh(studies.against_fastrvm, name, _FASTRVM_SPLITS[name])
         ours["accuracy"] = f"log evidence {both['our_log_evidence']:.2f}"
-        theirs["fastrvm"] = _on_every_core(both) | {"accuracy": f"{both['log_evidence']:.2f}"}
+        ours["sound"] &= both["our_log_evidence"] >= both["log_evidence"] - 0.5
+        cycling = f"; {both['n_cycling']} of {both['n_splits']} cycled" if both["n_cycling"] else ""
+        theirs["fastrvm*"] = _on_every_core(both) | {
+            "accuracy": f"{both['log_evidence']:.2f}{cycling}"
+        }
     report.race("An RVM in `mccv`", name, ours, theirs, 1 if name == "saheart" else 20)
     if name == "gisette_like":
-        report.limit("The same", name, ours["seconds"], 10, "s")
+        report.limit("The same fit, on its one core", name, CORES * ours["seconds"], 10, "s")
     report.limit("Compiling `mccv`, RVM", name, ours["compile"], 10, "s")
     limit = {"arcene": 2, "gisette_like": 4}.get(name)
     report.limit("Peak memory of `mccv`, RVM", name, ours["gib"], limit, "GiB")
@@ -122,6 +136,14 @@ def path(report, name):
     theirs = {p: fresh(fits.peer_path, name, p) for p in filter(peers.installed, _LASSO_PEERS)}
     report.race("One `fit_path`", name, ours, theirs, 1)
     report.limit("Compiling `fit_path`", name, ours["compile"], 10, "s")
+
+
+def compiling(report, name):
+    if name == "arcene":
+        for function in ("fit_glm", "fit_rvm", "tune_penalty"):
+            seconds = fresh(fits.compiling, name, function)
+            report.limit(f"Compiling `{function}`", name, seconds, 10, "s")
+        report.limit("Compiling `mccv`, both", name, fresh(studies.default_compile, name), 10, "s")
 
 
 def long_grid(report, name):
@@ -157,7 +179,9 @@ def scaling(report):
             report.limit(label, "2000 x 2000", large[field] / base[field], limit, "times")
 
 
-PARTS = {part.__name__: part for part in (lasso, rvm, cv, path, long_grid, gradients, probes)}
+PARTS = {
+    part.__name__: part for part in (lasso, rvm, cv, path, compiling, long_grid, gradients, probes)
+}
 
 
 def main():

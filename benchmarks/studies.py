@@ -17,6 +17,7 @@ from jaxsparse.glm.options import prepare
 from jaxsparse.rvm import solve as rvm
 from jaxsparse.selection.curves import solve_folds
 from jaxsparse.selection.folds import draw_folds, held_out
+from jaxsparse.selection.mccv import schedule
 from jaxsparse.selection.methods import RVM, Lasso, run_split
 from tests.certificates import path_violations, threshold
 
@@ -46,20 +47,38 @@ def study(name, method, ratio=0.01, scale=1):
     }
 
 
-def work(name, method, n_splits=1):
-    """The loop steps and floating-point work of one batch of splits."""
+def default_compile(name):
+    """The seconds of compiling both methods, as the default call does."""
+    warnings.filterwarnings("ignore", ".* is at the small end")
+    return js.mccv(*datasets.load(name), n_splits=1, lambda_min_ratio=0.01).compile_seconds
+
+
+def _job(name, method, n_splits):
+    """The data, the method and the splits, as `mccv` prepares them."""
     X, y = datasets.load(name)
     data, options = prepare(X, y)
+    grid = prepare_grid(None, 100, 0.01, data.X.dtype)
     settings = {
-        "lasso": Lasso(options, prepare_grid(None, 100, 0.01, data.X.dtype), 10, 10, "mce"),
+        "lasso": Lasso(options, grid, N_FOLDS, N_REPEATS, "mce"),
         "rvm": RVM(rvm.Options.checked(data, rvm.TOL, rvm.MAX_STEPS, True, None)),
     }
+    return data, settings[method], datasets.splits(X, y, n_splits)
+
+
+def splits_at_once(name, method, n_splits):
+    """How many of a study's splits this device solves side by side."""
+    plan = schedule(*_job(name, method, n_splits))
+    return min(n_splits, plan.n_devices * plan.n_threads * plan.width)
+
+
+def work(name, method, n_splits=1):
+    """The loop steps and floating-point work of one batch of splits."""
+    data, settings, splits = _job(name, method, n_splits)
 
     def batch(shared, rows):
         return map_members(lambda split: run_split(shared, split), rows, n_splits)
 
-    rows = datasets.splits(X, y, n_splits).rows(np.arange(n_splits))
-    return count(batch, (data, settings[method]), rows)
+    return count(batch, (data, settings), splits.rows(np.arange(n_splits)))
 
 
 def first_split(name, ratio):
@@ -114,6 +133,7 @@ def peer_folds(name, peer, ratio):
     return {
         "seconds": float(np.mean([path["seconds"] for path in paths])),
         "kkt": max(path["kkt"] for path in paths),
+        "points": min(path["points"] for path in paths),
     }
 
 

@@ -39,6 +39,11 @@ def run(peer, Z, y, budget=1.0, **request):
         return json.loads(Path(folder, "reply.json").read_text())
 
 
+def version(peer):
+    Z, y = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2
+    return run(peer, Z, y, budget=1e-6, lambdas=[0.1, 0.05])["version"]
+
+
 def path(peer, X, y, lambdas, **request):
     """A peer's `seconds` for a path, and its `kkt` by the same measure as ours."""
     Z = standardise(X)
@@ -46,4 +51,4 @@ def path(peer, X, y, lambdas, **request):
     reply = run(peer, Z, y, lambdas=lambdas, **request)
     solved = lambdas[: len(reply["coef"])]
     violation, g0 = path_violations(Z, y, solved, reply["intercept"], reply["coef"])
-    return {"seconds": reply["seconds"], "kkt": float(violation.max() / g0)}
+    return {"seconds": reply["seconds"], "kkt": float(violation.max() / g0), "points": len(solved)}
