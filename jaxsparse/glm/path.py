@@ -24,6 +24,8 @@ from jaxsparse.glm.working_set import choose_tier, plan_tiers, propose, screen
 _BLOCK = 8
 # Rounds in a row that may certify nothing before the general solver takes over.
 _MAX_SETBACKS = 8
+# The size of X from which one point is better reached along the path.
+_WORTH_WALKING = 2**19
 
 
 class Path(NamedTuple):
@@ -157,10 +159,10 @@ def solve_point(
 ) -> tuple[jax.Array, jax.Array]:
     """The coefficients and status at `lam`, which lies within the decreasing `lambdas`.
 
-    The general solver alone is quicker to compile. Walking down the path takes a hundredth of
-    its sequential steps, and on an accelerator those set the time.
+    The general solver alone is quicker to compile. But from a cold start it can cost as much as
+    forty folds' paths on a large X, and on an accelerator its many steps would set the time.
     """
-    if batches_are_wide():
+    if batches_are_wide() or problem.columns.size > _WORTH_WALKING:
         down_to_lam = jnp.maximum(lambdas, lam)
         path = solve_path(
             problem,
