@@ -1,4 +1,4 @@
-"""The benchmarks' data, from the folder that JAXSPARSE_DATA names."""
+"""The benchmarks' data, by the names that `load_dataset` takes."""
 
 import os
 import subprocess
@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+import jaxsparse as js
 from jaxsparse._core.checks import as_key
+from jaxsparse.data.files import read_npz
 from jaxsparse.glm.options import prepare
 from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.problems import standardise
@@ -16,30 +18,30 @@ RESULTS = Path(__file__).parent / "results"
 NAMES = ("saheart", "arcene", "madelon", "gisette_like")
 
 
-def locate(name):
-    """The path of `NAME.npz`, or None. A script `NAME.py` in its place is run to write it."""
-    folder = Path(os.environ.get("JAXSPARSE_DATA", "data"))
-    given, script, built = folder / f"{name}.npz", folder / f"{name}.py", RESULTS / f"{name}.npz"
-    if given.exists():
-        return given
-    if script.exists() and not built.exists():
+def load(name):
+    """A named set. If JAXSPARSE_DATA has a script `NAME.py` in its place, that writes it."""
+    script = Path(os.environ.get("JAXSPARSE_DATA", "data")) / f"{name}.py"
+    if not script.exists() or script.with_suffix(".npz").exists():
+        return js.load_dataset(name)
+    if not (built := RESULTS / f"{name}.npz").exists():
         RESULTS.mkdir(exist_ok=True)
         subprocess.run([sys.executable, script, built], check=True)
-    return built if built.exists() else None
+    return read_npz(built)
+
+
+def can_load(name):
+    """Whether the set is at hand, or can be downloaded. Says why not."""
+    try:
+        load(name)
+    except (OSError, ValueError) as error:
+        print(f"Skipping {name}: {error}")
+        return False
+    return True
 
 
 def available(names):
-    """Those of `names` that can be loaded. Says which cannot, and exits if none can."""
-    found = [name for name in names if locate(name)]
-    for name in names:
-        if name not in found:
-            print(f"Skipping {name}: {name}.npz is not in the folder that JAXSPARSE_DATA names.")
-    return found or sys.exit(1)
-
-
-def load(name):
-    with np.load(locate(name)) as archive:
-        return archive["X"], archive["y"]
+    """Those of `names` that can be loaded. Exits if none can."""
+    return list(filter(can_load, names)) or sys.exit(1)
 
 
 def splits(X, y, n_splits):

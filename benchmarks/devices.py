@@ -162,8 +162,9 @@ def main():
         help="batch widths at which to count steps, by running them (default: 1 4)",
     )
     options = parser.parse_args()
-    default = ["arcene", "gisette" if datasets.locate("gisette") else "gisette_like"]
-    names = datasets.available(options.data or default)
+    names = datasets.available(
+        options.data or ["arcene", "gisette" if datasets.can_load("gisette") else "gisette_like"]
+    )
     machines = {device: fresh(hardware, device) for device in PLATFORMS}
     devices = [device for device in PLATFORMS if machines[device]]
     cases = []

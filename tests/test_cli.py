@@ -19,13 +19,15 @@ def no_persistent_cache(monkeypatch):
 
 
 def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
-    names = ["=1+1", "größe", 'a,"b"', "@x", "e", "f", "g", "h"]
+    names = ["=1+1", "größe", 'a,"b"', "@x", "$x_{$", "f", "g", "h"]
     np.savez(tmp_path / "d.npz", X=X, y=np.where(y == 1, "yes", "no"), feature_names=names)
     out = tmp_path / "new" / "folder"
     assert cli.main(["compare", str(tmp_path / "d.npz"), "--splits", "4", "--out", str(out)]) == 0
     printed = capsys.readouterr().out
     assert printed == (out / "summary.txt").read_text(encoding="utf-8")
     assert "positive class 'yes'" in printed
+    plots = {"correlation", "model_sizes", "roc_curves", "selection_frequency", "split_times"}
+    assert {path.stem for path in out.glob("*.png")} == plots
     splits, features = pd.read_csv(out / "splits.csv"), pd.read_csv(out / "features.csv")
     assert list(features.feature[:4]) == ["'=1+1", "größe", 'a,"b"', "'@x"]
     for method, rows in splits.groupby("method"):
@@ -34,10 +36,20 @@ def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
         assert features[f"{method}_frequency"].sum() == pytest.approx(rows.n_selected.mean())
 
 
-def test_with_no_file_it_reports_recovery_of_the_true_features(capsys):
-    assert cli.main(["compare", "--splits", "2", "--seed", "1"]) == 0
+def test_with_no_file_it_reports_recovery_of_the_true_features(tmp_path, capsys):
+    assert cli.main(["compare", "--splits", "2", "--seed", "1", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "estimated_coefficients.png").exists()
     line = next(row for row in capsys.readouterr().out.splitlines() if "true features found" in row)
     assert float(line.split()[-3]) > 0.2
+
+
+def test_compare_takes_the_name_of_a_data_set(tmp_path, monkeypatch, capsys):
+    np.savez(tmp_path / "saheart.npz", X=X, y=y)
+    monkeypatch.setenv("JAXSPARSE_DATA", str(tmp_path))
+    assert cli.main(["compare", "saheart", "--splits", "4"]) == 0
+    assert "with 8 features" in capsys.readouterr().out
+    assert cli.main(["compare", "no_such_set"]) == 1
+    assert "the named ones are arcene" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Checks of arguments. Shapes are always checked; values only where they are concrete."""
 
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -91,6 +91,14 @@ def require_length(name: str, values: Array, length: int, unit: str) -> None:
             f"{name} must have shape ({length},), one value for each {unit} of X, "
             f"but its shape is {values.shape}"
         )
+
+
+def as_names(names: Sequence[str] | None, p: int) -> tuple[str, ...] | None:
+    """The user's `feature_names`, if any, as text."""
+    if names is None:
+        return None
+    require_length("feature_names", np.asarray(names), p, "column")
+    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
 
 
 def as_count(name: str, value: Any, least: int) -> int:

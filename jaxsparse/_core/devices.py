@@ -1,6 +1,7 @@
 """Run one function over many members: `vmap` on a device, `pmap` across devices, in chunks."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -71,8 +72,8 @@ class Job:
         context = (batches_are_wide(), jax.dtypes.canonicalize_dtype(float))
         self._compiled = _compile(function, structure, shapes, schedule.width, context)
 
-    def run(self, n_members: int) -> Iterator[tuple[slice, Any]]:
-        """Each chunk's members and their results, in order."""
+    def run(self, n_members: int) -> Iterator[tuple[slice, Any, float]]:
+        """Each chunk's members, their results, and a device's seconds per member, in order."""
         starts = range(0, n_members, self._schedule.chunk)
         pool = ThreadPoolExecutor(self._schedule.n_threads)
         try:
@@ -85,12 +86,14 @@ class Job:
     def _inputs(self, numbers: np.ndarray) -> Any:
         return self._members(numbers.reshape(self._schedule.n_devices, -1))
 
-    def _run_chunk(self, n_members: int, start: int) -> tuple[slice, Any]:
+    def _run_chunk(self, n_members: int, start: int) -> tuple[slice, Any, float]:
         count = min(self._schedule.chunk, n_members - start)
         numbers = start + np.arange(self._schedule.chunk).clip(max=count - 1)
+        started = time.perf_counter()
         results = jax.device_get(self._compiled(self._shared, self._inputs(numbers)))
+        seconds = (time.perf_counter() - started) / self._schedule.per_device
         flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-        return slice(start, start + count), flat
+        return slice(start, start + count), flat, seconds
 
 
 def on_each_device(function: Callable[[Any, Any], Any], width: int) -> Callable[[Any, Any], Any]:

@@ -45,6 +45,14 @@ def describe_outcome(family: str, labels: Labels | None) -> str:
     return family if labels is None else f"{family}, positive class {labels.classes[1]!r}"
 
 
+def spread(values: np.ndarray, digits: int = 3, sign: str = "") -> str:
+    """The mean ± the standard deviation, of the values that are not NaN."""
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        return f"{values[0]:{sign}.{digits}f}" if len(values) else "undefined"
+    return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Indented lines, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

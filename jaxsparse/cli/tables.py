@@ -6,24 +6,12 @@ from pathlib import Path
 
 from jaxsparse.selection.study import Study
 
-_PER_SPLIT = (
-    "mce",
-    "auc",
-    "log_loss",
-    "sensitivity",
-    "specificity",
-    "n_selected",
-    "lam",
-    "converged",
-)
-_RECOVERY = ("support_sensitivity", "support_specificity", "support_precision")
-
 
 def write_study(study: Study, folder: Path) -> None:
     """The summary, a row for each split and method, and a row for each feature."""
     (folder / "summary.txt").write_text(study.summary() + "\n", encoding="utf-8")
     first = study[study.methods[0]]
-    fields = [field for field in (*_PER_SPLIT, *_RECOVERY) if hasattr(first, field)]
+    fields = [*first._score_names, "lam", "converged"]
     per_split = (
         (method, split, *values)
         for method in study

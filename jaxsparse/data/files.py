@@ -1,22 +1,36 @@
 """Read the user's data."""
 
+import dataclasses
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 
-class Table(NamedTuple):
-    """Features and outcomes, with the features' names if the file has them."""
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Dataset:
+    """Features and outcomes. It unpacks as `X, y`.
+
+    Attributes:
+        X: (n, p) features, unscaled and in the type they were saved in.
+        y: (n,) outcomes.
+        feature_names: (p,) names, or None.
+    """
 
     X: np.ndarray
     y: np.ndarray
     feature_names: np.ndarray | None
 
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter((self.X, self.y))
 
-def read_npz(path: Path) -> Table:
+    def __repr__(self) -> str:
+        return f"Dataset of shape {self.X.shape}"
+
+
+def read_npz(path: Path) -> Dataset:
     """Read the arrays `X`, `y` and, if it is there, `feature_names`. Nothing is unpickled."""
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
@@ -38,4 +52,4 @@ def read_npz(path: Path) -> Table:
                 ) from None
 
         names = read("feature_names") if "feature_names" in archive else None
-        return Table(read("X"), read("y"), names)
+        return Dataset(read("X"), read("y"), names)

@@ -39,6 +39,7 @@ class RVMFit(Summarised):
     barred: jax.Array
     status: jax.Array
     _linear: Linear
+    _scale: jax.Array  # (p,): the standard deviation of each column in the model, for plots
     _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
     _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
     _labels: Labels

@@ -114,6 +114,7 @@ def solve(data: Data, options: Options) -> RVMFit:
         barred=found.barred[1:],
         status=found.status,
         _linear=Linear.from_solver(data, columns, coef[None]),
+        _scale=by_column(divide_or_zero(1, per_unit), 0)[1:],
         _slots=found.column,
         _root=if_valid(unstandardised(estimates.root) / unit[None]),
         _labels=data.labels,

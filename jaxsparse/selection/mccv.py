@@ -14,10 +14,10 @@ from jaxsparse._core.checks import (
     as_count,
     as_flag,
     as_key,
+    as_names,
     as_scalar,
     as_vector,
     require_finite,
-    require_length,
     require_memory,
 )
 from jaxsparse._core.data import Data
@@ -40,6 +40,7 @@ def mccv(
     key: Any = 0,
     methods: Sequence[str] = ("lasso", "rvm"),
     n_splits: int = 1000,
+    n_samples: int | None = None,
     train_fraction: float = 0.7,
     n_folds: int = 10,
     n_repeats: int = 10,
@@ -67,6 +68,8 @@ def mccv(
         key: A JAX key or an integer seed. Split number i depends only on it and on i.
         methods: "lasso", "rvm" or both.
         n_splits: The number of splits.
+        n_samples: The rows that each split draws, for training and testing together; by default
+            as many as there are. Balanced classes get `n_samples // 2` each.
         train_fraction: The share of each class to train on.
         n_folds: The folds of each cross-validation.
         n_repeats: The cross-validations in each split.
@@ -106,7 +109,8 @@ def mccv(
     fraction = as_scalar(
         "train_fraction", train_fraction, np.dtype(float), lambda f: 0 < f < 1, "between 0 and 1"
     )
-    strata = plan_strata(data, float(fraction), balance)
+    n_samples = None if n_samples is None else as_count("n_samples", n_samples, 1)
+    strata = plan_strata(data, float(fraction), balance, n_samples)
 
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     if grid.lambdas is not None:
@@ -121,10 +125,10 @@ def mccv(
     chosen = {name: available[name] for name in names}
     if "lasso" in names:
         _require_rows_for_folds(strata, n_folds, metric)
-    true_support, labels = _true_support(true_coef, p), _feature_names(feature_names, p)
+    truth, labels = _true_coef(true_coef, p), as_names(feature_names, p)
 
     n_splits = as_count("n_splits", n_splits, 1)
-    result_bytes = n_splits * (2 * n + len(names) * p * data.X.itemsize)
+    result_bytes = n_splits * (2 * n + len(names) * (n + p) * data.X.itemsize)
     require_memory(result_bytes, "lower n_splits", on_host=True)
     splits = draw_splits(as_key(key), strata, n, n_splits)
     started = time.perf_counter()
@@ -134,11 +138,20 @@ def mccv(
     }
     compile_seconds = time.perf_counter() - started
     results = tuple(
-        _run(name, job, n_splits, data.origin, true_support, progress) for name, job in jobs.items()
+        _run(name, job, n_splits, data.origin, truth, progress) for name, job in jobs.items()
     )
     assert data.labels is not None
     study = Study(
-        splits.train, splits.test, compile_seconds, results, data.labels, names, balance, labels
+        train=splits.train,
+        test=splits.test,
+        compile_seconds=compile_seconds,
+        _results=results,
+        _y=data.y,
+        _weight=data.weight,
+        _labels=data.labels,
+        methods=names,
+        balanced=balance,
+        feature_names=labels,
     )
     warn_of_problems(study)
     return study
@@ -159,19 +172,12 @@ def _require_rows_for_folds(strata: list[Stratum], n_folds: int, metric: str) ->
         raise ValueError("metric 'auc' is undefined on folds of one row; lower n_folds")
 
 
-def _true_support(true_coef: Any, p: int) -> np.ndarray | None:
+def _true_coef(true_coef: Any, p: int) -> np.ndarray | None:
     if true_coef is None:
         return None
     true_coef = as_vector("true_coef", true_coef, p, "column")
     require_finite("true_coef", true_coef)
-    return true_coef != 0
-
-
-def _feature_names(names: Sequence[str] | None, p: int) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    require_length("feature_names", np.asarray(names), p, "column")
-    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
+    return true_coef.astype(float)
 
 
 def schedule(data: Data, method: Method, splits: Splits) -> Schedule:
@@ -186,23 +192,30 @@ def _run(
     job: Job,
     n_splits: int,
     origin: np.ndarray,
-    true_support: np.ndarray | None,
+    true_coef: np.ndarray | None,
     progress: bool | None,
 ) -> MethodResult:
     arrays: dict[str, np.ndarray] = {}
+    split_seconds = np.empty(n_splits)
     started = time.perf_counter()
     hidden = None if progress is None else not progress
     with tqdm(desc=name, total=n_splits, unit="split", disable=hidden) as bar:
-        for numbers, chunk in job.run(n_splits):
+        for numbers, chunk, seconds in job.run(n_splits):
             arrays = arrays or jax.tree.map(
                 lambda x: np.empty((n_splits, *x.shape[1:]), x.dtype), chunk
             )
             for field, values in chunk.items():
                 arrays[field][numbers] = values
+            split_seconds[numbers] = seconds
             bar.update(numbers.stop - numbers.start)
     # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
     far = np.flatnonzero(origin[0])
     arrays["intercept"] = arrays["intercept"] - arrays["coef"][:, far] @ origin[:, far].sum(
         0, float
     )
-    return MethodResult(**arrays, seconds=time.perf_counter() - started, _true_support=true_support)
+    return MethodResult(
+        **arrays,
+        split_seconds=split_seconds,
+        seconds=time.perf_counter() - started,
+        _true_coef=true_coef,
+    )

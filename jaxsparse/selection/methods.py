@@ -123,4 +123,5 @@ def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Ar
         "status": fitted.status,
         "n_failed_folds": fitted.n_failed_folds,
         "at_grid_end": fitted.at_grid_end,
+        "_test_eta": eta,
     }

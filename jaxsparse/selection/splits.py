@@ -45,21 +45,40 @@ class Stratum(NamedTuple):
     n_test: int
 
 
-def plan_strata(data: Data, train_fraction: float, balance: bool) -> list[Stratum]:
-    """Undersample the larger class if asked, and take the same share of each for training."""
+def _classes(data: Data) -> list[np.ndarray]:
+    return [np.flatnonzero((data.y == value) & (data.weight > 0)) for value in (0, 1)]
+
+
+def rows_per_class(data: Data, balance: bool, n_samples: int | None) -> list[int]:
+    """How many rows of each class a split draws: equally many, or in the data's proportion."""
+    counts = [len(rows) for rows in _classes(data)]
+    most = 2 * min(counts) if balance else sum(counts)
+    if n_samples is None:
+        n_samples = most
+    if n_samples > most:
+        limit = "twice the rarer class, unless balance=False" if balance else "the rows with weight"
+        raise ValueError(f"a sample of {n_samples} rows is too large: the most is {most}, {limit}")
+    negative = n_samples // 2 if balance else round(n_samples * counts[0] / most)
+    return [negative, negative if balance else n_samples - negative]
+
+
+def plan_strata(
+    data: Data, train_fraction: float, balance: bool, n_samples: int | None = None
+) -> list[Stratum]:
+    """Undersample the classes as asked, and take the same share of each for training."""
     assert data.labels is not None
-    classes = [np.flatnonzero((data.y == value) & (data.weight > 0)) for value in (0, 1)]
+    sizes = rows_per_class(data, balance, n_samples)
+    source = "y" if n_samples is None else f"a sample of {n_samples}"
     strata = []
-    for rows, label in sorted(
-        zip(classes, data.labels.classes, strict=True), key=lambda c: len(c[0])
+    for rows, size, label in sorted(
+        zip(_classes(data), sizes, data.labels.classes, strict=True), key=lambda c: len(c[0])
     ):
-        size = min(map(len, classes)) if balance else len(rows)
         n_train = round(train_fraction * size)
         if n_train < 2 or n_train == size:
             raise ValueError(
-                f"y has too few rows of class {label!r}: train_fraction={train_fraction:g} of "
-                f"{size} gives {n_train} to train on and {size - n_train} to test on, but a split "
-                "needs at least 2 and 1"
+                f"{source} has too few rows of class {label!r}: train_fraction={train_fraction:g} "
+                f"of {size} gives {n_train} to train on and {size - n_train} to test on, but a "
+                "split needs at least 2 and 1"
             )
         strata.append(Stratum(rows, n_train, size - n_train))
     return strata

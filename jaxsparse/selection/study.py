@@ -3,14 +3,37 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxsparse._core.checks import as_choice
 from jaxsparse._core.labels import Labels
-from jaxsparse._core.report import Summarised, describe_outcome, table
+from jaxsparse._core.report import Summarised, describe_outcome, spread, table
 from jaxsparse._core.status import Status, describe_failures
 from jaxsparse.selection.cv import SHORT_GRID
+
+
+class Score(NamedTuple):
+    """How a field of `MethodResult` appears in summaries and plots."""
+
+    label: str
+    digits: int = 3
+    needs_truth: bool = False
+
+
+SCORES = {
+    "mce": Score("MCE"),
+    "auc": Score("AUC"),
+    "log_loss": Score("log loss"),
+    "sensitivity": Score("sensitivity"),
+    "specificity": Score("specificity"),
+    "n_selected": Score("features selected", digits=1),
+    "support_sensitivity": Score("true features found", needs_truth=True),
+    "support_specificity": Score("others left out", needs_truth=True),
+    "support_precision": Score("selected that are true", needs_truth=True),
+}
 
 
 @jax.tree_util.register_dataclass
@@ -30,6 +53,8 @@ class MethodResult:
         status: `Status` values. A split is converged when its fit and all its folds are.
         n_failed_folds: How many of the split's folds did not converge.
         at_grid_end: Whether `lam` is the grid's smallest.
+        split_seconds: The time that one core or accelerator spent on the split's batch, divided
+            by the splits in that batch. Batches run side by side, so the sum exceeds `seconds`.
         seconds: The wall-clock time of all splits together, without compiling.
     """
 
@@ -44,8 +69,10 @@ class MethodResult:
     status: np.ndarray
     n_failed_folds: np.ndarray
     at_grid_end: np.ndarray
+    split_seconds: np.ndarray
     seconds: float
-    _true_support: np.ndarray | None
+    _test_eta: np.ndarray  # (n_splits, n_test): the linear predictor of the test rows, in order
+    _true_coef: np.ndarray | None
 
     @property
     def converged(self) -> np.ndarray:
@@ -79,14 +106,24 @@ class MethodResult:
 
     @property
     def _truth(self) -> np.ndarray:
-        if self._true_support is None:
+        if self._true_coef is None:
             raise AttributeError("model recovery needs the true features: pass true_coef to mccv")
-        return self._true_support
+        return self._true_coef != 0
+
+    @property
+    def _score_names(self) -> list[str]:
+        known = self._true_coef is not None
+        return [name for name, score in SCORES.items() if known or not score.needs_truth]
+
+    def _score(self, name: str) -> np.ndarray:
+        if as_choice("score", name, SCORES) not in self._score_names:
+            raise ValueError(f"score {name!r} needs the true features: pass true_coef to the study")
+        return getattr(self, name)
 
     def __repr__(self) -> str:
         return (
-            f"{len(self.mce)} splits, {self.converged.sum()} converged: MCE {_spread(self.mce)}, "
-            f"AUC {_spread(self.auc)}, {_spread(self.n_selected, 1)} features"
+            f"{len(self.mce)} splits, {self.converged.sum()} converged: MCE {spread(self.mce)}, "
+            f"AUC {spread(self.auc)}, {spread(self.n_selected, 1)} features"
         )
 
 
@@ -108,6 +145,8 @@ class Study(Summarised):
     test: np.ndarray
     compile_seconds: float
     _results: tuple[MethodResult, ...]
+    _y: np.ndarray  # (n,), with 1 for the positive class
+    _weight: np.ndarray
     _labels: Labels
     methods: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     balanced: bool = dataclasses.field(metadata={"static": True})
@@ -151,27 +190,12 @@ class Study(Summarised):
         return lines
 
     def _score_table(self) -> list[str]:
-        fields = {
-            "MCE": "mce",
-            "AUC": "auc",
-            "log loss": "log_loss",
-            "sensitivity": "sensitivity",
-            "specificity": "specificity",
-            "features selected": "n_selected",
-        }
-        if self._results[0]._true_support is not None:
-            fields["true features found"] = "support_sensitivity"
-            fields["others left out"] = "support_specificity"
-            fields["selected that are true"] = "support_precision"
         rows = [
             [
-                label,
-                *(
-                    _spread(getattr(r, name), 1 if name == "n_selected" else 3)
-                    for r in self._results
-                ),
+                SCORES[name].label,
+                *(spread(r._score(name), SCORES[name].digits) for r in self._results),
             ]
-            for label, name in fields.items()
+            for name in self._results[0]._score_names
         ]
         rows.append(["converged", *(f"{r.converged.sum()} of {len(r.mce)}" for r in self._results)])
         rows.append(["time", *(f"{r.seconds:.2f} s" for r in self._results)])
@@ -181,32 +205,33 @@ class Study(Summarised):
         lines = []
         for first, second in itertools.combinations(self.methods, 2):
             rows = []
-            for label, name, digits in (
-                ("MCE", "mce", 3),
-                ("AUC", "auc", 3),
-                ("features", "n_selected", 1),
-            ):
+            for label, name in (("MCE", "mce"), ("AUC", "auc"), ("features", "n_selected")):
                 difference = getattr(self[first], name) - getattr(self[second], name)
                 sign = np.sign(difference.round(6))
                 shares = (f"{np.mean(sign == side):.0%}" for side in (-1, 0, 1))
-                rows.append([label, _spread(difference, digits, "+"), *shares])
+                rows.append([label, spread(difference, SCORES[name].digits, "+"), *shares])
             header = ["", "difference", "lower", "equal", "higher"]
             lines += ["", f"Paired by split: {first} minus {second}", *table(header, rows)]
         return lines
 
     def _frequency_table(self) -> list[str]:
-        frequency = np.stack([result.selection_frequency for result in self._results], axis=1)
-        order = np.argsort(-frequency.sum(axis=1), kind="stable")[:10]
+        features, frequency = self._most_selected(10)
         rows = [
-            [self._feature_label(j), *(f"{share:.0%}" for share in frequency[j])]
-            for j in order
-            if frequency[j].any()
+            [self._feature_label(j), *(f"{share:.0%}" for share in shares)]
+            for j, shares in zip(features, frequency, strict=True)
         ]
         return table(["feature", *self.methods], rows) if rows else ["  none"]
 
+    def _most_selected(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `count` features, and a row for each of its frequency by method."""
+        frequency = np.stack([result.selection_frequency for result in self._results], axis=1)
+        order = np.argsort(-frequency.sum(axis=1), kind="stable")[:count]
+        order = order[frequency[order].any(axis=1)]
+        return order, frequency[order]
+
     def _feature_label(self, j: int) -> str:
         name = f"x{j}" if self.feature_names is None else self.feature_names[j]
-        truth = self._results[0]._true_support
+        truth = self._results[0]._true_coef
         return name if truth is None or not truth[j] else f"{name} (true)"
 
     def _problems(self) -> list[str]:
@@ -225,10 +250,3 @@ class Study(Summarised):
 def _share(hits: np.ndarray, among: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         return np.sum(hits & among, axis=-1) / np.sum(among, axis=-1)
-
-
-def _spread(values: np.ndarray, digits: int = 3, sign: str = "") -> str:
-    values = values[~np.isnan(values)]
-    if len(values) < 2:
-        return f"{values[0]:{sign}.{digits}f}" if len(values) else "undefined"
-    return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=1):.{digits}f}"

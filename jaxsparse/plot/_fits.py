@@ -1,0 +1,170 @@
+"""Plots of one fit."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxsparse._core.checks import as_count, as_scalar
+from jaxsparse.glm.results import PathFit
+from jaxsparse.plot._style import (
+    AS_TEXT,
+    BAND_ALPHA,
+    DARK,
+    FAINT,
+    METHODS,
+    axes,
+    label_rows,
+    names_of,
+    require_one,
+)
+from jaxsparse.rvm.results import RVMFit
+from jaxsparse.selection.cv import CVFit
+
+_METRIC_LABELS = {"deviance": "deviance", "mce": "MCE", "auc": "AUC", "mse": "mean squared error"}
+
+
+def coefficient_path(
+    path: PathFit,
+    *,
+    feature_names: Sequence[str] | None = None,
+    top: int = 8,
+    standardize: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient against lambda, with the main features named.
+
+    Args:
+        path: From `fit_path`, or the `path` of `fit_cv`.
+        feature_names: (p,) names.
+        top: How many features to name: those that are largest over the whole path, standardised.
+        standardize: Whether to multiply each coefficient by its column's standard deviation.
+        ax: Where to draw; by default in a new figure.
+    """
+    require_one(path, PathFit, "fit_path")
+    order = np.argsort(-np.asarray(path.lambdas))
+    lambdas, coef = np.asarray(path.lambdas)[order], np.asarray(path.coef)[order]
+    standardised = coef * np.asarray(path._scale)
+    selected = _ranked(np.abs(standardised).sum(axis=0))
+    main, others = np.split(selected, [as_count("top", top, 0)])
+    names = names_of(main, feature_names, coef.shape[1])
+    heights = standardised if standardize else coef
+
+    ax = axes(ax)
+    lines = [np.column_stack([lambdas, heights[:, j]]) for j in others]
+    ax.add_collection(
+        LineCollection(lines, color=FAINT, linewidth=0.6, rasterized=len(lines) > 500)
+    )
+    for j in main:
+        ax.plot(lambdas, heights[:, j], color=METHODS["lasso"].color, linewidth=1.4)
+    ax.plot(lambdas, np.zeros_like(lambdas), color=DARK, linewidth=0.6)
+    _lambda_axis(ax, lambdas)
+    ax.set_ylabel(_coefficient_label(standardize))
+    _name_line_ends(ax, lambdas[-1], heights[-1, main], names)
+    return ax
+
+
+def cv_curve(cv: CVFit, *, ax: Axes | None = None) -> Axes:
+    """The held-out metric against lambda, with a band of one standard error and both choices."""
+    require_one(cv, CVFit, "fit_cv")
+    order = np.argsort(-np.asarray(cv.lambdas))
+    lambdas, mean, se = (np.asarray(values)[order] for values in (cv.lambdas, cv.mean, cv.se))
+    ax, colour = axes(ax), METHODS["lasso"].color
+    ax.plot(lambdas, mean, color=colour, label="mean ± standard error")
+    ax.fill_between(lambdas, mean - se, mean + se, color=colour, alpha=BAND_ALPHA, linewidth=0)
+    for name, fit, linestyle in (("lambda_min", cv.best, "-"), ("lambda_1se", cv.best_1se, ":")):
+        label = f"{name} = {fit.lam:.3g} ({fit.n_nonzero} selected)"
+        ax.axvline(float(fit.lam), color=DARK, linestyle=linestyle, linewidth=1, label=label)
+    _lambda_axis(ax, lambdas)
+    ax.set_ylabel(f"cross-validated {_METRIC_LABELS[cv.metric]}")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def rvm_coefficients(
+    rvm: RVMFit,
+    *,
+    feature_names: Sequence[str] | None = None,
+    top: int = 25,
+    level: float = 0.95,
+    standardize: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """The RVM's coefficients with their posterior intervals, which take the selection as given.
+
+    Args:
+        rvm: From `fit_rvm`.
+        feature_names: (p,) names.
+        top: The most features to show: those with the largest standardised coefficients.
+        level: The posterior probability of each interval.
+        standardize: Whether to multiply each coefficient by its column's standard deviation.
+        ax: Where to draw; by default in a new figure.
+    """
+    require_one(rvm, RVMFit, "fit_rvm")
+    as_scalar("level", level, np.dtype(float), lambda share: 0 < share < 1, "between 0 and 1")
+    coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, rvm._scale))
+    selected = _ranked(np.abs(coef) * scale)
+    shown = selected[: as_count("top", top, 1)]
+    names = names_of(shown, feature_names, len(coef))
+    unit = scale[shown] if standardize else 1
+    margin = NormalDist().inv_cdf((1 + level) / 2) * std[shown] * unit
+
+    ax, style = axes(ax), METHODS["rvm"]
+    rows = range(len(shown))
+    ax.errorbar(coef[shown] * unit, rows, xerr=margin, fmt=style.marker, color=style.color, ms=4)
+    ax.axvline(0, color=DARK, linewidth=0.6)
+    label_rows(ax, names)
+    ax.set_xlabel(
+        f"{_coefficient_label(standardize)}, with its {100 * level:g}% posterior interval"
+    )
+    if len(shown) < len(selected):
+        ax.set_ylabel(f"the largest {len(shown)} of {len(selected)} selected")
+    return ax
+
+
+def _ranked(size: np.ndarray) -> np.ndarray:
+    """The features with any size, the largest first."""
+    return np.argsort(-size, kind="stable")[: np.count_nonzero(size > 0)]
+
+
+def _coefficient_label(standardize: bool) -> str:
+    return "standardised coefficient" if standardize else "coefficient"
+
+
+def _lambda_axis(ax: Axes, lambdas: np.ndarray) -> None:
+    """Logarithmic, and falling to the right, as the path is walked."""
+    positive = lambdas[lambdas > 0]
+    if len(positive) == len(lambdas):
+        ax.set_xscale("log")
+    elif len(positive):
+        ax.set_xscale("symlog", linthresh=float(positive.min()))
+    ax.set_xmargin(0)
+    ax.autoscale_view()
+    ax.xaxis.set_inverted(True)
+    ax.set_xlabel("lambda")
+
+
+def _name_line_ends(ax: Axes, x: float, ends: np.ndarray, names: list[str]) -> None:
+    """Put the names in the right margin, in the lines' order and clear of each other."""
+    low, high = ax.get_ylim()
+    order = np.argsort(ends)
+    steps = np.arange(len(ends)) * min(0.055, 1 / max(len(ends), 1))
+    # Heights less these steps must not fall. Pushing up and pushing down each achieve that.
+    slack = (ends[order] - low) / (high - low) - steps
+    level = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
+    heights = level.clip(0, 1 - steps.max(initial=0)) + steps
+    leader = {"arrowstyle": "-", "color": DARK, "linewidth": 0.5, "relpos": (0, 0.5), "shrinkB": 0}
+    for line, height in zip(order, heights, strict=True):
+        ax.annotate(
+            names[line],
+            (x, ends[line]),
+            (1.04, height),
+            textcoords="axes fraction",
+            arrowprops=leader,
+            annotation_clip=False,
+            va="center",
+            fontsize="small",
+            **AS_TEXT,
+        )

@@ -1,0 +1,145 @@
+"""Plots of one study, over its splits."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from jaxsparse._core.checks import as_count
+from jaxsparse._core.report import spread
+from jaxsparse.plot._style import (
+    BAND_ALPHA,
+    DARK,
+    FAINT,
+    METHODS,
+    axes,
+    label_rows,
+    require_one,
+    shorten,
+    side_by_side,
+)
+from jaxsparse.selection.study import Study
+
+_MOST_BINS = 40
+
+
+def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """The `top` most selected features, and the share of splits in which each method did so."""
+    require_one(study, Study, "mccv")
+    features, frequency = study._most_selected(as_count("top", top, 1))
+    ax, offsets = axes(ax), side_by_side(len(study.methods))
+    for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
+        rows, style = np.arange(len(features)) + offset, METHODS[method]
+        ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
+    label_rows(ax, [shorten(study._feature_label(j)) for j in features])
+    ax.set(xlim=(0, 1), xlabel=f"share of {len(study.train)} splits that selected the feature")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    if len(features):
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(offsets), frameon=False)
+    return ax
+
+
+def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> Axes:
+    """Each method's mean ROC curve on test rows, over faint ones for the first `n_curves` splits.
+
+    The mean is of the true positive rate at each false positive rate. The band holds the middle 80%
+    of the splits.
+    """
+    from sklearn.metrics import roc_curve  # slow to import
+
+    require_one(study, Study, "mccv")
+    n_curves = as_count("n_curves", n_curves, 0)
+    ax, rates = axes(ax), np.linspace(0, 1, 501)
+    ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
+    for method in study:
+        style, result = METHODS[method], study[method]
+        curves = [
+            roc_curve(study._y[test], eta, sample_weight=study._weight[test])[:2]
+            for test, eta in zip(study.test, result._test_eta, strict=True)
+        ]
+        faint = [np.column_stack(curve) for curve in curves[:n_curves]]
+        ax.add_collection(LineCollection(faint, color=style.color, alpha=0.15, linewidth=0.5))
+        found = np.stack([np.interp(rates, *curve) for curve in curves])
+        low, high = np.quantile(found, [0.1, 0.9], axis=0)
+        ax.fill_between(rates, low, high, color=style.color, alpha=BAND_ALPHA, linewidth=0)
+        label = f"{style.label}, AUC {spread(result.auc)}"
+        ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
+    ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
+    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    ax.legend(loc="lower right", fontsize="small", title="mean, and middle 80% of splits")
+    return ax
+
+
+def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
+    """Each feature's mean estimate over the splits, against the study's `true_coef`.
+
+    A perfect method puts every point on the diagonal. Features that are not true stand above 0.
+    """
+    require_one(study, Study, "mccv")
+    truth = study[study.methods[0]]._true_coef
+    if truth is None:
+        raise ValueError("this plot needs the true coefficients: pass true_coef to the study")
+    ax = axes(ax)
+    ax.axline((0, 0), slope=1, color=DARK, linewidth=0.6)
+    ax.axhline(0, color=FAINT, linewidth=0.6)
+    for method in study:
+        style, mean = METHODS[method], study[method].coef.mean(axis=0)
+        shown = (mean != 0) | (truth != 0)
+        points = truth[shown], mean[shown]
+        ax.plot(*points, style.marker, color=style.color, mfc="none", ms=5, label=style.label)
+    ax.set(xlabel="true coefficient", ylabel=f"mean estimate over {len(study.train)} splits")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def model_sizes(study: Study, *, ax: Axes | None = None) -> Axes:
+    """The distribution over splits of the number of features that each method selected."""
+    require_one(study, Study, "mccv")
+    sizes = {method: study[method].n_selected for method in study}
+    least, most = np.min([*sizes.values()]), np.max([*sizes.values()])
+    width = -(-(most - least + 1) // _MOST_BINS)
+    ax = axes(ax)
+    _histograms(ax, sizes, np.arange(least, most + width + 1, width) - 0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set_xlabel("features selected")
+    return ax
+
+
+def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
+    """The distribution of each method's time per split, without compiling.
+
+    Splits run in batches. A split's time is what one core or accelerator spent on its batch,
+    divided by the splits in that batch. So the splits of one batch all show the same time.
+    """
+    require_one(study, Study, "mccv")
+    seconds = {method: study[method].split_seconds for method in study}
+    least, most = np.min([*seconds.values()]), np.max([*seconds.values()])
+    ax = axes(ax)
+    _histograms(ax, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS))
+    ax.set_xscale("log")
+    ax.set_xlabel(
+        "seconds per split\n(its batch's time on one core or device, over the batch's size)"
+    )
+    return ax
+
+
+def _histograms(ax: Axes, values: dict[str, np.ndarray], edges: np.ndarray) -> None:
+    for method, per_split in values.items():
+        style, mean = (
+            METHODS[method],
+            np.format_float_positional(per_split.mean(), 3, fractional=False, trim="-"),
+        )
+        ax.stairs(
+            np.histogram(per_split, edges)[0],
+            edges,
+            fill=True,
+            facecolor=to_rgba(style.color, 2 * BAND_ALPHA),
+            edgecolor=style.color,
+            linestyle=style.linestyle,
+            linewidth=1.2,
+            label=f"{style.label}, mean {mean}",
+        )
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_ylabel("splits")
+    ax.legend(fontsize="small")

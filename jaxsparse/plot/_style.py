@@ -1,0 +1,82 @@
+"""What all plots share: a method's look, and the handling of users' text."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from jaxsparse._core.checks import as_names
+from jaxsparse._core.report import Summarised
+
+
+class Style(NamedTuple):
+    """A method's look. Lines and markers differ too, for print without colour."""
+
+    label: str
+    color: str
+    linestyle: str
+    marker: str
+
+
+# Okabe and Ito's palette, which the colour-blind can tell apart.
+METHODS = {
+    "lasso": Style("lasso", "#0072B2", "--", "s"),
+    "rvm": Style("RVM", "#D55E00", "-", "D"),
+}
+FAINT, DARK = "0.75", "0.25"
+BAND_ALPHA = 0.18
+# A name such as `$x_{` is text, not mathematics.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LONGEST_NAME = 32
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The user's axes, or those of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # which starts a backend, so only when it is needed
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def require_one(result: Any, kind: type, source: str) -> None:
+    """Refuse another kind of result, and a vmapped batch."""
+    if not isinstance(result, kind):
+        raise ValueError(f"this plot takes the result of {source}, not a {type(result).__name__}")
+    if isinstance(result, Summarised) and result._batch_shape:
+        raise ValueError(
+            f"this plot takes one fit, but got a batch of shape {result._batch_shape}; "
+            "pick member i with jax.tree.map(lambda leaf: leaf[i], batch)"
+        )
+
+
+def names_of(features: np.ndarray, feature_names: Sequence[str] | None, p: int) -> list[str]:
+    """The labels of some of the p features."""
+    names = as_names(feature_names, p)
+    return [f"x{j}" if names is None else shorten(names[j]) for j in features]
+
+
+def shorten(name: str) -> str:
+    """One line that leaves room for the plot. Long names mostly differ at their ends."""
+    name, half = " ".join(name.split()), _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def label_rows(ax: Axes, labels: Sequence[str]) -> None:
+    """Name rows 0, 1, ... of a horizontal plot, from the top down."""
+    ax.set_yticks(range(len(labels)), labels, fontsize="small", **AS_TEXT)
+    ax.set_ylim(max(len(labels), 1) - 0.5, -0.5)
+    if not labels:
+        ax.text(0.5, 0.5, "no feature is selected", ha="center", transform=ax.transAxes)
+
+
+def side_by_side(n_methods: int) -> np.ndarray:
+    """Offsets that fit the methods within one row."""
+    return 0.8 * (np.arange(n_methods) - (n_methods - 1) / 2) / n_methods
+
+
+def mean_and_std(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the last axis, leaving out NaN. One value has no spread."""
+    known = np.ma.masked_invalid(np.atleast_2d(values))
+    return known.mean(axis=-1).filled(np.nan), known.std(axis=-1, ddof=1).filled(0)

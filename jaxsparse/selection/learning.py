@@ -1,0 +1,110 @@
+"""`learning_curve`: the study at growing sample sizes."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._core.checks import as_count
+from jaxsparse._core.report import Summarised, spread, table
+from jaxsparse._core.status import ConvergenceWarning, warn_of_problems
+from jaxsparse.glm.options import prepare
+from jaxsparse.selection.mccv import mccv
+from jaxsparse.selection.splits import rows_per_class
+from jaxsparse.selection.study import SCORES, Study
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class LearningCurve(Summarised):
+    """A study for each sample size. `curve[200]` is the `Study` of 200 rows.
+
+    Attributes:
+        sizes: The sample sizes, in increasing order. Each counts training and test rows together.
+    """
+
+    _studies: tuple[Study, ...]
+    sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    def __getitem__(self, size: int) -> Study:
+        if size not in self.sizes:
+            raise KeyError(f"the curve has no size {size!r}; it has {list(self.sizes)}")
+        return self._studies[self.sizes.index(size)]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.sizes)
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods' names."""
+        return self._studies[0].methods
+
+    def scores(self, method: str, score: str) -> np.ndarray:
+        """(n_sizes, n_splits) values of a `MethodResult` field, such as "mce" or "n_selected"."""
+        return np.stack([study[method]._score(score) for study in self._studies])
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def _lines(self) -> list[str]:
+        first = self._studies[0]
+        shown = ["mce", "auc", "n_selected", "support_sensitivity", "support_precision"]
+        names = [name for name in shown if name in first[self.methods[0]]._score_names]
+        lines = [f"Learning curve: mean ± standard deviation over {len(first.train)} splits"]
+        for method in self.methods:
+            rows = [
+                [
+                    f"{size}",
+                    *(spread(self[size][method]._score(n), SCORES[n].digits) for n in names),
+                ]
+                for size in self.sizes
+            ]
+            lines += ["", method, *table(["rows", *(SCORES[name].label for name in names)], rows)]
+        return lines
+
+    def _problems(self) -> list[str]:
+        return [f"At {size} rows: {text}" for size in self.sizes for text in self[size]._problems()]
+
+
+def learning_curve(
+    X: Any, y: Any, sizes: Sequence[int], *, n_splits: int = 100, **options: Any
+) -> LearningCurve:
+    """Run `mccv` at each sample size, to see what more rows would bring.
+
+    At size n, each split draws n rows anew, and divides them into training and test rows.
+    Each size compiles programs of its own.
+
+    Args:
+        X: (n, p) features.
+        y: (n,) outcomes, of two classes.
+        sizes: The sample sizes: `mccv`'s `n_samples`, which by default can be no more than twice
+            the size of the rarer class.
+        n_splits: The number of splits at each size.
+        **options: The other options of `mccv`.
+
+    Example:
+        >>> import jaxsparse as js
+        >>> X, y, coef = js.simulate("independent", n=1000, p=20, n_true=5)
+        >>> curve = js.learning_curve(X, y, [40, 400], methods=["rvm"], n_splits=8, true_coef=coef)
+        >>> few, many = curve.scores("rvm", "support_sensitivity").mean(axis=1)
+        >>> bool(few < many)
+        True
+    """
+    if np.ndim(sizes) != 1 or len(sizes) == 0:
+        raise ValueError(f"sizes must be a list of sample sizes, but it is {sizes!r}")
+    if "n_samples" in options:
+        raise ValueError("learning_curve takes no n_samples; it uses each of sizes in turn")
+    ordered = tuple(sorted({as_count("each of sizes", size, 1) for size in sizes}))
+    # Refuse the largest size now, rather than after the studies before it.
+    data, _ = prepare(X, y, sample_weight=options.get("sample_weight"))
+    rows_per_class(data, options.get("balance") in (None, True), ordered[-1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the curve warns once, for all sizes
+        studies = tuple(mccv(X, y, n_samples=n, n_splits=n_splits, **options) for n in ordered)
+    curve = LearningCurve(studies, ordered)
+    warn_of_problems(curve)
+    return curve

@@ -1,0 +1,134 @@
+"""`load_dataset`, against a server on loopback whose archives have the real ones' layout."""
+
+import io
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from jaxsparse.data import named
+
+
+def archive(name, X, labels, leave_out=""):
+    """The NIPS 2003 layout: a space ends each row, and the validation labels are at the top."""
+    inner, cut, content = f"{name.upper()}/{name}", len(X) // 2, io.BytesIO()
+    members = {
+        f"{inner}_train.data": X[:cut],
+        f"{inner}_valid.data": X[cut:],
+        f"{inner}_test.data": X[:3],
+        f"{inner}_train.labels": labels[:cut],
+        f"{name}_valid.labels": labels[cut:],
+    }
+    with zipfile.ZipFile(content, "w") as file:
+        for member, values in members.items():
+            if member != leave_out:
+                with file.open(member, "w") as text:
+                    np.savetxt(text, values, "%d", newline=" \n" if values.ndim == 2 else "\n")
+    return content.getvalue()
+
+
+def rows(shape):
+    rng = np.random.default_rng(0)
+    return rng.integers(0, 1000, shape), rng.choice([-1, 1], shape[0])
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        status, length, body = self.server.reply
+        self.send_response(status)
+        if length is not None:
+            self.send_header("Content-Length", str(length))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked = []
+        monkeypatch.setattr(named, "_UCI", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAXSPARSE_DATA", raising=False)
+    monkeypatch.setattr(named.platformdirs, "user_cache_path", lambda _: tmp_path / "cache")
+    return tmp_path / "cache" / "data"
+
+
+@pytest.mark.parametrize(("name", "number"), [("arcene", 167), ("madelon", 171)])
+def test_a_set_is_downloaded_once(server, cache, name, number):
+    X, labels = rows(named.SOURCES[name].shape)
+    body = archive(name, X, labels)
+    server.reply = 200, len(body), body
+    for download in (True, True, False):
+        data = js.load_dataset(name, download=download)
+        np.testing.assert_array_equal(data.X, X)
+        np.testing.assert_array_equal(data.y, labels == 1)
+    assert server.asked == [f"/{number}/{name}.zip"]
+    assert [path.name for path in cache.iterdir()] == [f"{name}.npz"]
+
+
+X, LABELS = rows((6, 4))
+GOOD = archive("gisette", X, LABELS)
+BROKEN = {
+    "cut short": (200, len(GOOD), GOOD[:-99]),
+    "cut short, of unstated length": (200, None, GOOD[:-99]),
+    "empty": (200, 0, b""),
+    "not found": (404, 0, b""),
+    "a login page": (200, None, b"<html>Sign in</html>"),
+    "a changed digit": (200, None, GOOD.replace(b"%d " % X[0, 1], b"%d " % (X[0, 1] + 1), 1)),
+    "a missing member": (200, None, archive("gisette", X, LABELS, "gisette_valid.labels")),
+    "another shape": (200, None, archive("gisette", X[:, :3], LABELS)),
+    "other labels": (200, None, archive("gisette", X, LABELS + 2)),
+}
+
+
+@pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
+def test_a_broken_transfer_leaves_nothing_behind(server, cache, monkeypatch, reply):
+    monkeypatch.setitem(named.SOURCES, "gisette", named.SOURCES["gisette"]._replace(shape=X.shape))
+    server.reply = reply
+    with pytest.raises(OSError, match=r"cannot get gisette from .*/170/gisette.zip.* try again"):
+        js.load_dataset("gisette")
+    assert not list(cache.iterdir())
+    server.reply = 200, len(GOOD), GOOD
+    np.testing.assert_array_equal(js.load_dataset("gisette").X, X)
+
+
+@pytest.mark.parametrize("name", ["arcene", "mine"])
+def test_the_users_folder_comes_first(server, cache, tmp_path, monkeypatch, name):
+    cache.mkdir(parents=True)
+    np.savez(cache / f"{name}.npz", X=-X, y=LABELS)
+    np.savez(tmp_path / f"{name}.npz", X=X, y=LABELS, feature_names=list("abcd"))
+    monkeypatch.setenv("JAXSPARSE_DATA", str(tmp_path))
+    features, outcome = data = js.load_dataset(name)
+    np.testing.assert_array_equal(features, X)
+    np.testing.assert_array_equal(outcome, LABELS)
+    assert list(data.feature_names) == list("abcd")
+    assert not server.asked
+
+
+@pytest.mark.parametrize(
+    ("name", "download"), [("saheart", True), ("abalone19", True), ("arcene", False)]
+)
+def test_a_missing_set_says_which_file_to_put_where(server, cache, name, download):
+    with pytest.raises(FileNotFoundError, match="JAXSPARSE_DATA") as error:
+        js.load_dataset(name, download=download)
+    assert str(cache / f"{name}.npz") in str(error.value)
+    assert not server.asked
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(ValueError, match="unknown data set 'arcane'; the named ones are arcene"):
+        js.load_dataset("arcane")
