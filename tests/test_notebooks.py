@@ -1,0 +1,39 @@
+"""Each notebook runs from top to bottom, and shows what it says that it shows."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+CLAIMS = {
+    "embedding": """
+for baseline in ("lasso on the inputs", "untrained network"):
+    assert network["trained network"]["log loss"] < 0.8 * network[baseline]["log loss"]
+assert min(tuned.group_factors[1::2]) > 2 * max(tuned.group_factors[::2])
+assert penalties["tuned penalty"]["log loss"] < penalties["cross-validated lasso"]["log loss"]
+""",
+    "tour": """
+strongest = np.argmax(true_coef)
+assert cv.best_1se.coef[strongest] > 0 and rvm.coef[strongest] > 0
+assert all(study[method].selection_frequency[strongest] == 1 for method in study)
+""",
+    "paper": """
+for method in curve.methods:
+    few, many = curve.scores(method, "support_sensitivity").mean(axis=1)
+    assert few < many
+assert study["lasso"].coef.mean(axis=0) @ data.coef < data.coef @ data.coef
+""",
+    "devices": """
+assert [len(study.train) for study in measured["CPU"]] == N_SPLITS
+assert all(study["rvm"].converged.all() for studies in measured.values() for study in studies)
+""",
+}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook(path):
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(CLAIMS[path.stem]))
+    NotebookClient(notebook, timeout=600).execute()
