@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest --numprocesses=auto --dist=loadfile
 
-.PHONY: demo test lint bench bench-devices protocol
+.PHONY: demo test lint bench bench-devices protocol paper
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -29,6 +29,9 @@ bench-devices: $(VENV)/installed
 protocol: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)
 	$(BIN)/python -m benchmarks.protocol $(ARGS)
+
+paper: $(VENV)/installed
+	$(BIN)/python -m paper $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,87 @@
+"""The paper's experiments."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from sklearn.impute import SimpleImputer
+
+import jaxsparse as js
+
+_IRREPRESENTABLE_DRAWS = 30
+# Designs (a) to (d): the arguments of `simulate`, and the smaller of the two sample sizes.
+_DESIGNS = {
+    "a": ({"design": "independent"}, 100),
+    "b": ({"design": "toeplitz"}, 200),
+    "c": ({"design": "factor", "n_factors": 2}, 200),
+    "d": ({"design": "factor", "n_factors": 10}, 200),
+}
+
+
+class Case(NamedTuple):
+    """A simulated design at one shape. Those with p = 1000 are the paper's design (e)."""
+
+    letter: str
+    p: int
+    n: int
+
+    def __str__(self):
+        return f"({self.letter}) p = {self.p}, n = {self.n}"
+
+    def draw(self, key, n):
+        return js.simulate(**_DESIGNS[self.letter][0], n=n, p=self.p, key=key)
+
+
+CASES = [
+    Case(letter, p, n)
+    for letter, (_, few) in _DESIGNS.items()
+    for p in (100, 1000)
+    for n in (few, 1000)
+]
+
+
+def real_study(name, n_splits):
+    """Algorithm 1, with the library's defaults."""
+    data = js.load_dataset(name)
+    return js.mccv(*data, n_splits=n_splits, feature_names=data.feature_names)
+
+
+def design_studies(case, n_draws, n_splits):
+    """A study for each draw of the true coefficients, since scores depend much on those.
+
+    Each split takes n balanced rows from twice as many, so that all draws share one program.
+    """
+    draws = (case.draw(key, 2 * case.n) for key in range(n_draws))
+    return [
+        js.mccv(X, y, true_coef=coef, n_samples=case.n, n_splits=n_splits, key=1000 + number)
+        for number, (X, y, coef) in enumerate(draws)
+    ]
+
+
+def best_error(case, n_draws):
+    """The MCE that the true model itself can expect, on the rows of `design_studies`."""
+    eta = np.array([X @ coef for X, _, coef in (case.draw(k, 2 * case.n) for k in range(n_draws))])
+    return float(jax.nn.sigmoid(-np.abs(eta)).mean())
+
+
+def design_irrepresentable(case):
+    draws = (case.draw(key, case.n) for key in range(_IRREPRESENTABLE_DRAWS))
+    return np.array([js.irrepresentable(X, coef) for X, _, coef in draws])
+
+
+def manufacturing(X):
+    """Design (f) on public semiconductor data, with each gap filled by its column's median."""
+    return js.simulate_response(SimpleImputer(strategy="median").fit_transform(X), key=0)
+
+
+def manufacturing_curve(data, sizes, n_splits):
+    return js.learning_curve(data.X, data.y, sizes, true_coef=data.coef, n_splits=n_splits)
+
+
+def manufacturing_irrepresentable(data, n):
+    """Over random samples of n rows; NaN where the true columns are dependent on those rows."""
+    keys = jax.random.split(jax.random.key(0), _IRREPRESENTABLE_DRAWS)
+    samples = jax.vmap(lambda key: jax.random.permutation(key, len(data.X))[:n])(keys)
+    return np.asarray(
+        jax.lax.map(lambda rows: js.irrepresentable(data.X[rows], data.coef), samples)
+    )
