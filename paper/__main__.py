@@ -28,7 +28,7 @@ SETTINGS = {
     "quick": Setting(
         dict.fromkeys(_FULL, 4) | {"saheart": 100, "abalone19": 100}, 1, 2, 4, (80, 200, 400)
     ),
-    "docs": Setting(_FULL | {"madelon": 400}, 10, 2, 40),
+    "docs": Setting(_FULL | {"madelon": 500}, 10, 2, 40),
     "full": Setting(_FULL, 50, 20, 1000),
 }
 
