@@ -16,7 +16,7 @@ from jaxsparse._core.batching import accelerator_widths
 PLATFORMS = {"CPU": "cpu", "GPU": "cuda"}
 METHODS = ("lasso", "rvm")
 BATCHES = (2, 8, 32, 128, 512, 2048, 8192)
-COLOURS = {"CPU": "#0072B2", "GPU": "#D55E00"}
+COLOURS = {"CPU": "black", "GPU": "#009E73"}
 
 
 def hardware(device):
@@ -142,6 +142,9 @@ def plot(machines, cases):
             xlabel="splits in the call",
             ylabel="splits a second",
         )
+        # Whole decades, so that noise does not look like a trend.
+        low, high = np.log10(axes.dataLim.intervaly)
+        axes.set_ylim(10 ** np.floor(low - 0.1), 10 ** np.ceil(high + 0.1))
         axes.set_xticks(BATCHES, map(str, BATCHES))
         axes.set_xticks([], minor=True)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
