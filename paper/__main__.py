@@ -1,12 +1,13 @@
 """Remake the paper's tables and figures. Run it as `make paper`."""
 
 import argparse
+import re
+import sys
 import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
 import joblib
 
 import jaxsparse as js
@@ -20,90 +21,103 @@ class Setting(NamedTuple):
     draws: int  # of each design's true coefficients
     splits_per_draw: int
     splits_per_size: int  # of design (f)
-    sizes: tuple[int, ...] = (80, 120, 200, 280, 400, 800, 1200)
+    sizes: tuple[int, ...]
 
 
+_SIZES = (80, 120, 200, 280, 400, 560)
 _FULL = dict.fromkeys(published.REAL, 1000)
+_QUICK = dict.fromkeys(_FULL, 4) | {"saheart": 100, "abalone19": 100}
 SETTINGS = {
-    "quick": Setting(
-        dict.fromkeys(_FULL, 4) | {"saheart": 100, "abalone19": 100}, 1, 2, 4, (80, 200, 400)
+    "quick": Setting(_QUICK, draws=1, splits_per_draw=2, splits_per_size=4, sizes=(80, 200, 400)),
+    "docs": Setting(
+        _FULL | {"madelon": 500}, draws=10, splits_per_draw=2, splits_per_size=30, sizes=_SIZES
     ),
-    "docs": Setting(_FULL | {"madelon": 500}, 10, 2, 40),
-    "full": Setting(_FULL, 50, 20, 1000),
+    "full": Setting(
+        _FULL, draws=50, splits_per_draw=20, splits_per_size=1000, sizes=(*_SIZES, 800, 1200)
+    ),
 }
 
 
-class Output:
-    """The results folder. Each experiment is kept there as it finishes."""
+class Workspace(NamedTuple):
+    """Where data comes from, and the folder that results go to."""
 
-    def __init__(self, folder, resume):
-        self.folder, self.sections, self.studies = folder, {}, {}
-        self._memory = joblib.Memory(folder / "runs", verbose=0)
-        if not resume:
-            self._memory.clear(warn=False)
+    folder: Path
+    resume: bool
+    download: bool
+
+    def load(self, name):
+        try:
+            return js.load_dataset(name, download=self.download)
+        except OSError as error:
+            print(f"Skipping {name}: {error}")
+            return None
 
     def run(self, label, experiment, *arguments):
+        """An experiment's result, which is kept so that a stopped run can resume."""
+        kept = self.folder / "runs" / ("_".join(re.findall(r"\w+", str(label))) + ".pickle")
+        if self.resume and kept.exists():
+            return joblib.load(kept)
         print(f"{time.strftime('%X')} {label}", flush=True)
-        return self._memory.cache(experiment)(*arguments)
+        result = experiment(*arguments)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        joblib.dump(result, partial := kept.with_suffix(".partial"))
+        partial.replace(kept)
+        return result
 
-    def draw(self, numbered):
-        for number, figure in numbered.items():
-            figure.savefig(self.folder / f"figure_{number}.png", dpi=110)
-
-    def write_tables(self):
-        sections = dict(sorted(self.sections.items())) | {"The runs": tables.health(self.studies)}
-        key = "Cells are mean ± standard deviation, as lasso / RVM, with the paper's in brackets."
+    def write(self, part, sections, numbered_figures):
+        key = (
+            "Mean ± standard deviation. A pair is lasso / RVM, and brackets hold the paper's value."
+        )
         text = "\n\n".join([key, *(f"## {title}\n\n{body}" for title, body in sections.items())])
-        (self.folder / "tables.md").write_text(text + "\n", encoding="utf-8")
-        print(f"\n{text}\n\nWrote tables.md and the figures in {self.folder}")
+        (self.folder / f"{part}.md").write_text(text + "\n", encoding="utf-8")
+        for number, figure in numbered_figures.items():
+            figure.savefig(self.folder / f"figure_{number}.png", dpi=110)
+        print(
+            f"\n{text}\n\nWrote {part}.md and Figures {list(numbered_figures)} in {self.folder}\n"
+        )
 
 
-def load(name, download):
-    try:
-        return js.load_dataset(name, download=download)
-    except (OSError, ValueError) as error:
-        print(f"Skipping {name}: {error}")
+def real_data(workspace, setting):
+    sets = {name: data for name in setting.real if (data := workspace.load(name))}
+    if not sets:
         return None
+    studies = {n: workspace.run(n, runs.real_study, sets[n], setting.real[n]) for n in sets}
+    sections = {
+        "Table 1: the data sets": tables.datasets(sets),
+        "Table 4: real data": tables.real(studies),
+        "The runs": tables.health({name: [study] for name, study in studies.items()}),
+    }
+    return sections, figures.of_real_data(sets, studies)
 
 
-def real_data(output, setting, download):
-    sets = {name: data for name in setting.real if (data := load(name, download))}
-    studies = {name: output.run(name, runs.real_study, name, setting.real[name]) for name in sets}
-    output.studies |= {name: [study] for name, study in studies.items()}
-    output.sections["Table 1: the data sets"] = tables.datasets(sets)
-    output.sections["Table 4: real data"] = tables.real(studies)
-    if sets:
-        output.draw(figures.of_real_data(sets, studies))
-
-
-def designs(output, setting, _download):
+def designs(workspace, setting):
     studies = {
-        case: output.run(case, runs.design_studies, case, setting.draws, setting.splits_per_draw)
+        case: workspace.run(case, runs.design_studies, case, setting.draws, setting.splits_per_draw)
         for case in runs.CASES
     }
-    output.studies |= studies
     best = {case: runs.best_error(case, setting.draws) for case in runs.CASES}
     condition = {case: runs.design_irrepresentable(case) for case in runs.CASES}
-    output.sections["Table 2: irrepresentable values"] = tables.irrepresentable(condition)
-    output.sections["Figure 3: designs (a) to (e)"] = tables.designs(studies, best)
-    output.draw(figures.of_designs(studies))
+    sections = {
+        "Table 2: irrepresentable values": tables.irrepresentable(condition),
+        "Figure 3: designs (a) to (d), which with p = 1000 are (e)": tables.designs(studies, best),
+        "The runs": tables.health(studies),
+    }
+    return sections, figures.of_designs(studies)
 
 
-def manufacturing(output, setting, download):
-    if not (secom := load("secom", download)):
-        return
+def manufacturing(workspace, setting):
+    if not (secom := workspace.load("secom")):
+        return None
     data = runs.manufacturing(secom.X)
-    curve = output.run(
-        "(f)",
-        runs.manufacturing_curve,
-        jax.device_get(data),
-        setting.sizes,
-        setting.splits_per_size,
+    curve = workspace.run(
+        "(f)", runs.manufacturing_curve, data, setting.sizes, setting.splits_per_size
     )
-    output.studies |= {f"(f) n = {size}": [curve[size]] for size in curve}
     condition = {size: runs.manufacturing_irrepresentable(data, size) for size in curve}
-    output.sections["Table 3: design (f), on secom"] = tables.matches(curve, condition)
-    output.draw(figures.of_manufacturing(data.X, curve))
+    sections = {
+        "Tables 2 and 3: design (f), on secom": tables.matches(curve, condition),
+        "The runs": tables.health({f"n = {size}": [curve[size]] for size in curve}),
+    }
+    return sections, figures.of_manufacturing(data.X, curve)
 
 
 PARTS = {part.__name__: part for part in (real_data, designs, manufacturing)}
@@ -117,18 +131,21 @@ def main(arguments=None):
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--out", type=Path, help="the folder (default: paper/results/SETTING)")
     parser.add_argument(
-        "--resume", action="store_true", help="reuse the experiments finished there"
+        "--resume", action="store_true", help="reuse the experiments kept there, however old"
     )
     parser.add_argument("--offline", action="store_true", help="download no data set")
     options = parser.parse_args(arguments)
-    output = Output(
-        options.out or Path(__file__).parent / "results" / options.setting, options.resume
-    )
+    folder = options.out or Path(__file__).parent / "results" / options.setting
+    workspace, missing = Workspace(folder, options.resume, not options.offline), []
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", js.ConvergenceWarning)  # the last table counts them
+        warnings.simplefilter("ignore", js.ConvergenceWarning)  # "The runs" counts them
         for part in options.only:
-            PARTS[part](output, SETTINGS[options.setting], not options.offline)
-    output.write_tables()
+            if results := PARTS[part](workspace, SETTINGS[options.setting]):
+                workspace.write(part, *results)
+            else:
+                missing.append(part)
+    if missing:
+        sys.exit(f"Not remade, for want of data: {', '.join(missing)}")
 
 
 if __name__ == "__main__":

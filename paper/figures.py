@@ -58,7 +58,7 @@ def of_manufacturing(X, curve):
 
 def _diversity(sets, ax):
     for name, (X, y) in sets.items():
-        point = len(X) / X.shape[1], min(y.mean(), 1 - y.mean())
+        point = len(X) / X.shape[1], np.unique_counts(y).counts.min() / len(y)
         ax.plot(*point, "o", color="0.25")
         ax.annotate(name, point, (0, 6), textcoords="offset points", ha="center")
     ax.margins(0.15)

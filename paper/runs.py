@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import StandardScaler
 
 import jaxsparse as js
 
@@ -40,9 +41,8 @@ CASES = [
 ]
 
 
-def real_study(name, n_splits):
+def real_study(data, n_splits):
     """Algorithm 1, with the library's defaults."""
-    data = js.load_dataset(name)
     return js.mccv(*data, n_splits=n_splits, feature_names=data.feature_names)
 
 
@@ -79,9 +79,11 @@ def manufacturing_curve(data, sizes, n_splits):
 
 
 def manufacturing_irrepresentable(data, n):
-    """Over random samples of n rows; NaN where the true columns are dependent on those rows."""
-    keys = jax.random.split(jax.random.key(0), _IRREPRESENTABLE_DRAWS)
-    samples = jax.vmap(lambda key: jax.random.permutation(key, len(data.X))[:n])(keys)
-    return np.asarray(
-        jax.lax.map(lambda rows: js.irrepresentable(data.X[rows], data.coef), samples)
-    )
+    """Over random samples of n rows, each standardised as the lasso would.
+
+    It is NaN for a sample on which the true columns are dependent.
+    """
+    X, rng = np.asarray(data.X, float), np.random.default_rng(0)
+    samples = (X[rng.permutation(len(X))[:n]] for _ in range(_IRREPRESENTABLE_DRAWS))
+    value_or_nan = jax.jit(js.irrepresentable)
+    return np.array([value_or_nan(StandardScaler().fit_transform(s), data.coef) for s in samples])

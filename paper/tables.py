@@ -12,10 +12,10 @@ _METHODS = {"lasso": "lasso", "rvm": "RVM"}
 def datasets(sets):
     """Table 1."""
     rows = [
-        [name, *data.X.shape, f"{int(data.y.sum())} / {int((1 - data.y).sum())}"]
+        [name, *data.X.shape, " / ".join(map(str, np.unique_counts(data.y).counts))]
         for name, data in sets.items()
     ]
-    return table(["Data", "Rows", "Features", "Positive / negative"], rows)
+    return table(["Data", "Rows", "Features", "Negative / positive"], rows)
 
 
 def irrepresentable(by_case):
@@ -61,13 +61,15 @@ def matches(curve, irrepresentable_by_size):
             " / ".join(spread(getattr(curve[size][m], score), 2) for m in _METHODS)
             for score in ("mce", "support_sensitivity", "support_precision")
         )
-        condition = f"{spread(irrepresentable_by_size[size], 2)}"
+        condition = spread(irrepresentable_by_size[size], 2)
+        if size in published.IRREPRESENTABLE_F:
+            condition += f" ({published.IRREPRESENTABLE_F[size]:.2f})"
         rows.append(
             [
                 size,
                 *scores,
                 f"{theirs[0] / 100:.2f} / {theirs[1] / 100:.2f}" if theirs else "",
-                f"{condition} ({published.IRREPRESENTABLE_F[size]:.2f})",
+                condition,
             ]
         )
     scores = ["MCE", "True features found", "Selected that are true"]

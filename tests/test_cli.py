@@ -39,17 +39,19 @@ def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
 def test_with_no_file_it_reports_recovery_of_the_true_features(tmp_path, capsys):
     assert cli.main(["compare", "--splits", "2", "--seed", "1", "--out", str(tmp_path)]) == 0
     assert (tmp_path / "estimated_coefficients.png").exists()
-    line = next(row for row in capsys.readouterr().out.splitlines() if "true features found" in row)
+    line = next(row for row in capsys.readouterr().out.splitlines() if "share of true found" in row)
     assert float(line.split()[-3]) > 0.2
 
 
 def test_compare_takes_the_name_of_a_data_set(tmp_path, monkeypatch, capsys):
-    np.savez(tmp_path / "saheart.npz", X=X, y=y)
+    np.savez(tmp_path / "mine.npz", X=X, y=y)
     monkeypatch.setenv("JAXSPARSE_DATA", str(tmp_path))
-    assert cli.main(["compare", "saheart", "--splits", "4"]) == 0
+    assert cli.main(["compare", "mine", "--splits", "4"]) == 0
     assert "with 8 features" in capsys.readouterr().out
     assert cli.main(["compare", "no_such_set"]) == 1
     assert "the named ones are arcene" in capsys.readouterr().err
+    assert cli.main(["compare", "./mine"]) == 1
+    assert "No such file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

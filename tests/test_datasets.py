@@ -108,6 +108,7 @@ def test_a_broken_transfer_leaves_nothing_behind(server, cache, monkeypatch, rep
 
 @pytest.mark.parametrize("name", ["arcene", "mine"])
 def test_the_users_folder_comes_first(server, cache, tmp_path, monkeypatch, name):
+    monkeypatch.setitem(named.SOURCES, "arcene", named.SOURCES["arcene"]._replace(shape=X.shape))
     cache.mkdir(parents=True)
     np.savez(cache / f"{name}.npz", X=-X, y=LABELS)
     np.savez(tmp_path / f"{name}.npz", X=X, y=LABELS, feature_names=list("abcd"))
@@ -127,6 +128,13 @@ def test_a_missing_set_says_which_file_to_put_where(server, cache, name, downloa
         js.load_dataset(name, download=download)
     assert str(cache / f"{name}.npz") in str(error.value)
     assert not server.asked
+
+
+def test_other_data_does_not_pass_for_a_named_set(cache):
+    cache.mkdir(parents=True)
+    np.savez(cache / "gisette.npz", X=X, y=LABELS)
+    with pytest.raises(ValueError, match=r"shape \(6, 4\), but gisette has \(7000, 5000\)"):
+        js.load_dataset("gisette")
 
 
 def test_an_unknown_name_lists_the_known_ones():

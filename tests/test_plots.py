@@ -121,10 +121,10 @@ def test_names_stay_text_and_clear_of_each_other(cv, study):
         draw(plot.selection_frequency, study).get_yticklabels(),
         draw(plot.rvm_coefficients, js.fit_rvm(X, y), feature_names=NAMES).get_yticklabels(),
         draw(plot.correlation, X, feature_names=NAMES).get_xticklabels(),
-        draw(plot.simulation_summary, dict.fromkeys(NAMES, study)).get_yticklabels(),
+        draw(plot.simulation_summary, {NAMES[0]: study}).get_yticklabels(),
     ):
         assert any(label.get_text().startswith("$x_{$") for label in labels)
-        assert max(len(label.get_text()) for label in labels) <= 32
+        assert max(len(label.get_text().removesuffix(" (true)")) for label in labels) <= 32
 
 
 @pytest.mark.parametrize("lambdas", [[0.01, 0, 0.1], [5, 6, 7], [0.1] * 3])
@@ -201,11 +201,18 @@ def test_scores_across_studies(curve):
         assert pooled[method][0].get_xdata()[0] == pytest.approx(np.mean(auc))
 
 
-@pytest.mark.parametrize(("p", "stride"), [(1, 1), (90, 1), (10_000, 10)])
-def test_correlation(p, stride):
+@pytest.mark.parametrize(("p", "run"), [(1, 1), (90, 1), (1500, 3)])
+def test_correlation_shows_the_largest_in_each_block(p, run):
     features = np.random.default_rng(0).integers(0, 200, (30, p)).astype(np.uint8)
+    blocks = np.abs(np.corrcoef(features.T)).reshape(p // run, run, -1, run)
     image = draw(plot.correlation, features).images[0].get_array()
-    np.testing.assert_allclose(image, np.abs(np.corrcoef(features[:, ::stride].T)), atol=1e-12)
+    np.testing.assert_allclose(image, blocks.max(axis=(1, 3)), atol=1e-12)
+
+
+def test_long_repeated_and_empty_names_stay_distinct():
+    names = [f"{'a' * 30}{j}{'z' * 30}" for j in range(4)] + ["twin", "twin", "", " "]
+    labels = draw(plot.correlation, X, feature_names=names).get_yticklabels()
+    assert len({label.get_text() for label in labels}) == 8
 
 
 def test_a_constant_column_has_no_correlation():
@@ -231,6 +238,8 @@ def test_errors_name_their_cause(curve, cv):
         (lambda: plot.estimated_coefficients(unknown), "pass true_coef"),
         (lambda: plot.simulation_summary({"a": unknown}, "support_precision"), "pass true_coef"),
         (lambda: plot.simulation_summary([unknown]), "must be a dictionary"),
+        (lambda: plot.simulation_summary({"a": []}), "an empty list"),
+        (lambda: plot.correlation(np.zeros((2, 50_001))), "at most 50,000"),
         (lambda: plot.correlation(X * np.nan), "must be finite"),
     ]:
         with pytest.raises(ValueError, match=message):

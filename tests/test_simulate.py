@@ -103,6 +103,14 @@ def test_irrepresentable_is_equation_17(seed, n_true):
     assert jax.jit(js.irrepresentable)(X, coef) == pytest.approx(expected, 1e-3)
 
 
+@pytest.mark.parametrize("correlation", [0.99, 0.9999])
+def test_many_rows_do_not_make_correlated_features_dependent(correlation):
+    X, _, coef = js.simulate("toeplitz", n=MANY, p=30, correlation=correlation)
+    assert js.irrepresentable(X, coef) == pytest.approx(1, abs=0.02)
+    with pytest.raises(ValueError, match="linearly dependent"):
+        js.irrepresentable(X.at[:, 0].set(X[:, 1] + X[:, 2]), np.arange(30) < 20)
+
+
 @pytest.mark.parametrize("n_true", [7, 41])
 def test_irrepresentable_is_undefined_for_dependent_true_features(n_true):
     X, coef = make("wide")[0], 1.0 * (np.arange(90) < n_true)

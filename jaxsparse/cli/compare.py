@@ -29,7 +29,6 @@ def add_command(commands: Any) -> None:
     parser.add_argument(
         "data",
         nargs="?",
-        type=Path,
         help=f"a .npz with X, y and optionally feature_names, or one of {', '.join(SOURCES)} "
         "(default: a simulated design)",
     )
@@ -79,7 +78,7 @@ def run(options: argparse.Namespace) -> None:
         draw_study(study, known["X"], options.out)
 
 
-def _read(data: Path) -> Dataset:
+def _read(data: str) -> Dataset:
     """A bare word is a data set's name, unless there is such a file."""
-    is_name = data.stem == str(data) and not data.is_file()
-    return load_dataset(str(data)) if is_name else read_npz(data)
+    path = Path(data)
+    return load_dataset(data) if path.stem == data and not path.is_file() else read_npz(path)

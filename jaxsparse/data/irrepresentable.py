@@ -57,7 +57,9 @@ def _largest_representation(X: jax.Array, sign: jax.Array, support: jax.Array) -
     # Scaling an equation leaves u as it is, and keeps units out of the rank.
     size = jnp.max(jnp.abs(X[:, support]), axis=0)
     scale = divide_or_zero(jnp.abs(sign[support]), size)
-    u, _, rank, _ = jnp.linalg.lstsq(X[:, support].T * scale[:, None], sign[support] * scale)
+    equations, target = X[:, support].T * scale[:, None], sign[support] * scale
+    # The default cut-off grows with n, and would call a tall, well-conditioned X_S singular.
+    u, _, rank, _ = jnp.linalg.lstsq(equations, target, rcond=100 * jnp.finfo(X.dtype).eps)
     largest = jnp.max(jnp.where(sign == 0, jnp.abs(dot(u, X)), 0))
     return jnp.where(
         rank.astype(jnp.int32) == jnp.sum(sign != 0, dtype=jnp.int32), largest, jnp.nan

@@ -27,11 +27,12 @@ SOURCES = {
     "madelon": _Source((2600, 500), "Madelon's training and validation rows", 171),
     "saheart": _Source((462, 9), "the South African heart disease data, with y = chd"),
     "abalone19": _Source((4174, 8), "KEEL's abalone19, with sex coded M=1, F=2, I=3"),
+    "secom": _Source((1567, 590), "UCI's SECOM, with NaN for a missing value and 1 for a failure"),
 }
 
 
 def load_dataset(name: str, *, download: bool = True) -> Dataset:
-    """Load "arcene", "gisette", "madelon", "saheart" or "abalone19".
+    """Load "arcene", "gisette", "madelon", "saheart", "abalone19" or "secom".
 
     `NAME.npz` is read from the folder in the environment variable `JAXSPARSE_DATA`, or else from
     your user cache. Any other file there can be loaded by its name too. The first three sets are
@@ -52,7 +53,7 @@ def load_dataset(name: str, *, download: bool = True) -> Dataset:
     ]
     for path in paths:
         if path.exists():
-            return read_npz(path)
+            return _read(path, name)
     if name not in SOURCES:
         raise ValueError(
             f"unknown data set {name!r}; the named ones are {', '.join(SOURCES)}, "
@@ -74,6 +75,17 @@ def load_dataset(name: str, *, download: bool = True) -> Dataset:
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise OSError(f"cannot get {name} from {url} ({error}); try again, or {by_hand}") from error
     return read_npz(paths[-1])
+
+
+def _read(path: Path, name: str) -> Dataset:
+    """Results are reported under the set's name, so another file must not pass for it."""
+    data = read_npz(path)
+    if name in SOURCES and data.X.shape != SOURCES[name].shape:
+        raise ValueError(
+            f"{path} holds X of shape {data.X.shape}, but {name} has {SOURCES[name].shape}; "
+            "give other data another name"
+        )
+    return data
 
 
 def _download(url: str, name: str, destination: Path) -> None:

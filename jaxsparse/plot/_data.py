@@ -9,37 +9,48 @@ from matplotlib.axes import Axes
 
 from jaxsparse._core.checks import require_finite
 from jaxsparse._core.data import as_matrix
-from jaxsparse.plot._style import AS_TEXT, FAINT, axes, names_of
+from jaxsparse.plot._style import AS_TEXT, axes, names_of
 
-_MOST_SHOWN, _MOST_NAMED = 1000, 30
+_MOST_FEATURES, _MOST_CELLS, _MOST_NAMED = 50_000, 500, 30
 
 
 def correlation(
     X: Any, *, feature_names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """A heat map of the absolute correlation between features. Constant ones are grey.
+    """A heat map of the absolute correlation between features. Constant ones are white.
 
-    Of more than 1000 features, at most 1000 evenly spaced ones are shown.
+    Past 500 features, a cell holds the largest value between two runs of neighbouring features.
+    The work grows with p squared, so more than 50,000 are refused.
     """
     X = as_matrix(X)
-    require_finite("X", X)
     p = X.shape[1]
-    stride = -(-p // _MOST_SHOWN)
-    shown = np.arange(0, p, stride)
-    names = names_of(shown, feature_names, p)
-    shifted = np.subtract(X[:, shown], X[:1, shown], dtype=float)  # exactly 0 in a constant column
-    with np.errstate(invalid="ignore", divide="ignore"):
-        strength = np.abs(np.atleast_2d(np.corrcoef(shifted, rowvar=False)))
+    if p > _MOST_FEATURES:
+        raise ValueError(f"X has {p:,} columns; pass at most {_MOST_FEATURES:,} of them")
+    require_finite("X", X)
+    names = names_of(np.arange(p if p <= _MOST_NAMED else 0), feature_names, p)
+    run = -(-p // _MOST_CELLS)
+    strength = _largest_in_blocks(X, run)
 
-    ax, (first, last) = axes(ax), (-stride / 2, shown[-1] + stride / 2)
-    colours = matplotlib.colormaps["cividis"].with_extremes(bad=FAINT)
+    ax, (first, last) = axes(ax), (-0.5, len(strength) * run - 0.5)
+    colours = matplotlib.colormaps["viridis"].with_extremes(bad="white")
     image = ax.imshow(strength, colours, vmin=0, vmax=1, extent=(first, last, last, first))
-    ax.figure.colorbar(image, ax=ax, label="absolute correlation")
-    if p <= _MOST_NAMED:
-        ax.set_xticks(shown, names, rotation=90, fontsize="small", **AS_TEXT)
-        ax.set_yticks(shown, names, fontsize="small", **AS_TEXT)
+    label = "absolute correlation" + (f", largest in each {run} x {run}" if run > 1 else "")
+    constant = "\nwhite: a constant feature" if np.isnan(strength).any() else ""
+    ax.figure.colorbar(image, ax=ax, label=label + constant)
+    if names:
+        ax.set_xticks(range(p), names, rotation=45, ha="right", fontsize="small", **AS_TEXT)
+        ax.set_yticks(range(p), names, fontsize="small", **AS_TEXT)
     else:
-        ax.set(
-            xlabel=f"feature (1 in {stride} shown)" if stride > 1 else "feature", ylabel="feature"
-        )
+        ax.set(xlabel="feature", ylabel="feature")
     return ax
+
+
+def _largest_in_blocks(X: np.ndarray, run: int) -> np.ndarray:
+    """A strip at a time, so that no p x p matrix is held. NaN where a run is all constant."""
+    unit = np.subtract(X, X[:1], dtype=float)  # exactly 0 in a constant column
+    unit -= unit.mean(axis=0)
+    with np.errstate(invalid="ignore"):
+        unit /= np.linalg.norm(unit, axis=0)
+    starts = np.arange(0, X.shape[1], run)
+    strips = (np.fmax.reduce(np.abs(unit[:, j : j + run].T @ unit)) for j in starts)
+    return np.stack([np.fmax.reduceat(strip, starts) for strip in strips])

@@ -1,5 +1,6 @@
 """Plots of one fit."""
 
+import itertools
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -23,6 +24,8 @@ from jaxsparse.plot._style import (
 from jaxsparse.rvm.results import RVMFit
 from jaxsparse.selection.cv import CVFit
 
+# Named lines keep the lasso's colour, so these let the eye follow one through a crossing.
+_LINE_STYLES = ("-", "--", "-.", ":")
 _METRIC_LABELS = {"deviance": "deviance", "mce": "MCE", "auc": "AUC", "mse": "mean squared error"}
 
 
@@ -57,12 +60,14 @@ def coefficient_path(
     ax.add_collection(
         LineCollection(lines, color=FAINT, linewidth=0.6, rasterized=len(lines) > 500)
     )
-    for j in main:
-        ax.plot(lambdas, heights[:, j], color=METHODS["lasso"].color, linewidth=1.4)
+    for j, dashes in zip(main, itertools.cycle(_LINE_STYLES)):
+        ax.plot(lambdas, heights[:, j], color=METHODS["lasso"].color, linestyle=dashes)
     ax.plot(lambdas, np.zeros_like(lambdas), color=DARK, linewidth=0.6)
     _lambda_axis(ax, lambdas)
     ax.set_ylabel(_coefficient_label(standardize))
-    _name_line_ends(ax, lambdas[-1], heights[-1, main], names)
+    # A feature that has left the model by the end is named at its peak.
+    at = np.where(heights[-1, main] == 0, np.abs(heights[:, main]).argmax(axis=0), -1)
+    _name_points(ax, lambdas[at], heights[at, main], names)
     return ax
 
 
@@ -117,7 +122,7 @@ def rvm_coefficients(
     ax.axvline(0, color=DARK, linewidth=0.6)
     label_rows(ax, names)
     ax.set_xlabel(
-        f"{_coefficient_label(standardize)}, with its {100 * level:g}% posterior interval"
+        f"{_coefficient_label(standardize)}\nwith its {100 * level:g}% posterior interval"
     )
     if len(shown) < len(selected):
         ax.set_ylabel(f"the largest {len(shown)} of {len(selected)} selected")
@@ -146,20 +151,20 @@ def _lambda_axis(ax: Axes, lambdas: np.ndarray) -> None:
     ax.set_xlabel("lambda")
 
 
-def _name_line_ends(ax: Axes, x: float, ends: np.ndarray, names: list[str]) -> None:
-    """Put the names in the right margin, in the lines' order and clear of each other."""
+def _name_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str]) -> None:
+    """Put the names in the right margin, in the points' order and clear of each other."""
     low, high = ax.get_ylim()
-    order = np.argsort(ends)
-    steps = np.arange(len(ends)) * min(0.055, 1 / max(len(ends), 1))
+    order = np.argsort(y)
+    steps = np.arange(len(y)) * min(0.055, 1 / max(len(y), 1))
     # Heights less these steps must not fall. Pushing up and pushing down each achieve that.
-    slack = (ends[order] - low) / (high - low) - steps
+    slack = (y[order] - low) / (high - low) - steps
     level = (np.maximum.accumulate(slack) + np.minimum.accumulate(slack[::-1])[::-1]) / 2
     heights = level.clip(0, 1 - steps.max(initial=0)) + steps
     leader = {"arrowstyle": "-", "color": DARK, "linewidth": 0.5, "relpos": (0, 0.5), "shrinkB": 0}
     for line, height in zip(order, heights, strict=True):
         ax.annotate(
             names[line],
-            (x, ends[line]),
+            (x[line], y[line]),
             (1.04, height),
             textcoords="axes fraction",
             arrowprops=leader,

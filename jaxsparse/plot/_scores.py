@@ -15,7 +15,6 @@ from jaxsparse.plot._style import (
     label_rows,
     mean_and_std,
     require_one,
-    shorten,
     side_by_side,
 )
 from jaxsparse.selection.learning import LearningCurve
@@ -49,9 +48,11 @@ def score_against_model_size(
             ax.annotate(
                 f"n = {curve.sizes[end]}",
                 (x[end], y[end]),
-                (0, 7),
+                (0, 12 if end == 0 else -12),
                 textcoords="offset points",
                 ha="center",
+                va="center",
+                bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
                 color=METHODS[method].color,
                 fontsize="small",
             )
@@ -71,6 +72,8 @@ def simulation_summary(
         raise ValueError("studies must be a dictionary from names to results of mccv")
     rows = [listed if isinstance(listed, Sequence) else [listed] for listed in studies.values()]
     values: dict[str, dict[int, list[float]]] = {}
+    if not all(rows):
+        raise ValueError("studies has a name with an empty list")
     for row, listed in enumerate(rows):
         for study in listed:
             require_one(study, Study, "mccv")
@@ -86,7 +89,7 @@ def simulation_summary(
         ax.errorbar(
             mean, heights, xerr=std, fmt=style.marker, color=style.color, ms=4, label=style.label
         )
-    label_rows(ax, [shorten(str(name)) for name in studies])
+    label_rows(ax, [str(name) for name in studies])
     ax.grid(axis="x", alpha=0.3)
     ax.set_xlabel(f"{SCORES[score].label}, {_SPREAD}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(values), frameon=False)

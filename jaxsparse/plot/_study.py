@@ -15,8 +15,8 @@ from jaxsparse.plot._style import (
     METHODS,
     axes,
     label_rows,
+    names_of,
     require_one,
-    shorten,
     side_by_side,
 )
 from jaxsparse.selection.study import Study
@@ -32,7 +32,8 @@ def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) 
     for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
         rows, style = np.arange(len(features)) + offset, METHODS[method]
         ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
-    label_rows(ax, [shorten(study._feature_label(j)) for j in features])
+    names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[1])
+    label_rows(ax, list(map(study._marked, features, names)))
     ax.set(xlim=(0, 1), xlabel=f"share of {len(study.train)} splits that selected the feature")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     if len(features):
@@ -67,14 +68,14 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
         ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
     ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
-    ax.legend(loc="lower right", fontsize="small", title="mean, and middle 80% of splits")
+    ax.legend(loc="lower right", fontsize="small", title="band: middle 80% of splits")
     return ax
 
 
 def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
     """Each feature's mean estimate over the splits, against the study's `true_coef`.
 
-    A perfect method puts every point on the diagonal. Features that are not true stand above 0.
+    A perfect method puts every point on the diagonal. Features that are not true are at x = 0.
     """
     require_one(study, Study, "mccv")
     truth = study[study.methods[0]]._true_coef
@@ -100,7 +101,7 @@ def model_sizes(study: Study, *, ax: Axes | None = None) -> Axes:
     least, most = np.min([*sizes.values()]), np.max([*sizes.values()])
     width = -(-(most - least + 1) // _MOST_BINS)
     ax = axes(ax)
-    _histograms(ax, sizes, np.arange(least, most + width + 1, width) - 0.5)
+    _histograms(ax, sizes, np.arange(least, most + width + 1, width) - 0.5, {})
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("features selected")
     return ax
@@ -110,13 +111,15 @@ def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
     """The distribution of each method's time per split, without compiling.
 
     Splits run in batches. A split's time is what one core or accelerator spent on its batch,
-    divided by the splits in that batch. So the splits of one batch all show the same time.
+    divided by the batch's size. So the splits of one batch all show the same time, and the legend
+    counts the batches.
     """
     require_one(study, Study, "mccv")
     seconds = {method: study[method].split_seconds for method in study}
     least, most = np.min([*seconds.values()]), np.max([*seconds.values()])
     ax = axes(ax)
-    _histograms(ax, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS))
+    batches = {method: f" s; batches timed: {len(set(times))}" for method, times in seconds.items()}
+    _histograms(ax, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS), batches)
     ax.set_xscale("log")
     ax.set_xlabel(
         "seconds per split\n(its batch's time on one core or device, over the batch's size)"
@@ -124,7 +127,9 @@ def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _histograms(ax: Axes, values: dict[str, np.ndarray], edges: np.ndarray) -> None:
+def _histograms(
+    ax: Axes, values: dict[str, np.ndarray], edges: np.ndarray, notes: dict[str, str]
+) -> None:
     for method, per_split in values.items():
         style, mean = (
             METHODS[method],
@@ -138,7 +143,7 @@ def _histograms(ax: Axes, values: dict[str, np.ndarray], edges: np.ndarray) -> N
             edgecolor=style.color,
             linestyle=style.linestyle,
             linewidth=1.2,
-            label=f"{style.label}, mean {mean}",
+            label=f"{style.label}, mean {mean}{notes.get(method, '')}",
         )
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set_ylabel("splits")

@@ -1,5 +1,6 @@
 """What all plots share: a method's look, and the handling of users' text."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,15 +53,20 @@ def require_one(result: Any, kind: type, source: str) -> None:
 
 
 def names_of(features: np.ndarray, feature_names: Sequence[str] | None, p: int) -> list[str]:
-    """The labels of some of the p features."""
+    """The labels of some of the p features, each on one line that leaves room for the plot.
+
+    A name that is cut, repeated or empty gets its column number, so that labels stay distinct.
+    """
     names = as_names(feature_names, p)
-    return [f"x{j}" if names is None else shorten(names[j]) for j in features]
-
-
-def shorten(name: str) -> str:
-    """One line that leaves room for the plot. Long names mostly differ at their ends."""
-    name, half = " ".join(name.split()), _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    if names is None:
+        return [f"x{j}" for j in features]
+    labels, counts = [], Counter(names)
+    for j in features:
+        name = " ".join(names[j].split())
+        if not 0 < len(name) <= _LONGEST_NAME or counts[names[j]] > 1:
+            name = f"{name if len(name) <= 23 else name[:11] + '…' + name[-11:]} [{j}]"
+        labels.append(name)
+    return labels
 
 
 def label_rows(ax: Axes, labels: Sequence[str]) -> None:

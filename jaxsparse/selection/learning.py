@@ -37,6 +37,9 @@ class LearningCurve(Summarised):
     def __iter__(self) -> Iterator[int]:
         return iter(self.sizes)
 
+    def __len__(self) -> int:
+        return len(self.sizes)
+
     @property
     def methods(self) -> tuple[str, ...]:
         """The methods' names."""

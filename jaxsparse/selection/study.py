@@ -30,9 +30,9 @@ SCORES = {
     "sensitivity": Score("sensitivity"),
     "specificity": Score("specificity"),
     "n_selected": Score("features selected", digits=1),
-    "support_sensitivity": Score("true features found", needs_truth=True),
-    "support_specificity": Score("others left out", needs_truth=True),
-    "support_precision": Score("selected that are true", needs_truth=True),
+    "support_sensitivity": Score("share of true found", needs_truth=True),
+    "support_specificity": Score("share of others left out", needs_truth=True),
+    "support_precision": Score("share of selected true", needs_truth=True),
 }
 
 
@@ -54,7 +54,7 @@ class MethodResult:
         n_failed_folds: How many of the split's folds did not converge.
         at_grid_end: Whether `lam` is the grid's smallest.
         split_seconds: The time that one core or accelerator spent on the split's batch, divided
-            by the splits in that batch. Batches run side by side, so the sum exceeds `seconds`.
+            by the batch's size. On a CPU, a batch is one split, or up to 16 quick ones.
         seconds: The wall-clock time of all splits together, without compiling.
     """
 
@@ -230,7 +230,9 @@ class Study(Summarised):
         return order, frequency[order]
 
     def _feature_label(self, j: int) -> str:
-        name = f"x{j}" if self.feature_names is None else self.feature_names[j]
+        return self._marked(j, f"x{j}" if self.feature_names is None else self.feature_names[j])
+
+    def _marked(self, j: int, name: str) -> str:
         truth = self._results[0]._true_coef
         return name if truth is None or not truth[j] else f"{name} (true)"
 
