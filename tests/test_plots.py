@@ -174,7 +174,7 @@ def test_the_area_under_the_mean_roc_curve_is_the_mean_auc(study, weighted):
 
 def test_estimated_coefficients(study):
     for method, points in by_method(draw(plot.estimated_coefficients, study)):
-        expected = np.column_stack([TRUTH, study[method].coef.mean(axis=0)])
+        expected = np.column_stack([TRUTH, np.median(study[method].coef, axis=0)])
         np.testing.assert_allclose(points.get_xydata(), expected[expected.any(axis=1)])
 
 

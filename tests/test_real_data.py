@@ -29,5 +29,5 @@ def test_rvm_is_certified_on_splits_of_arcene(dataset):
         fit = js.fit_rvm(X[rows], y[rows])
         assert_rvm_certified(fit, X[rows], y[rows])
         n_barred.append(int(fit.n_barred))
-    # Some splits cycle, and end only by barring. The certificate still covers nearly every feature.
-    assert 0 < max(n_barred) <= 20
+    # The certificate leaves out barred features, so it must not get by on barring many.
+    assert max(n_barred) <= 2

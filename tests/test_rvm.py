@@ -55,6 +55,18 @@ def test_evidence_matches_sparse_bayes_with_nothing_barred(shape):
     np.testing.assert_allclose([fit.log_evidence for fit in fits], SPARSE_BAYES[shape], atol=atol)
 
 
+def test_a_feature_deleted_too_often_is_barred(monkeypatch):
+    # Real cycles are too rare to test on. No other test has this capacity, and so this program.
+    monkeypatch.setattr("jaxsparse.rvm.search._MAX_DELETIONS", 1)
+    n_barred = 0
+    for seed in range(30):
+        X, y = make("wide", seed=seed)
+        fit = js.fit_rvm(X, y, max_features=37)
+        assert_rvm_certified(fit, X, y)
+        n_barred += fit.n_barred
+    assert n_barred > 0
+
+
 def test_tight_tolerance_with_an_offset_and_no_intercept(float64):
     X, y = make("tall")
     options = {"offset": X[:, 6] / 4, "fit_intercept": False, "tol": 1e-12}

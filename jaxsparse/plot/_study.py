@@ -68,12 +68,17 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
         ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
     ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
     ax.set(xlabel="false positive rate", ylabel="true positive rate")
-    ax.legend(loc="lower right", fontsize="small", title="band: middle 80% of splits")
+    ax.legend(
+        loc="lower right",
+        fontsize="small",
+        title="band: middle 80% of splits",
+        title_fontsize="small",
+    )
     return ax
 
 
 def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
-    """Each feature's mean estimate over the splits, against the study's `true_coef`.
+    """Each feature's median estimate over the splits, against the study's `true_coef`.
 
     A perfect method puts every point on the diagonal. Features that are not true are at x = 0.
     """
@@ -85,11 +90,12 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
     ax.axline((0, 0), slope=1, color=DARK, linewidth=0.6)
     ax.axhline(0, color=FAINT, linewidth=0.6)
     for method in study:
-        style, mean = METHODS[method], study[method].coef.mean(axis=0)
-        shown = (mean != 0) | (truth != 0)
-        points = truth[shown], mean[shown]
+        # A heavy-tailed column gets a huge coefficient in a few splits, which would swamp a mean.
+        style, median = METHODS[method], np.median(study[method].coef, axis=0)
+        shown = (median != 0) | (truth != 0)
+        points = truth[shown], median[shown]
         ax.plot(*points, style.marker, color=style.color, mfc="none", ms=5, label=style.label)
-    ax.set(xlabel="true coefficient", ylabel=f"mean estimate over {len(study.train)} splits")
+    ax.set(xlabel="true coefficient", ylabel=f"median estimate over {len(study.train)} splits")
     ax.legend(fontsize="small")
     return ax
 
@@ -121,9 +127,7 @@ def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
     batches = {method: f" s; batches timed: {len(set(times))}" for method, times in seconds.items()}
     _histograms(ax, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS), batches)
     ax.set_xscale("log")
-    ax.set_xlabel(
-        "seconds per split\n(its batch's time on one core or device, over the batch's size)"
-    )
+    ax.set_xlabel("seconds per split\n(a batch's time on one core or device / its size)")
     return ax
 
 
@@ -146,5 +150,6 @@ def _histograms(
             label=f"{style.label}, mean {mean}{notes.get(method, '')}",
         )
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_ymargin(0.25)  # room for the legend
     ax.set_ylabel("splits")
     ax.legend(fontsize="small")
