@@ -202,11 +202,11 @@ def test_scores_across_studies(curve):
 
 
 @pytest.mark.parametrize(("p", "run"), [(1, 1), (90, 1), (1500, 3)])
-def test_correlation_shows_the_largest_in_each_block(p, run):
+def test_correlation_shows_the_mean_of_each_block(p, run):
     features = np.random.default_rng(0).integers(0, 200, (30, p)).astype(np.uint8)
     blocks = np.abs(np.corrcoef(features.T)).reshape(p // run, run, -1, run)
     image = draw(plot.correlation, features).images[0].get_array()
-    np.testing.assert_allclose(image, blocks.max(axis=(1, 3)), atol=1e-12)
+    np.testing.assert_allclose(image, blocks.mean(axis=(1, 3)), atol=1e-12)
 
 
 def test_long_repeated_and_empty_names_stay_distinct():

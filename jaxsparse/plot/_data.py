@@ -19,7 +19,7 @@ def correlation(
 ) -> Axes:
     """A heat map of the absolute correlation between features. Constant ones are white.
 
-    Past 500 features, a cell holds the largest value between two runs of neighbouring features.
+    Past 500 features, a cell holds the mean between two runs of neighbouring features.
     The work grows with p squared, so more than 50,000 are refused.
     """
     X = as_matrix(X)
@@ -29,12 +29,12 @@ def correlation(
     require_finite("X", X)
     names = names_of(np.arange(p if p <= _MOST_NAMED else 0), feature_names, p)
     run = -(-p // _MOST_CELLS)
-    strength = _largest_in_blocks(X, run)
+    strength = _mean_in_blocks(X, run)
 
     ax, (first, last) = axes(ax), (-0.5, len(strength) * run - 0.5)
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="white")
     image = ax.imshow(strength, colours, vmin=0, vmax=1, extent=(first, last, last, first))
-    label = "absolute correlation" + (f", largest in each {run} x {run}" if run > 1 else "")
+    label = "absolute correlation" + (f", mean in each {run} x {run}" if run > 1 else "")
     constant = "\nwhite: a constant feature" if np.isnan(strength).any() else ""
     ax.figure.colorbar(image, ax=ax, label=label + constant)
     if names:
@@ -45,12 +45,15 @@ def correlation(
     return ax
 
 
-def _largest_in_blocks(X: np.ndarray, run: int) -> np.ndarray:
+def _mean_in_blocks(X: np.ndarray, run: int) -> np.ndarray:
     """A strip at a time, so that no p x p matrix is held. NaN where a run is all constant."""
     unit = np.subtract(X, X[:1], dtype=float)  # exactly 0 in a constant column
     unit -= unit.mean(axis=0)
-    with np.errstate(invalid="ignore"):
-        unit /= np.linalg.norm(unit, axis=0)
+    length = np.linalg.norm(unit, axis=0)
+    unit /= np.where(length > 0, length, 1)
     starts = np.arange(0, X.shape[1], run)
-    strips = (np.fmax.reduce(np.abs(unit[:, j : j + run].T @ unit)) for j in starts)
-    return np.stack([np.fmax.reduceat(strip, starts) for strip in strips])
+    strips = (np.abs(unit[:, j : j + run].T @ unit).sum(axis=0) for j in starts)
+    totals = np.stack([np.add.reduceat(strip, starts) for strip in strips])
+    n_varying = np.add.reduceat(length > 0, starts)
+    with np.errstate(invalid="ignore"):
+        return totals / np.outer(n_varying, n_varying)
