@@ -32,6 +32,10 @@ class Case(NamedTuple):
     def draw(self, key, n):
         return js.simulate(**_DESIGNS[self.letter][0], n=n, p=self.p, key=key)
 
+    def pools(self, n_draws):
+        """The rows that the splits of each draw take their n from."""
+        return (self.draw(key, 2 * self.n) for key in range(n_draws))
+
 
 CASES = [
     Case(letter, p, n)
@@ -51,16 +55,15 @@ def design_studies(case, n_draws, n_splits):
 
     Each split takes n balanced rows from twice as many, so that all draws share one program.
     """
-    draws = (case.draw(key, 2 * case.n) for key in range(n_draws))
     return [
         js.mccv(X, y, true_coef=coef, n_samples=case.n, n_splits=n_splits, key=1000 + number)
-        for number, (X, y, coef) in enumerate(draws)
+        for number, (X, y, coef) in enumerate(case.pools(n_draws))
     ]
 
 
 def best_error(case, n_draws):
     """The MCE that the true model itself can expect, on the rows of `design_studies`."""
-    eta = np.array([X @ coef for X, _, coef in (case.draw(k, 2 * case.n) for k in range(n_draws))])
+    eta = np.array([X @ coef for X, _, coef in case.pools(n_draws)])
     return float(jax.nn.sigmoid(-np.abs(eta)).mean())
 
 

@@ -64,12 +64,17 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     return [line(header), *map(line, rows)]
 
 
+def ranked(size: np.ndarray) -> np.ndarray:
+    """The features with any size, the largest first."""
+    return np.argsort(-size, kind="stable")[: np.count_nonzero(size > 0)]
+
+
 def coefficient_table(
     importance: jax.Array, intercept: jax.Array, **columns: jax.Array
 ) -> list[str]:
     """The intercept, and the given columns for the ten most important selected features."""
-    selected = np.flatnonzero(np.asarray(importance) > 0)
-    shown = selected[np.argsort(-np.asarray(importance)[selected], kind="stable")][:10]
+    selected = ranked(np.asarray(importance))
+    shown = selected[:10]
     values = np.stack([np.asarray(column) for column in columns.values()], axis=1)
     rows = [["intercept", f"{intercept:.4g}", *[""] * (len(columns) - 1)]]
     rows += [[f"x{j}", *(f"{value:.4g}" for value in values[j])] for j in shown]

@@ -19,7 +19,7 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         "split_times": partial(plot.split_times, study),
         "correlation": partial(plot.correlation, X, feature_names=study.feature_names),
     }
-    if study[study.methods[0]]._true_coef is not None:
+    if study._true_coef is not None:
         plots["estimated_coefficients"] = partial(plot.estimated_coefficients, study)
     for name, draw in plots.items():
         figure = Figure(layout="constrained")

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxsparse._core.checks import as_count, as_scalar
+from jaxsparse._core.report import ranked
 from jaxsparse.glm.results import PathFit
 from jaxsparse.plot._style import (
     AS_TEXT,
@@ -50,7 +51,7 @@ def coefficient_path(
     order = np.argsort(-np.asarray(path.lambdas))
     lambdas, coef = np.asarray(path.lambdas)[order], np.asarray(path.coef)[order]
     standardised = coef * np.asarray(path._scale)
-    selected = _ranked(np.abs(standardised).sum(axis=0))
+    selected = ranked(np.abs(standardised).sum(axis=0))
     main, others = np.split(selected, [as_count("top", top, 0)])
     names = names_of(main, feature_names, coef.shape[1])
     heights = standardised if standardize else coef
@@ -110,7 +111,7 @@ def rvm_coefficients(
     require_one(rvm, RVMFit, "fit_rvm")
     as_scalar("level", level, np.dtype(float), lambda share: 0 < share < 1, "between 0 and 1")
     coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, rvm._scale))
-    selected = _ranked(np.abs(coef) * scale)
+    selected = ranked(np.abs(coef) * scale)
     shown = selected[: as_count("top", top, 1)]
     names = names_of(shown, feature_names, len(coef))
     unit = scale[shown] if standardize else 1
@@ -127,11 +128,6 @@ def rvm_coefficients(
     if len(shown) < len(selected):
         ax.set_ylabel(f"the largest {len(shown)} of {len(selected)} selected")
     return ax
-
-
-def _ranked(size: np.ndarray) -> np.ndarray:
-    """The features with any size, the largest first."""
-    return np.argsort(-size, kind="stable")[: np.count_nonzero(size > 0)]
 
 
 def _coefficient_label(standardize: bool) -> str:

@@ -83,7 +83,7 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
     A perfect method puts every point on the diagonal. Features that are not true are at x = 0.
     """
     require_one(study, Study, "mccv")
-    truth = study[study.methods[0]]._true_coef
+    truth = study._true_coef
     if truth is None:
         raise ValueError("this plot needs the true coefficients: pass true_coef to the study")
     ax = axes(ax)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsparse._core.checks import as_choice
 from jaxsparse._core.labels import Labels
-from jaxsparse._core.report import Summarised, describe_outcome, spread, table
+from jaxsparse._core.report import Summarised, describe_outcome, ranked, spread, table
 from jaxsparse._core.status import Status, describe_failures
 from jaxsparse.selection.cv import SHORT_GRID
 
@@ -166,6 +166,10 @@ class Study(Summarised):
         return self._labels.classes
 
     @property
+    def _true_coef(self) -> np.ndarray | None:
+        return self._results[0]._true_coef
+
+    @property
     def _batch_shape(self) -> tuple[int, ...]:
         return ()
 
@@ -225,15 +229,14 @@ class Study(Summarised):
     def _most_selected(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `count` features, and a row for each of its frequency by method."""
         frequency = np.stack([result.selection_frequency for result in self._results], axis=1)
-        order = np.argsort(-frequency.sum(axis=1), kind="stable")[:count]
-        order = order[frequency[order].any(axis=1)]
+        order = ranked(frequency.sum(axis=1))[:count]
         return order, frequency[order]
 
     def _feature_label(self, j: int) -> str:
         return self._marked(j, f"x{j}" if self.feature_names is None else self.feature_names[j])
 
     def _marked(self, j: int, name: str) -> str:
-        truth = self._results[0]._true_coef
+        truth = self._true_coef
         return name if truth is None or not truth[j] else f"{name} (true)"
 
     def _problems(self) -> list[str]:
