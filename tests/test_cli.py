@@ -43,6 +43,16 @@ def test_with_no_file_it_reports_recovery_of_the_true_features(tmp_path, capsys)
     assert float(line.split()[-3]) > 0.2
 
 
+def test_too_many_features_for_a_heat_map_cost_only_that_plot(tmp_path, monkeypatch):
+    for module in ("cli.figures", "plot._data"):
+        monkeypatch.setattr(f"jaxsparse.{module}.MOST_FEATURES", X.shape[1] - 1)
+    np.savez(tmp_path / "d.npz", X=X, y=y)
+    command = ["compare", str(tmp_path / "d.npz"), "--splits", "4", "--out", str(tmp_path)]
+    assert cli.main(command) == 0
+    plots = {"model_sizes", "roc_curves", "selection_frequency", "split_times"}
+    assert {path.stem for path in tmp_path.glob("*.png")} == plots
+
+
 def test_compare_takes_the_name_of_a_data_set(tmp_path, monkeypatch, capsys):
     np.savez(tmp_path / "mine.npz", X=X, y=y)
     monkeypatch.setenv("JAXSPARSE_DATA", str(tmp_path))

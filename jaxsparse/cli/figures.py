@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from jaxsparse import plot
+from jaxsparse.plot._data import MOST_FEATURES
 from jaxsparse.selection.study import Study
 
 
@@ -17,8 +18,9 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         "roc_curves": partial(plot.roc_curves, study),
         "model_sizes": partial(plot.model_sizes, study),
         "split_times": partial(plot.split_times, study),
-        "correlation": partial(plot.correlation, X, feature_names=study.feature_names),
     }
+    if X.shape[1] <= MOST_FEATURES:
+        plots["correlation"] = partial(plot.correlation, X, feature_names=study.feature_names)
     if study._true_coef is not None:
         plots["estimated_coefficients"] = partial(plot.estimated_coefficients, study)
     for name, draw in plots.items():

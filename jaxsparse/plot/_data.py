@@ -11,7 +11,7 @@ from jaxsparse._core.checks import require_finite
 from jaxsparse._core.data import as_matrix
 from jaxsparse.plot._style import AS_TEXT, axes, names_of
 
-_MOST_FEATURES, _MOST_CELLS, _MOST_NAMED = 50_000, 500, 30
+MOST_FEATURES, _MOST_CELLS, _MOST_NAMED = 50_000, 500, 30
 
 
 def correlation(
@@ -24,8 +24,8 @@ def correlation(
     """
     X = as_matrix(X)
     p = X.shape[1]
-    if p > _MOST_FEATURES:
-        raise ValueError(f"X has {p:,} columns; pass at most {_MOST_FEATURES:,} of them")
+    if p > MOST_FEATURES:
+        raise ValueError(f"X has {p:,} columns; pass at most {MOST_FEATURES:,} of them")
     require_finite("X", X)
     names = names_of(np.arange(p if p <= _MOST_NAMED else 0), feature_names, p)
     run = -(-p // _MOST_CELLS)
