@@ -14,6 +14,7 @@ class Family(abc.ABC):
     """What a solver needs to know of a loss. Every method works element by element."""
 
     name: ClassVar[str]
+    link_name: ClassVar[str]
     max_move: ClassVar[float]  # how far eta may move before the quadratic model misleads
 
     @abc.abstractmethod
@@ -52,6 +53,7 @@ class Gaussian(Family):
     """Half the squared error."""
 
     name = "gaussian"
+    link_name = "identity"
     max_move = float("inf")
 
     def mean(self, eta: jax.Array) -> jax.Array:
@@ -77,6 +79,7 @@ class Binomial(Family):
     """The logistic loss, for outcomes in [0, 1]."""
 
     name = "binomial"
+    link_name = "logit"
     max_move = 1.0
 
     def mean(self, eta: jax.Array) -> jax.Array:

@@ -1,10 +1,10 @@
 import os
-from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 from hypothesis import settings
+
+import jaxsparse as js
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
@@ -26,7 +26,9 @@ def shared_compilations(tmp_path_factory, worker_id):
     """The workers of one run compile each program once between them."""
     own = tmp_path_factory.getbasetemp()
     run = own if worker_id == "master" else own.parent
-    jax.config.update("jax_compilation_cache_dir", str(run / "compiled"))
+    # Through the environment, subprocesses and notebooks share them too.
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(run / "compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
 
 
 @pytest.fixture
@@ -35,13 +37,24 @@ def float64():
         yield
 
 
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def listen(event, _seconds, **_):
+        seen.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
 @pytest.fixture(scope="session")
 def dataset():
     def load(name):
-        path = Path(os.environ.get("JAXSPARSE_DATA", "")) / f"{name}.npz"
-        if not path.exists():
+        try:
+            return tuple(js.load_dataset(name, download=False))
+        except (FileNotFoundError, ValueError):
             pytest.skip(f"{name}.npz is not in the folder that JAXSPARSE_DATA names")
-        with np.load(path) as archive:
-            return archive["X"], archive["y"]
 
     return load

@@ -30,18 +30,6 @@ FITS = {
 }
 
 
-@pytest.fixture
-def compilations():
-    seen = []
-
-    def listen(event, _seconds, **_):
-        seen.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 def member(batch, index):
     return jax.tree.map(lambda leaf: leaf[index], batch)
 

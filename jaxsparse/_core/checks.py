@@ -1,5 +1,6 @@
 """Checks of arguments. Shapes are always checked; values only where they are concrete."""
 
+import math
 import numbers
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -14,13 +15,15 @@ from jaxsparse._core.status import is_traced
 # A NumPy array where values are concrete, and a JAX tracer where they are not.
 Array = Any
 
+MOST_SPARSE_CELLS = 250_000_000
+
 
 def as_numbers(name: str, values: Any) -> Array:
     """`values` as a real array, in the width it came in."""
     if is_traced(values):
         return jnp.asarray(values)
     if hasattr(values, "toarray"):
-        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+        values = _dense(name, values)
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
         array = np.asarray(array)
@@ -31,6 +34,17 @@ def as_numbers(name: str, values: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
     return array
+
+
+def _dense(name: str, sparse: Any) -> np.ndarray:
+    if (size := math.prod(sparse.shape)) > MOST_SPARSE_CELLS:
+        raise ValueError(
+            f"{name} is sparse, with shape {sparse.shape}. It would be made dense, and its "
+            f"{size:,} cells are above the limit of {MOST_SPARSE_CELLS:,}; drop rare columns, or "
+            "use fewer rows"
+        )
+    require_memory(size * sparse.dtype.itemsize, "drop rare columns", on_host=True)
+    return sparse.toarray()
 
 
 def require(name: str, values: Array, holds: Callable[[Any], Any], rule: str) -> None:

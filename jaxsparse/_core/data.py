@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._core.cells import as_pandas, is_frame
 from jaxsparse._core.checks import (
     Array,
     as_numbers,
@@ -17,7 +18,9 @@ from jaxsparse._core.checks import (
     require_memory,
 )
 from jaxsparse._core.labels import Labels, encode_labels
+from jaxsparse._core.missing import name_cell, settle_missing
 from jaxsparse._core.origin import find_origin, subtract_origin
+from jaxsparse._core.schema import Schema
 from jaxsparse._core.status import is_traced
 
 
@@ -33,7 +36,9 @@ class Data:
     origin: Array  # (2, p)
     y_origin: Array  # ()
     labels: Labels | None  # None unless the outcome is yes/no
+    gaps: Array | None  # (n, p): where X holds a median in place of a missing value
     has_offset: bool = dataclasses.field(metadata={"static": True})
+    schema: Schema = dataclasses.field(metadata={"static": True})
 
     def is_valid(self) -> jax.Array:
         """What `prepare_data` would have checked, had the values been concrete."""
@@ -55,10 +60,24 @@ class Data:
         )
         return dataclasses.replace(self, X=None, y=y, weight=weight, offset=offset)
 
+    def per_feature(self, name: str, values: Any) -> Array:
+        """(p,) values, given for each feature or for each column of a frame."""
+        values = self.schema.per_feature(as_numbers(name, values))
+        return as_vector(name, values, self.X.shape[1], "column")
+
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows."""
         fields = {name: getattr(self, name)[rows] for name in ("X", "y", "weight", "offset")}
-        return dataclasses.replace(self, **fields)
+        gaps = None if self.gaps is None else self.gaps[rows]
+        return dataclasses.replace(self, gaps=gaps, **fields)
+
+
+def as_features(X: Any) -> tuple[Array, Schema]:
+    """An array, a sparse matrix or a data frame as a matrix, and how its columns were read."""
+    if not is_frame(X := as_pandas(X)):
+        return as_matrix(X), Schema()
+    schema = Schema.of_frame(X)
+    return as_matrix(schema.encode(X)), schema
 
 
 def as_matrix(X: Any) -> Array:
@@ -88,13 +107,20 @@ def prepare_data(
     binary: bool,
     positive_class: Any,
     fit_intercept: bool,
+    missing: str | None,
 ) -> Data:
     """Check the rows, and round them without losing a column to its mean."""
-    X = as_matrix(X)
+    X, y = as_pandas(X), as_pandas(y)
+    row_labels = X.index if is_frame(X) else None
+    X, schema = as_features(X)
     (n, p), dtype = X.shape, working_dtype(X)
     require_memory(3 * n * p * dtype.itemsize, "use fewer rows or columns of X, or float32")
-    require_finite("X", X)
     weight = _weights(sample_weight, n, dtype)
+    X, y, weight, gaps, schema = settle_missing(X, y, weight, schema, missing, row_labels)
+    if not is_traced(X) and X.dtype.kind == "f" and np.isinf([X.min(), X.max()]).any():
+        row, feature = np.argwhere(np.isinf(X))[0]
+        cell = name_cell(row, feature, schema, row_labels)
+        raise ValueError(f"X must be finite, but has {X[row, feature]} at {cell}")
     counted = weight > 0
     # Without an intercept, subtracting an origin would change the model.
     origin = find_origin(X, counted, dtype) if fit_intercept else np.zeros((2, p), dtype)
@@ -121,7 +147,10 @@ def prepare_data(
     if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
         rounded = _within_range("X", rounded, counted[:, None])
     offsets = _within_range("offset", cast(offsets, dtype), counted)
-    return Data(rounded, y, weight, offsets, origin, y_origin.sum(), labels, offset is not None)
+    has_offset = offset is not None
+    return Data(
+        rounded, y, weight, offsets, origin, y_origin.sum(), labels, gaps, has_offset, schema
+    )
 
 
 def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:

@@ -87,7 +87,7 @@ def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
         listed = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
         raise ValueError(
             f"y has {len(classes)} distinct values ({listed}), but family='binomial' needs two "
-            "classes, or shares within [0, 1]; fit_path, fit_glm and fit_cv take family='gaussian'"
+            "classes, or shares within [0, 1]; for a quantity, use family='gaussian'"
         )
     return classes
 

@@ -1,17 +1,21 @@
 """A fitted linear predictor, held so that neither it nor its predictions lose digits."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._core.checks import Array, as_numbers, cast, require, require_finite
+from jaxsparse._core.cells import as_pandas, is_frame
+from jaxsparse._core.checks import Array, as_numbers, cast, require_finite
 from jaxsparse._core.columns import Columns
 from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import dot
+from jaxsparse._core.missing import name_cell
 from jaxsparse._core.origin import subtract_origin
+from jaxsparse._core.schema import Schema
 from jaxsparse._core.status import is_traced
 
 
@@ -23,7 +27,9 @@ class Linear:
     coef: jax.Array  # (L, p), on the user's scale
     level: jax.Array  # (L,)
     origin: jax.Array  # (3, p): the sum of its rows is a typical training row
+    n_rows: jax.Array  # (): the training rows with weight
     has_offset: bool = dataclasses.field(metadata={"static": True})
+    schema: Schema = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def from_solver(cls, data: Data, columns: Columns, coef: jax.Array) -> "Linear":
@@ -33,22 +39,33 @@ class Linear:
         """
         origin = jnp.concatenate([data.origin, columns.shift[None]])
         level = coef[:, 0] + data.y_origin
-        return cls(coef[:, 1:] / columns.unit[None], level, origin, data.has_offset)
+        n_rows = jnp.sum(data.weight > 0, dtype=jnp.int32)
+        coef = coef[:, 1:] / columns.unit[None]
+        return cls(coef, level, origin, n_rows, data.has_offset, data.schema)
 
     @property
     def intercept(self) -> jax.Array:
         """The prediction at x = 0, (..., L)."""
         if is_traced(self):
             return self.level - dot(self.coef, self.origin.sum(axis=-2)[..., None])[..., 0]
-        # The terms can be far larger than their sum, so add them in float64.
+        return jnp.asarray(self.exact_intercept.astype(self.level.dtype))
+
+    @property
+    def exact_intercept(self) -> np.ndarray:
+        """`intercept` in float64, since its terms can be far larger than their sum."""
         origin = np.asarray(self.origin).sum(axis=-2, dtype=np.float64)
-        at_origin = np.einsum("...lp,...p->...l", np.asarray(self.coef), origin)
-        return jnp.asarray((np.asarray(self.level) - at_origin).astype(self.level.dtype))
+        return np.asarray(self.level) - np.einsum("...lp,...p->...l", np.asarray(self.coef), origin)
 
     @property
     def n_nonzero(self) -> jax.Array:
         """How many features each model selects, (..., L)."""
         return jnp.sum(jnp.abs(self.coef) > 0, axis=-1, dtype=jnp.int32)
+
+    @property
+    def sparsity_ratio(self) -> jax.Array:
+        """`s log(p) / n` for each model, (..., L)."""
+        per_row = self.n_nonzero.astype(np.float32) / self.n_rows[..., None].astype(np.float32)
+        return per_row * math.log(self.coef.shape[-1])
 
     def take(self, index: jax.Array) -> "Linear":
         """Model number `index` of each member, as a `Linear` with L = 1."""
@@ -61,16 +78,37 @@ class Linear:
 
         All members then share one copy of X.
         """
-        X = as_numbers("X", X)
-        p = self.coef.shape[-1]
-        if X.ndim != 2 or X.shape[1] != p:
-            raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {X.shape}")
-        if not is_traced(X, self):
-            unused = ~(np.abs(np.asarray(self.coef)) > 0).reshape(-1, p).any(axis=0)
-            require("X", X, lambda x: np.isfinite(x) | unused, "finite in the selected columns")
+        X, p = self._read(X), self.coef.shape[-1]
         first = self.origin.reshape(-1, 3, p)[0] if is_traced(self) else _first_origin(self.origin)
         apart = jnp.sum(self.origin - jnp.broadcast_to(first, self.origin.shape), axis=-2)
         return subtract_origin(X, first), apart
+
+    def _read(self, X: Any) -> Array:
+        """New rows as a matrix, encoded and filled as the training rows were."""
+        p, schema = self.coef.shape[-1], self.schema
+        used = (
+            None if is_traced(self) else (np.abs(np.asarray(self.coef)) > 0).reshape(-1, p).any(0)
+        )
+        row_labels = X.index if is_frame(X := as_pandas(X)) else None
+        if row_labels is not None and schema.columns is not None:
+            X = schema.encode(X, used)
+        X = as_numbers("X", X)
+        if X.ndim != 2 or X.shape[1] != p:
+            raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {X.shape}")
+        if schema.fill is not None and X.dtype.kind == "f":
+            xp: Any = jnp if is_traced(X) else np
+            X = xp.where(xp.isnan(X), np.array([schema.fill], X.dtype), X)
+        if used is not None and not is_traced(X):
+            # A model that left incomplete rows out predicts NaN for them.
+            bad = (np.isinf(X) if schema.missing == "drop" else ~np.isfinite(X)) & used
+            if bad.any():
+                row, feature = np.argwhere(bad)[0]
+                raise ValueError(
+                    f"X must be finite in the selected columns, but {bad.sum():,} of their values "
+                    f"are not, first at {name_cell(row, feature, schema, row_labels)}; a model "
+                    "that is fitted with missing='median' or missing='drop' can take gaps"
+                )
+        return X
 
     def predictor(self, X: Any, offset: Any) -> jax.Array:
         """The linear predictor of each model, (..., n, L)."""

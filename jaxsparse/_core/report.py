@@ -2,12 +2,17 @@
 
 import abc
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsparse._core.labels import Labels
 from jaxsparse._core.status import is_traced
+
+# The lasso needs about 2 s log(p) rows to find s features, however strong (Wainwright, 2009).
+LARGEST_SPARSITY_RATIO = 0.5
+TOO_DENSE = f"above {LARGEST_SPARSITY_RATIO}, the rows are too few to trust the support"
 
 
 class Summarised(abc.ABC):
@@ -39,6 +44,13 @@ class Summarised(abc.ABC):
     def __repr__(self) -> str:
         return self.summary()
 
+    def _require_one(self, purpose: str) -> None:
+        if self._batch_shape:
+            raise ValueError(
+                f"{purpose} takes one fit, but got a batch of shape {self._batch_shape}; "
+                "pick member i with jax.tree.map(lambda leaf: leaf[i], batch)"
+            )
+
 
 def describe_outcome(family: str, labels: Labels | None) -> str:
     """The family, and which class is positive."""
@@ -69,14 +81,22 @@ def ranked(size: np.ndarray) -> np.ndarray:
     return np.argsort(-size, kind="stable")[: np.count_nonzero(size > 0)]
 
 
-def coefficient_table(
-    importance: jax.Array, intercept: jax.Array, **columns: jax.Array
-) -> list[str]:
-    """The intercept, and the given columns for the ten most important selected features."""
-    selected = ranked(np.asarray(importance))
-    shown = selected[:10]
-    values = np.stack([np.asarray(column) for column in columns.values()], axis=1)
-    rows = [["intercept", f"{intercept:.4g}", *[""] * (len(columns) - 1)]]
-    rows += [[f"x{j}", *(f"{value:.4g}" for value in values[j])] for j in shown]
-    hidden = len(selected) - len(shown)
-    return table(["feature", *columns], rows) + ([f"  and {hidden} more"] if hidden else [])
+def feature_labels(features: np.ndarray, names: Sequence[str] | None) -> list[str]:
+    """What to call some of the features, each on one line."""
+    return [f"x{j}" if names is None else " ".join(names[j].split()) for j in features]
+
+
+def feature_frame(columns: dict[Any, Any], names: Sequence[str] | None, classes: Any) -> Any:
+    """A pandas frame of (p,) columns, indexed by feature, with the classes in its `attrs`."""
+    import pandas as pd
+
+    frame = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+    frame.index = pd.Index(names or [f"x{j}" for j in range(len(frame))], name="feature")
+    frame.attrs["classes"] = classes
+    return frame
+
+
+def describe_sparsity(ratio: float) -> str:
+    """The bet on sparsity, and whether it is lost."""
+    verdict = f"; {TOO_DENSE}" if ratio > LARGEST_SPARSITY_RATIO else ""
+    return f"s log(p) / n is {ratio:.2f}{verdict}"

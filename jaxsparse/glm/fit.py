@@ -27,6 +27,7 @@ def fit_path(
     fit_intercept: bool = True,
     standardize: bool = True,
     positive_class: Any = None,
+    missing: str | None = None,
     tol: Any = 1e-4,
     max_steps: Any = MAX_STEPS,
     max_features: int | None = None,
@@ -39,7 +40,7 @@ def fit_path(
     Hastie and Tibshirani (2010), so `lam` means what it does in glmnet.
 
     Args:
-        X: (n, p) features.
+        X: (n, p) features: an array, a SciPy sparse matrix, or a pandas or polars frame.
         y: (n,) outcomes. For "binomial": two distinct labels, or shares within [0, 1].
         family: "binomial" or "gaussian".
         l1_ratio: 1 is the lasso, 0 is ridge, and between them is the elastic net.
@@ -55,6 +56,8 @@ def fit_path(
         fit_intercept: Whether to fit an intercept, which is never penalised.
         standardize: With False, `s` is 1. Coefficients are on the scale of X either way.
         positive_class: The label to model; by default the greater, or the later level.
+        missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
+            "median" fills it. Either leaves out a row with no outcome.
         tol: The largest `kkt` at which a point counts as converged.
         max_steps: The most solver steps at any one lambda.
         max_features: Stop where more features than this would be selected. Later points repeat
@@ -85,6 +88,7 @@ def fit_path(
         fit_intercept=fit_intercept,
         standardize=standardize,
         positive_class=positive_class,
+        missing=missing,
         tol=tol,
         max_steps=max_steps,
         max_features=max_features,

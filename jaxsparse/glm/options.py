@@ -17,7 +17,6 @@ from jaxsparse._core.checks import (
     as_stopping_rule,
     cast,
     require,
-    require_length,
 )
 from jaxsparse._core.data import Data, prepare_data
 from jaxsparse.families import BINOMIAL, FAMILIES, Family
@@ -64,6 +63,7 @@ def prepare(
     fit_intercept: bool = True,
     standardize: bool = True,
     positive_class: Any = None,
+    missing: str | None = None,
     tol: Any = 1e-4,
     max_steps: Any = MAX_STEPS,
     max_features: int | None = None,
@@ -85,16 +85,14 @@ def prepare(
         binary=likelihood == BINOMIAL,
         positive_class=positive_class,
         fit_intercept=fit_intercept,
+        missing=missing,
     )
     p, dtype = data.X.shape[1], data.X.dtype
 
     def per_column(name: str, values: Any, holds: Any, rule: str) -> Array:
         values = cast(as_numbers(name, values), dtype)
         require(name, values, holds, rule)
-        if values.ndim == 0:
-            return values.repeat(p)
-        require_length(name, values, p, "column")
-        return values
+        return values.repeat(p) if values.ndim == 0 else data.per_feature(name, values)
 
     if penalty_factor is not None:
         penalty_factor = per_column("penalty_factor", penalty_factor, _non_negative, "non-negative")

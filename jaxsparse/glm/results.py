@@ -8,50 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._core.checks import as_numbers, cast, require_finite
-from jaxsparse._core.labels import Labels
-from jaxsparse._core.linear import Linear
-from jaxsparse._core.report import Summarised, coefficient_table, describe_outcome, table
+from jaxsparse._core.naming import nameless
+from jaxsparse._core.report import feature_labels, ranked, table
 from jaxsparse._core.status import Status, describe_failures
-from jaxsparse.families import Family
-
-
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class _PenalisedFit(Summarised):
-    deviance_ratio: jax.Array
-    kkt: jax.Array
-    status: jax.Array
-    _linear: Linear
-    _scale: jax.Array  # (p,): each column's standard deviation, to rank coefficients in summaries
-    _labels: Labels | None
-    _family: Family = dataclasses.field(metadata={"static": True})
-
-    @property
-    def converged(self) -> jax.Array:
-        """Whether the certificate is met."""
-        return self.status == Status.CONVERGED.value
-
-    @property
-    def family(self) -> str:
-        """The name of the likelihood."""
-        return self._family.name
-
-    @property
-    def classes(self) -> tuple[Any, Any] | None:
-        """The negative and the positive class of a binomial fit."""
-        return None if self._labels is None else self._labels.classes
-
-    @property
-    def _outcome(self) -> str:
-        return describe_outcome(self.family, self._labels)
-
-    @property
-    def _batch_shape(self) -> tuple[int, ...]:
-        return self._scale.shape[:-1]
+from jaxsparse.models import Fit, Model
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class GLMFit(_PenalisedFit):
+class GLMFit(Model):
     """A penalised fit at one lambda.
 
     Attributes:
@@ -62,36 +27,14 @@ class GLMFit(_PenalisedFit):
     """
 
     lam: jax.Array
+    deviance_ratio: jax.Array
+    kkt: jax.Array
 
-    @property
-    def coef(self) -> jax.Array:
-        """The coefficients on the scale of X, (p,), with exact zeros."""
-        return self._linear.coef[..., 0, :]
-
-    @property
-    def intercept(self) -> jax.Array:
-        """The linear predictor at x = 0."""
-        return self._linear.intercept[..., 0]
-
-    @property
-    def n_nonzero(self) -> jax.Array:
-        """How many features are selected."""
-        return self._linear.n_nonzero[..., 0]
-
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
-        """`offset + intercept + X @ coef`, (n,), from the selected columns alone."""
-        return self._linear.predictor(X, offset)[..., 0]
-
-    def predict(self, X: Any, offset: Any = None) -> jax.Array:
-        """The expected outcome, (n,): for a binomial fit, the positive class's probability."""
-        return self._family.mean(self.linear_predictor(X, offset))
-
-    def _lines(self) -> list[str]:
+    def _headline(self) -> list[str]:
         return [
             f"Penalised fit ({self._outcome}) at lambda {self.lam:.4g}",
             f"{self.n_nonzero} of {len(self.coef)} features; deviance explained "
             f"{self.deviance_ratio:.1%}; kkt {self.kkt:.1e} ({Status(int(self.status)).name})",
-            *coefficient_table(jnp.abs(self.coef) * self._scale, self.intercept, coef=self.coef),
         ]
 
     def _problems(self) -> list[str]:
@@ -100,7 +43,7 @@ class GLMFit(_PenalisedFit):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class PathFit(_PenalisedFit):
+class PathFit(Fit):
     """Penalised fits at L lambdas: the fields of `GLMFit`, each with an axis of length L.
 
     Attributes:
@@ -108,6 +51,8 @@ class PathFit(_PenalisedFit):
     """
 
     lambdas: jax.Array
+    deviance_ratio: jax.Array
+    kkt: jax.Array
 
     @property
     def coef(self) -> jax.Array:
@@ -140,16 +85,16 @@ class PathFit(_PenalisedFit):
             raise ValueError(f"lam must be a single number, but its shape is {lam.shape}")
         return self._nearest(lam)
 
-    @jax.jit
+    def to_frame(self) -> Any:
+        """The coefficients as a pandas frame, with a row for each feature and a column a lambda."""
+        self._require_one("to_frame")
+        frame = self._frame(**{str(i): coef for i, coef in enumerate(np.asarray(self.coef))})
+        return frame.set_axis(np.asarray(self.lambdas), axis=1).rename_axis(columns="lam")
+
     def _nearest(self, lam: jax.Array) -> GLMFit:
-        distance = self.lambdas - jnp.broadcast_to(lam, self._batch_shape)[..., None]
-        index = jnp.argmin(jnp.abs(distance), axis=-1)
-        ratio, kkt, status, lam = (
-            jnp.take_along_axis(field, index[..., None], axis=-1)[..., 0]
-            for field in (self.deviance_ratio, self.kkt, self.status, self.lambdas)
-        )
-        linear = self._linear.take(index)
-        return GLMFit(ratio, kkt, status, linear, self._scale, self._labels, self._family, lam)
+        fit = _point_nearest(nameless(self), lam)
+        linear = dataclasses.replace(fit._linear, schema=self._linear.schema)
+        return dataclasses.replace(fit, _linear=linear, _labels=self._labels)
 
     def _lines(self) -> list[str]:
         lambdas, counts, ratios = map(
@@ -157,12 +102,37 @@ class PathFit(_PenalisedFit):
         )
         shown = np.unique(np.linspace(0, len(lambdas) - 1, 6).round().astype(int))
         rows = [[f"{i}", f"{lambdas[i]:.4g}", f"{counts[i]}", f"{ratios[i]:.1%}"] for i in shown]
+        # A feature's place in the queue is the largest lambda at which it is selected.
+        rank = 1 + np.argsort(np.argsort(lambdas))
+        entry = np.max(np.where(np.asarray(self.coef) != 0, rank[:, None], 0), axis=0)
+        first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
         return [
             f"Path ({self._outcome}) of {len(lambdas)} lambdas on {self.coef.shape[1]} features",
             *table(["point", "lambda", "selected", "deviance explained"], rows),
+            f"First to enter: {first}",
             f"{np.count_nonzero(self.converged)} of {len(lambdas)} points converged; "
             f"largest kkt {np.max(self.kkt):.1e}",
         ]
 
     def _problems(self) -> list[str]:
         return describe_failures(self.status, "points of the path")
+
+
+@jax.jit
+def _point_nearest(path: PathFit, lam: jax.Array) -> GLMFit:
+    distance = path.lambdas - jnp.broadcast_to(lam, path._batch_shape)[..., None]
+    index = jnp.argmin(jnp.abs(distance), axis=-1)
+    lam, ratio, kkt, status = (
+        jnp.take_along_axis(field, index[..., None], axis=-1)[..., 0]
+        for field in (path.lambdas, path.deviance_ratio, path.kkt, path.status)
+    )
+    return GLMFit(
+        lam,
+        ratio,
+        kkt,
+        status=status,
+        _linear=path._linear.take(index),
+        _scale=path._scale,
+        _labels=path._labels,
+        _family=path._family,
+    )

@@ -14,6 +14,7 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._core.linalg import divide_or_zero
 from jaxsparse._core.linear import Linear
+from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
 from jaxsparse.glm.grid import Grid, lay_out
 from jaxsparse.glm.implicit import follow_path
@@ -38,6 +39,7 @@ def path_bytes(data: Data, options: Options, grid: Grid) -> int:
     return workspace_bytes(n, p + 1, options.max_features, itemsize) + 3 * grid.size * p * itemsize
 
 
+@without_names
 @jit
 def solve(data: Data, options: Options, grid: Grid) -> PathFit:
     """The whole path."""

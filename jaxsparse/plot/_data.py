@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsparse._core.checks import require_finite
-from jaxsparse._core.data import as_matrix
+from jaxsparse._core.data import as_features
 from jaxsparse.plot._style import AS_TEXT, axes, names_of
 
 MOST_FEATURES, _MOST_CELLS, _MOST_NAMED = 50_000, 500, 30
@@ -22,7 +22,8 @@ def correlation(
     Past 500 features, a cell holds the mean between two runs of neighbouring features.
     The work grows with p squared, so more than 50,000 are refused.
     """
-    X = as_matrix(X)
+    X, schema = as_features(X)
+    feature_names = schema.feature_names if feature_names is None else feature_names
     p = X.shape[1]
     if p > MOST_FEATURES:
         raise ValueError(f"X has {p:,} columns; pass at most {MOST_FEATURES:,} of them")

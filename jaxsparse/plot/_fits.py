@@ -11,6 +11,7 @@ from matplotlib.collections import LineCollection
 from jaxsparse._core.checks import as_count, as_scalar
 from jaxsparse._core.report import ranked
 from jaxsparse.glm.results import PathFit
+from jaxsparse.models import Fit
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,
@@ -20,6 +21,7 @@ from jaxsparse.plot._style import (
     axes,
     label_rows,
     names_of,
+    of_class,
     require_one,
 )
 from jaxsparse.rvm.results import RVMFit
@@ -42,7 +44,7 @@ def coefficient_path(
 
     Args:
         path: From `fit_path`, or the `path` of `fit_cv`.
-        feature_names: (p,) names.
+        feature_names: (p,) names; by default the fit's.
         top: How many features to name: those that are largest over the whole path, standardised.
         standardize: Whether to multiply each coefficient by its column's standard deviation.
         ax: Where to draw; by default in a new figure.
@@ -53,7 +55,7 @@ def coefficient_path(
     standardised = coef * np.asarray(path._scale)
     selected = ranked(np.abs(standardised).sum(axis=0))
     main, others = np.split(selected, [as_count("top", top, 0)])
-    names = names_of(main, feature_names, coef.shape[1])
+    names = names_of(main, _names(path, feature_names), coef.shape[1])
     heights = standardised if standardize else coef
 
     ax = axes(ax)
@@ -65,7 +67,7 @@ def coefficient_path(
         ax.plot(lambdas, heights[:, j], color=METHODS["lasso"].color, linestyle=dashes)
     ax.plot(lambdas, np.zeros_like(lambdas), color=DARK, linewidth=0.6)
     _lambda_axis(ax, lambdas)
-    ax.set_ylabel(_coefficient_label(standardize))
+    ax.set_ylabel(_coefficient_label(path, standardize), **AS_TEXT)
     # A feature that has left the model by the end is named at its peak.
     at = np.where(heights[-1, main] == 0, np.abs(heights[:, main]).argmax(axis=0), -1)
     _name_points(ax, lambdas[at], heights[at, main], names)
@@ -102,7 +104,7 @@ def rvm_coefficients(
 
     Args:
         rvm: From `fit_rvm`.
-        feature_names: (p,) names.
+        feature_names: (p,) names; by default the fit's.
         top: The most features to show: those with the largest standardised coefficients.
         level: The posterior probability of each interval.
         standardize: Whether to multiply each coefficient by its column's standard deviation.
@@ -113,7 +115,7 @@ def rvm_coefficients(
     coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, rvm._scale))
     selected = ranked(np.abs(coef) * scale)
     shown = selected[: as_count("top", top, 1)]
-    names = names_of(shown, feature_names, len(coef))
+    names = names_of(shown, _names(rvm, feature_names), len(coef))
     unit = scale[shown] if standardize else 1
     margin = NormalDist().inv_cdf((1 + level) / 2) * std[shown] * unit
 
@@ -122,16 +124,19 @@ def rvm_coefficients(
     ax.errorbar(coef[shown] * unit, rows, xerr=margin, fmt=style.marker, color=style.color, ms=4)
     ax.axvline(0, color=DARK, linewidth=0.6)
     label_rows(ax, names)
-    ax.set_xlabel(
-        f"{_coefficient_label(standardize)}\nwith its {100 * level:g}% posterior interval"
-    )
+    label = f"{_coefficient_label(rvm, standardize)}\nwith its {100 * level:g}% posterior interval"
+    ax.set_xlabel(label, **AS_TEXT)
     if len(shown) < len(selected):
         ax.set_ylabel(f"the largest {len(shown)} of {len(selected)} selected")
     return ax
 
 
-def _coefficient_label(standardize: bool) -> str:
-    return "standardised coefficient" if standardize else "coefficient"
+def _names(fit: Fit, given: Sequence[str] | None) -> Sequence[str] | None:
+    return fit.feature_names if given is None else given
+
+
+def _coefficient_label(fit: Fit, standardize: bool) -> str:
+    return ("standardised coefficient" if standardize else "coefficient") + of_class(fit.classes)
 
 
 def _lambda_axis(ax: Axes, lambdas: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from jaxsparse._core.checks import as_count
 from jaxsparse._core.report import spread
 from jaxsparse.plot._style import (
+    AS_TEXT,
     BAND_ALPHA,
     DARK,
     FAINT,
@@ -16,6 +17,7 @@ from jaxsparse.plot._style import (
     axes,
     label_rows,
     names_of,
+    of_class,
     require_one,
     side_by_side,
 )
@@ -67,7 +69,8 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
         label = f"{style.label}, AUC {spread(result.auc)}"
         ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
     ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
-    ax.set(xlabel="false positive rate", ylabel="true positive rate")
+    ax.set_xlabel("false positive rate")
+    ax.set_ylabel(f"true positive rate{of_class(study.classes)}", **AS_TEXT)
     ax.legend(
         loc="lower right",
         fontsize="small",

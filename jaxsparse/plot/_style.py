@@ -45,11 +45,15 @@ def require_one(result: Any, kind: type, source: str) -> None:
     """Refuse another kind of result, and a vmapped batch."""
     if not isinstance(result, kind):
         raise ValueError(f"this plot takes the result of {source}, not a {type(result).__name__}")
-    if isinstance(result, Summarised) and result._batch_shape:
-        raise ValueError(
-            f"this plot takes one fit, but got a batch of shape {result._batch_shape}; "
-            "pick member i with jax.tree.map(lambda leaf: leaf[i], batch)"
-        )
+    if isinstance(result, Summarised):
+        result._require_one("this plot")
+
+
+def of_class(classes: tuple[Any, Any] | None) -> str:
+    """Words for an axis label that name the positive class, unless it is simply 1."""
+    if classes is None or classes == (0, 1):
+        return ""
+    return f", for class {str(classes[1])[:_LONGEST_NAME]!r}"
 
 
 def names_of(features: np.ndarray, feature_names: Sequence[str] | None, p: int) -> list[str]:

@@ -18,6 +18,7 @@ def fit_rvm(
     offset: Any = None,
     fit_intercept: bool = True,
     positive_class: Any = None,
+    missing: str | None = None,
     method: str = "sequential",
     tol: Any = TOL,
     max_steps: Any = MAX_STEPS,
@@ -36,6 +37,8 @@ def fit_rvm(
         offset: (n,) known part of the linear predictor.
         fit_intercept: Whether to fit an intercept, which has a flat prior.
         positive_class: The label to model; by default the greater, or the later level.
+        missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
+            "median" fills it. Either leaves out a row with no outcome.
         method: "sequential".
         tol: The largest `max_gain`, in log evidence, at which the fit counts as converged.
         max_steps: The most Newton steps in all.
@@ -62,6 +65,7 @@ def fit_rvm(
         offset,
         binary=True,
         positive_class=positive_class,
+        missing=missing,
         fit_intercept=fit_intercept,
     )
     options = Options.checked(data, tol, max_steps, fit_intercept, max_features)

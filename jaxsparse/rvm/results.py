@@ -9,17 +9,15 @@ import jax.numpy as jnp
 from jax.scipy.stats import logistic, norm
 
 from jaxsparse._core.derivatives import safe_sqrt
-from jaxsparse._core.labels import Labels
 from jaxsparse._core.linalg import inner
-from jaxsparse._core.linear import Linear
-from jaxsparse._core.report import Summarised, coefficient_table, describe_outcome
 from jaxsparse._core.status import Status, describe_failures
 from jaxsparse.families import BINOMIAL
+from jaxsparse.models import Model
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class RVMFit(Summarised):
+class RVMFit(Model):
     """A relevance vector machine. Vectors are (p,), on the scale of X.
 
     Attributes:
@@ -37,51 +35,13 @@ class RVMFit(Summarised):
     log_evidence: jax.Array
     max_gain: jax.Array
     barred: jax.Array
-    status: jax.Array
-    _linear: Linear
-    _scale: jax.Array  # (p,): the standard deviation of each column in the model, for plots
     _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
     _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
-    _labels: Labels
-
-    @property
-    def coef(self) -> jax.Array:
-        """The posterior mode, with exact zeros."""
-        return self._linear.coef[..., 0, :]
-
-    @property
-    def intercept(self) -> jax.Array:
-        """The linear predictor at x = 0."""
-        return self._linear.intercept[..., 0]
-
-    @property
-    def n_nonzero(self) -> jax.Array:
-        """How many features are in the model."""
-        return self._linear.n_nonzero[..., 0]
 
     @property
     def n_barred(self) -> jax.Array:
         """How many features are `barred`."""
         return jnp.sum(self.barred, axis=-1, dtype=jnp.int32)
-
-    @property
-    def converged(self) -> jax.Array:
-        """Whether the mode is found, no feature is due for deletion, and `max_gain <= tol`."""
-        return self.status == Status.CONVERGED.value
-
-    @property
-    def family(self) -> str:
-        """The name of the likelihood."""
-        return BINOMIAL.name
-
-    @property
-    def classes(self) -> tuple[Any, Any]:
-        """The negative and the positive class."""
-        return self._labels.classes
-
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
-        """`offset + intercept + X @ coef`, (n,), from the selected columns alone."""
-        return self._linear.predictor(X, offset)[..., 0]
 
     def predict(self, X: Any, offset: Any = None, *, moderated: bool = False) -> jax.Array:
         """The positive class's probability, (n,): at the mode, or averaged over the posterior."""
@@ -92,18 +52,18 @@ class RVMFit(Summarised):
         """The posterior standard deviation of the linear predictor, (n,), intercept included."""
         return _predictor_std(*self._linear.centre(X), self._slots, self._root)
 
-    @property
-    def _batch_shape(self) -> tuple[int, ...]:
-        return self.status.shape
+    def _columns(self) -> dict[str, jax.Array]:
+        return {"coef": self.coef, "coef_std": self.coef_std}
 
-    def _lines(self) -> list[str]:
+    def _importance(self) -> jax.Array:
+        return jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)
+
+    def _headline(self) -> list[str]:
         barred = f"; {self.n_barred} barred" if self.n_barred else ""
-        certainty = jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)
         return [
-            f"Relevance vector machine ({describe_outcome(self.family, self._labels)})",
+            f"Relevance vector machine ({self._outcome})",
             f"{self.n_nonzero} of {len(self.coef)} features; log evidence {self.log_evidence:.2f}; "
             f"max_gain {self.max_gain:.1e} ({Status(int(self.status)).name}){barred}",
-            *coefficient_table(certainty, self.intercept, coef=self.coef, std=self.coef_std),
         ]
 
     def _problems(self) -> list[str]:

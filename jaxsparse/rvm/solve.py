@@ -17,7 +17,9 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._core.linalg import divide_or_zero, dot
 from jaxsparse._core.linear import Linear
+from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
+from jaxsparse.families import BINOMIAL
 from jaxsparse.rvm.implicit import follow
 from jaxsparse.rvm.posterior import Model, Problem, approximate, log_evidence
 from jaxsparse.rvm.results import RVMFit
@@ -79,6 +81,7 @@ class _Solution(NamedTuple):
     status: jax.Array
 
 
+@without_names
 @jit
 def solve(data: Data, options: Options) -> RVMFit:
     """Maximise the evidence."""
@@ -118,6 +121,7 @@ def solve(data: Data, options: Options) -> RVMFit:
         _slots=found.column,
         _root=if_valid(unstandardised(estimates.root) / unit[None]),
         _labels=data.labels,
+        _family=BINOMIAL,
     )
 
 

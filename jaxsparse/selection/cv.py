@@ -12,6 +12,7 @@ from jaxsparse._core.checks import as_choice, require_memory
 from jaxsparse._core.columns import make_columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
+from jaxsparse._core.naming import without_names
 from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
 from jaxsparse.glm.grid import Grid, prepare_grid
@@ -85,10 +86,27 @@ class CVFit(Summarised):
         return folds & jnp.all(self.path.converged, axis=-1)
 
     @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The features' names, (p,), if X was a data frame."""
+        return self.path.feature_names
+
+    @property
+    def classes(self) -> tuple[Any, Any] | None:
+        """The negative and the positive class of a binomial fit."""
+        return self.path.classes
+
+    def to_frame(self) -> Any:
+        """The frame of `best`, with the coefficients of `best_1se` beside them."""
+        return self.best.to_frame().assign(coef_1se=np.asarray(self.best_1se.coef))
+
+    @property
     def _batch_shape(self) -> tuple[int, ...]:
         return self.lambda_min.shape
 
     def _lines(self) -> list[str]:
+        return [*self._headline(), "At lambda_min:", *self.best._feature_lines(10)]
+
+    def _headline(self) -> list[str]:
         def row(name: str, lam: jax.Array) -> list[str]:
             i = np.argmax(np.asarray(self.lambdas) == lam)
             scores = (f"{self.mean[i]:.4g}", f"{self.se[i]:.2g}")
@@ -194,6 +212,7 @@ def _require_an_auc(data: Data, folds: jax.Array, n_folds: int) -> None:
         )
 
 
+@without_names
 @functools.partial(jit, static_argnames=("n_folds", "metric", "needs_classes"))
 def _validate(
     data: Data,

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxsparse._core.checks import Array, as_count, as_key, as_numbers, require
 from jaxsparse._core.data import Data
+from jaxsparse._core.naming import nameless
 from jaxsparse._core.status import is_traced
 
 
@@ -24,7 +25,7 @@ def prepare_folds(
             raise ValueError(f"n_repeats is {n_repeats}, but folds holds {len(folds)} repeats")
         return folds, n_folds
     _require_enough_rows(data, n_folds)
-    rows = dataclasses.replace(data, X=None)
+    rows = nameless(dataclasses.replace(data, X=None, gaps=None))
     return draw_folds(as_key(key), rows, n_folds, n_repeats), n_folds
 
 

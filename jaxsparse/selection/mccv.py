@@ -22,6 +22,7 @@ from jaxsparse._core.checks import (
 )
 from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Job, Schedule, plan
+from jaxsparse._core.naming import nameless
 from jaxsparse._core.status import is_traced, warn_of_problems
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
@@ -125,7 +126,10 @@ def mccv(
     chosen = {name: available[name] for name in names}
     if "lasso" in names:
         _require_rows_for_folds(strata, n_folds, metric)
-    truth, labels = _true_coef(true_coef, p), as_names(feature_names, p)
+    truth, labels = (
+        _true_coef(true_coef, p),
+        as_names(feature_names, p) or data.schema.feature_names,
+    )
 
     n_splits = as_count("n_splits", n_splits, 1)
     result_bytes = n_splits * (2 * n + len(names) * (n + p) * data.X.itemsize)
@@ -133,7 +137,7 @@ def mccv(
     splits = draw_splits(as_key(key), strata, n, n_splits)
     started = time.perf_counter()
     jobs = {
-        name: Job(run_split, (data, method), splits.rows, schedule(data, method, splits))
+        name: Job(run_split, (nameless(data), method), splits.rows, schedule(data, method, splits))
         for name, method in chosen.items()
     }
     compile_seconds = time.perf_counter() - started

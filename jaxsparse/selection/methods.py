@@ -11,6 +11,7 @@ from jaxsparse._core.columns import make_columns
 from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import dot
 from jaxsparse._core.linear import Linear
+from jaxsparse._core.missing import weighted_median
 from jaxsparse._core.status import Status
 from jaxsparse.glm import options as glm
 from jaxsparse.glm.grid import Grid, lay_out
@@ -102,12 +103,24 @@ class RVM:
         return self.options.fit_bytes(n, p)
 
 
+def _filled(train: Data, test: Data) -> tuple[Data, ...]:
+    """Both sides, with their gaps filled from the training rows alone."""
+    if train.gaps is None or test.gaps is None:
+        return train, test
+    fill = weighted_median(jnp.where(train.gaps, jnp.nan, train.X), train.weight)[None]
+    return tuple(
+        dataclasses.replace(side, X=jnp.where(gaps, fill, side.X), gaps=None)
+        for side, gaps in ((train, train.gaps), (test, test.gaps))
+    )
+
+
 def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Array]:
     """One split's entry in each array of a `MethodResult`."""
     data, method = shared
     key = jax.random.wrap_key_data(split.fold_key, impl="threefry2x32")
-    fitted = method.fit(data.take(split.train), key)
-    linear, test = fitted.linear, data.take(split.test)
+    train, test = _filled(data.take(split.train), data.take(split.test))
+    fitted = method.fit(train, key)
+    linear = fitted.linear
     # `Data` has had the first two terms of the origin subtracted already.
     eta = dot(test.X - linear.origin[2:], linear.coef[0]) + linear.level[0] + test.offset
     rows = (test.y, eta, test.weight)

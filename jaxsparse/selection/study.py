@@ -3,14 +3,21 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsparse._core.checks import as_choice
 from jaxsparse._core.labels import Labels
-from jaxsparse._core.report import Summarised, describe_outcome, ranked, spread, table
+from jaxsparse._core.report import (
+    Summarised,
+    describe_outcome,
+    feature_frame,
+    ranked,
+    spread,
+    table,
+)
 from jaxsparse._core.status import Status, describe_failures
 from jaxsparse.selection.cv import SHORT_GRID
 
@@ -104,6 +111,13 @@ class MethodResult:
         """The share of the selected features that are true; NaN if none. Needs `true_coef`."""
         return _share(self._truth, among=self.coef != 0)
 
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each split."""
+        import pandas as pd
+
+        fields = [*self._score_names, "lam", "converged"]
+        return pd.DataFrame({field: getattr(self, field) for field in fields}).rename_axis("split")
+
     @property
     def _truth(self) -> np.ndarray:
         if self._true_coef is None:
@@ -164,6 +178,24 @@ class Study(Summarised):
     def classes(self) -> tuple[object, object]:
         """The negative and the positive class."""
         return self._labels.classes
+
+    def to_frame(self, rows: str = "features") -> Any:
+        """A pandas frame.
+
+        Args:
+            rows: "features" gives each method's selection frequency and mean coefficient.
+                "splits" gives a row for each method and split, with its scores.
+        """
+        if as_choice("rows", rows, ("features", "splits")) == "splits":
+            import pandas as pd
+
+            frames = {method: self[method].to_frame() for method in self}
+            return pd.concat(frames, names=["method"]).reset_index()
+        columns = {}
+        for method in self:
+            columns[f"{method}_frequency"] = self[method].selection_frequency
+            columns[f"{method}_mean_coef"] = self[method].coef.mean(axis=0)
+        return feature_frame(columns, self.feature_names, self.classes)
 
     @property
     def _true_coef(self) -> np.ndarray | None:

@@ -12,10 +12,11 @@ import optax
 from jax import lax
 
 from jaxsparse._core.batching import select
-from jaxsparse._core.checks import Array, as_choice, as_count, as_vector, require, require_memory
+from jaxsparse._core.checks import Array, as_choice, as_count, require, require_memory
 from jaxsparse._core.columns import make_columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
+from jaxsparse._core.naming import without_names
 from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
 from jaxsparse.glm.grid import Grid, lay_out, prepare_grid, single_lambda
@@ -69,6 +70,10 @@ class TunedPenalty(Summarised):
     def converged(self) -> jax.Array:
         """Whether `fit` and every fold meet their certificates. It does not judge the optimiser."""
         return self.fit.converged & jnp.all(self.fold_status == Status.CONVERGED.value, (-2, -1))
+
+    def to_frame(self) -> Any:
+        """The frame of `fit`, with each feature's `penalty_factor`."""
+        return self.fit.to_frame().assign(penalty_factor=np.asarray(self.penalty_factor))
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -153,8 +158,8 @@ def tune_penalty(
     if l1_ratio is None:
         l1_ratio = 0.9 if "l1_ratio" in names else 1.0
     data, checked = prepare(X, y, l1_ratio=l1_ratio, **options)
-    p, dtype = data.X.shape[1], data.X.dtype
-    groups = _check_groups(feature_groups, p)
+    dtype = data.X.dtype
+    groups = _check_groups(feature_groups, data)
     start = prepare_grid(None, 1, None, dtype) if lam is None else single_lambda(lam, dtype)
     if start.lambdas is not None and "lam" in names:
         require("lam", start.lambdas[0], lambda lam: lam > 0, "positive to be tuned")
@@ -171,12 +176,13 @@ def tune_penalty(
     return tuned
 
 
-def _check_groups(feature_groups: Any, p: int) -> np.ndarray:
+def _check_groups(feature_groups: Any, data: Data) -> np.ndarray:
+    p = data.X.shape[1]
     if feature_groups is None:
         return np.zeros(p, np.int32)
     if is_traced(feature_groups):
         raise ValueError("feature_groups sets a shape, so under jit it must be a constant")
-    groups = as_vector("feature_groups", feature_groups, p, "column")
+    groups = data.per_feature("feature_groups", feature_groups)
     numbers = np.arange(len(np.unique(groups)))
     require(
         "feature_groups", groups, lambda g: np.isin(g, numbers), "numbered from 0, without gaps"
@@ -195,6 +201,7 @@ class _Search:
     n_steps: int
 
 
+@without_names
 @functools.partial(jit, static_argnames="search")
 def _tune(
     data: Data, options: Options, start: Grid, groups: Array, folds: Array, search: _Search

@@ -1,0 +1,138 @@
+"""Tell a data frame's number columns from its text columns, and refuse what is neither.
+
+pandas is imported only where a frame has been seen, so `import jaxsparse` does not load it.
+"""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+MOST_LEVELS = 1000
+# With fewer rows, any column may hold a different value in each by chance.
+FEWEST_TO_IDENTIFY = 10
+
+_DATE = re.compile(
+    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T].*)?|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}|\d+:\d\d(:\d\d)?"
+)
+# Such as "12.5 kg", "$3", "(4.2)", "<0.1" and "1.234,5"; but not "20-29" or "rs123".
+_DRESSED_NUMBER = re.compile(r"[-+(<>~$€£¥ ]*[.,]?\d[\d., ']*[^\d]{0,8}")
+_AS_CATEGORIES = "if it holds categories, say so with astype('category')"
+
+
+def as_pandas(values: Any) -> Any:
+    """A polars frame or series as its pandas twin; anything else as it is."""
+    if not type(values).__module__.startswith("polars"):
+        return values
+    values = values.collect() if hasattr(values, "collect") else values
+    import polars
+
+    # Unlike an Enum's, a Categorical's levels come in an order that nobody chose.
+    unordered = {polars.Categorical: polars.String}
+    if isinstance(values, polars.DataFrame):
+        return values.cast(unordered).to_pandas()  # type: ignore[arg-type]
+    return (values.cast(str) if values.dtype == polars.Categorical else values).to_pandas()
+
+
+def is_frame(values: Any) -> bool:
+    """Whether this is a pandas frame."""
+    return hasattr(values, "iloc") and values.ndim == 2
+
+
+def holds_numbers(dtype: Any) -> bool:
+    """Whether a column is numeric by its type."""
+    return dtype.kind in "biuf"
+
+
+def as_text(value: Any) -> str:
+    """One spelling for what people would call the same word."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return " ".join(unicodedata.normalize("NFC", str(value)).split())
+
+
+def texts(column: Any) -> Any:
+    """Each cell as text, or missing."""
+    codes, distinct = column.factorize()
+    spelled = np.array([*(as_text(value) or None for value in distinct), None], object)
+    return type(column)(spelled[codes], column.index, object, column.name)
+
+
+def numbers(column: Any) -> np.ndarray:
+    """Each cell as a number, or NaN where it is missing. A word is an error that names its cell."""
+    if holds_numbers(column.dtype):
+        return column.to_numpy(float, na_value=np.nan)
+    parsed, words = _parse(column)
+    if len(words):
+        raise ValueError(_stray_word(words))
+    return parsed
+
+
+def levels_of(column: Any) -> tuple[str, ...] | None:
+    """The distinct values of a text column, in order; None for a column of numbers."""
+    if holds_numbers(column.dtype):
+        return None
+    if hasattr(column.dtype, "categories"):
+        used = column.cat.remove_unused_categories().cat.categories
+        return tuple(filter(None, dict.fromkeys(map(as_text, used))))
+    parsed, words = _parse(column)
+    if not len(words):
+        return None
+    known, counts = parsed[~np.isnan(parsed)], Counter(words)
+    if len(known) >= len(words) or len(np.unique(known)) >= len(counts):
+        raise ValueError(f"{_stray_word(words)}; {_AS_CATEGORIES}")
+    if 2 * sum(bool(_DATE.fullmatch(word)) for word in counts) > len(counts):
+        raise ValueError(
+            f"column {column.name!r} holds dates or times, such as {words.iloc[0]!r}; "
+            "turn them into numbers, or drop the column"
+        )
+    if 2 * sum(bool(_DRESSED_NUMBER.fullmatch(word)) for word in counts) > max(len(counts), 5):
+        raise ValueError(f"{_stray_word(words)}; {_AS_CATEGORIES}")
+    return tuple(sorted(set(texts(column).dropna())))
+
+
+def check_levels(column: Any, levels: tuple[str, ...]) -> None:
+    """Refuse a text column that would become too many indicators, and warn of a doubtful one."""
+    name = column.name
+    if len(levels) > MOST_LEVELS:
+        raise ValueError(
+            f"column {name!r} has {len(levels):,} different texts, and the most is "
+            f"{MOST_LEVELS:,}; if it identifies rows, drop the column"
+        )
+    if len(levels) >= max(FEWEST_TO_IDENTIFY, 0.9 * len(column)):
+        warn_of_identifier(name)
+    spellings = Counter(level.casefold().rstrip(".") for level in levels)
+    if alike := [level for level in levels if spellings[level.casefold().rstrip(".")] > 1]:
+        listed = ", ".join(map(repr, alike[:4]))
+        warnings.warn(f"column {name!r} has {listed}, which count as different", stacklevel=2)
+
+
+def warn_of_identifier(name: str) -> None:
+    """A model can learn the rows' order from such a column."""
+    warnings.warn(
+        f"column {name!r} looks like a row identifier; if it is no feature, drop the column",
+        stacklevel=2,
+    )
+
+
+def _parse(column: Any) -> tuple[np.ndarray, Any]:
+    """The cells as numbers, with NaN for the others; and the cells that hold words."""
+    import pandas as pd
+
+    column = column.astype(object)
+    if len(nested := column[[not pd.api.types.is_scalar(cell) for cell in column]]):
+        raise ValueError(f"column {column.name!r} holds a {type(nested.iloc[0]).__name__} per cell")
+    parsed = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    words = texts(column[np.isnan(parsed)]).dropna()
+    return parsed, words[words.str.lower() != "nan"]
+
+
+def _stray_word(words: Any) -> str:
+    others = f" (and in {len(words) - 1:,} more)" if len(words) > 1 else ""
+    return (
+        f"column {words.name!r} should hold numbers, but has {words.iloc[0][:40]!r} "
+        f"in row {words.index[0]}{others}"
+    )
