@@ -95,7 +95,7 @@ def test_runs_as_a_module():
 
 def test_import_is_light_and_leaves_jax_configured_as_it_was():
     script = (
-        "import sys, jax; before = dict(jax.config.values); import jaxsparse; "
+        "import sys, jax; before = dict(jax.config.values); from jaxsparse import *; "
         "assert before.items() <= jax.config.values.items(); "
         "assert not {'sklearn', 'pandas', 'matplotlib'} & set(sys.modules)"
     )

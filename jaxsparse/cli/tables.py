@@ -1,45 +1,44 @@
-"""Write a study as files that a spreadsheet can open."""
+"""Write results as files that a spreadsheet can open."""
 
-import csv
-from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from jaxsparse._core.archive import replacing
+from jaxsparse.saving import save
 from jaxsparse.selection.study import Study
 
 
 def write_study(study: Study, folder: Path) -> None:
-    """The summary, a row for each split and method, and a row for each feature."""
-    (folder / "summary.txt").write_text(study.summary() + "\n", encoding="utf-8")
-    first = study[study.methods[0]]
-    fields = [*first._score_names, "lam", "converged"]
-    per_split = (
-        (method, split, *values)
-        for method in study
-        for split, values in enumerate(
-            zip(*(getattr(study[method], f) for f in fields), strict=True)
-        )
-    )
-    _write_csv(folder / "splits.csv", ["method", "split", *fields], per_split)
-
-    numbers = range(first.coef.shape[1])
-    columns: dict[str, Iterable] = {
-        "column": numbers,
-        "feature": map(_as_text, study.feature_names or (f"x{j}" for j in numbers)),
-    }
-    for method in study:
-        columns[f"{method}_frequency"] = study[method].selection_frequency
-        columns[f"{method}_mean_coef"] = study[method].coef.mean(axis=0)
-    _write_csv(folder / "features.csv", list(columns), zip(*columns.values(), strict=True))
+    """The study itself, its summary, a row for each split and method, and one for each feature."""
+    save(study, folder / "study.npz")
+    with replacing(folder / "summary.txt") as file:
+        file.write(f"{study.summary()}\n".encode())
+    write_csv(study.to_frame("splits"), folder / "splits.csv")
+    features = study.to_frame().reset_index().rename_axis("column").reset_index()
+    write_csv(features, folder / "features.csv")
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence]) -> None:
-    # The byte-order mark tells spreadsheets that the names are UTF-8.
-    with path.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows([cell if cell == cell else "" for cell in row] for row in rows)
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """The byte-order mark tells spreadsheets that the names are UTF-8."""
+    with replacing(path) as file:
+        file.write(as_csv(frame, "\r\n").encode("utf-8-sig"))
 
 
-def _as_text(name: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def as_csv(frame: pd.DataFrame, line_end: str = "\n") -> str:
+    """CSV in which no text runs as a formula."""
+    safe = frame.apply(lambda column: column if column.dtype.kind in "biuf" else _as_text(column))
+    header = [_defused(name) for name in frame.columns]
+    return safe.to_csv(index=False, header=header, lineterminator=line_end)
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return pd.Series([_defused(cell) for cell in column], column.index, object)
+
+
+def _defused(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    cell = cell.replace("\r\n", "\n").replace("\r", "\n")  # a bare one would not be quoted
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

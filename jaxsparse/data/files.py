@@ -1,10 +1,11 @@
-"""Read the user's data."""
+"""Data sets held as NumPy arrays."""
 
 import dataclasses
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,25 +32,29 @@ class Dataset:
 
 
 def read_npz(path: Path) -> Dataset:
-    """Read the arrays `X`, `y` and, if it is there, `feature_names`. Nothing is unpickled."""
+    """Read the arrays `X`, `y` and, if it is there, `feature_names`."""
+    return Dataset(*read_arrays(path, required=("X", "y")))
+
+
+def read_arrays(path: Path, required: tuple[str, ...] = ("X",)) -> tuple[Any, Any, Any]:
+    """`X`, `y` and `feature_names`, or None for each that is absent. Nothing is unpickled."""
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError(
                 f"{path} is not a .npz file; write one with numpy.savez(path, X=X, y=y)"
             )
     with np.load(path, allow_pickle=False) as archive:
-        for name in ("X", "y"):
+        for name in required:
             if name not in archive:
                 raise ValueError(f"{path} has no array named {name!r}; it has {archive.files}")
 
-        def read(name: str) -> np.ndarray:
+        def read(name: str) -> np.ndarray | None:
             try:
-                return archive[name]
+                return archive[name] if name in archive.files else None
             except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
                 raise ValueError(
                     f"cannot read {name!r} from {path} ({error}); if it holds Python objects, "
                     "save it with .astype(float) or .astype(str)"
                 ) from None
 
-        names = read("feature_names") if "feature_names" in archive else None
-        return Dataset(read("X"), read("y"), names)
+        return read("X"), read("y"), read("feature_names")

@@ -1,0 +1,157 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxsparse import __version__
+
+FILE_SPLITS, DEMO_SPLITS = 1000, 20
+_FILE = "a CSV, TSV, xlsx, Parquet, svmlight or npz file"
+_SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+
+# The library's messages name its arguments. Here the same remedies are flags.
+_FLAGS = {
+    "missing='drop'": "--missing drop",
+    "missing='median'": "--missing median",
+    "family='binomial'": "--family binomial",
+    "family='gaussian'": "--family gaussian",
+    "family='poisson'": "--family poisson",
+    "astype('category')": "--categorical",
+    "drop the column": "leave it out with --drop",
+    "lambda_min_ratio": "--lambda-min-ratio",
+    ", or extend lambdas": "",
+    "n_folds": "--folds",
+    "n_splits": "--splits",
+    "positive_class": "--positive",
+}
+
+
+def in_flags(message: str) -> str:
+    """A message of the library's, as it applies on the command line."""
+    for argument, flag in _FLAGS.items():
+        message = message.replace(argument, flag)
+    return message
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Each command is run by the module of its name."""
+    parser = argparse.ArgumentParser(
+        prog="jaxsparse", description="Find which features matter, and how far to trust that."
+    )
+    parser.add_argument("--version", action="version", version=f"jaxsparse {__version__}")
+    commands = parser.add_subparsers(
+        title="commands", dest="command", required=True, metavar="COMMAND"
+    )
+    for name, purpose, add_flags in (
+        ("fit", "fit a model, and print the selected features", _fit),
+        ("predict", "score new rows with a saved model, as CSV", _predict),
+        ("compare", "compare methods over random splits", _compare),
+    ):
+        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        add_flags(command)
+        _file_layout(command)
+    return parser
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="FILE", help=_FILE)
+    parser.add_argument(
+        "--method",
+        choices=["lasso", "rvm"],
+        default="lasso",
+        help="the cross-validated lasso (default), or the relevance vector machine",
+    )
+    parser.add_argument(
+        "--one-se",
+        action="store_true",
+        help="take the sparsest lasso within one standard error of the best",
+    )
+    parser.add_argument("--out", type=Path, metavar="MODEL", help="save the model, for predict")
+    parser.add_argument("--json", action="store_true", help="print the model as one JSON object")
+    _model(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a model from fit --out")
+    parser.add_argument("data", metavar="FILE", type=Path, help=_FILE)
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        help="call a row positive above this probability (default: 0.5)",
+    )
+    parser.add_argument("--id", metavar="COL", help="copy this column into the output")
+    parser.add_argument("--out", type=Path, metavar="CSV", help="write there, and print nothing")
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        nargs="?",
+        metavar="FILE",
+        help=f"{_FILE}, or the name of a data set such as arcene (default: a simulated design)",
+    )
+    parser.add_argument(
+        "--splits",
+        type=int,
+        help=f"how many splits (default: {FILE_SPLITS}, or {DEMO_SPLITS} with no data)",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="also write summary.txt, splits.csv, features.csv, study.npz and plots there",
+    )
+    _model(parser)
+
+
+def _model(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the model")
+    group.add_argument("--target", metavar="COL", help="the outcome; svmlight and npz need none")
+    group.add_argument(
+        "--family",
+        choices=["binomial", "gaussian", "poisson"],
+        default="binomial",
+        help="for two classes (default), a quantity, or counts",
+    )
+    group.add_argument("--positive", metavar="CLASS", help="by default the greater or later one")
+    group.add_argument("--drop", metavar="COL", help="columns that are no features", **_SEVERAL)
+    group.add_argument(
+        "--categorical", metavar="COL", help="columns whose numbers are categories", **_SEVERAL
+    )
+    group.add_argument(
+        "--missing",
+        choices=["drop", "median"],
+        help="leave out rows with a gap, or fill the gaps (default: a gap is an error)",
+    )
+    group.add_argument("--folds", type=int, default=10, help="of cross-validation (default: 10)")
+    group.add_argument(
+        "--lambda-min-ratio",
+        type=float,
+        metavar="RATIO",
+        help="the smallest lambda over the largest (default: 0.01 if rows are fewer, else 1e-4)",
+    )
+    group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+
+
+def _file_layout(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the file's layout, where it is ambiguous")
+    group.add_argument("--sep", type=_separator, help="the separator: a character, or tab")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
+    group.add_argument(
+        "--header-row", type=_row, metavar="N", help="the row of names, from 1; 0 if there is none"
+    )
+    group.add_argument("--sheet", help="the workbook's sheet")
+    group.add_argument("--encoding", help="of a text file (default: UTF-8)")
+
+
+def _separator(text: str) -> str:
+    if len(text := "\t" if text in ("tab", "\\t") else text) != 1 or text in '\r\n"':
+        raise argparse.ArgumentTypeError(f"must be one character, or tab, but it is {text!r}")
+    return text
+
+
+def _row(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a row's number, or 0, but it is {text!r}")
+    return int(text)

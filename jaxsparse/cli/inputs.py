@@ -1,0 +1,89 @@
+"""From a command's flags to the library's arguments."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsparse._core.cells import as_text
+from jaxsparse._core.schema import listing
+from jaxsparse.data.files import Dataset, read_npz
+from jaxsparse.data.layout import parse_number
+from jaxsparse.data.named import load_dataset
+from jaxsparse.data.names import Names
+from jaxsparse.data.spreadsheets import Dialect
+from jaxsparse.data.tables import Table, read_table, table_of_arrays
+
+
+def progress(message: str) -> None:
+    """Tell the user what is going on, apart from the results."""
+    print(message, file=sys.stderr)
+
+
+def dialect_of(options: argparse.Namespace, as_text: Sequence[str]) -> Dialect:
+    """What the flags say of the file."""
+    return Dialect(
+        options.encoding, options.sep, options.decimal, options.header_row, options.sheet, as_text
+    )
+
+
+def read_arrays(data: str) -> Dataset | None:
+    """An npz file, or a data set: a bare word is a name, unless there is such a file."""
+    path = Path(data)
+    if path.stem == data and not path.is_file():
+        return load_dataset(data)
+    return read_npz(path) if path.suffix.lower() == ".npz" else None
+
+
+def read_training(options: argparse.Namespace, as_text: Sequence[str] = ()) -> Table:
+    """The table that `fit` or `compare` was given."""
+    if (arrays := read_arrays(options.data)) is not None:
+        return table_of_arrays(arrays.X, arrays.y, arrays.feature_names)
+    return read_table(Path(options.data), dialect_of(options, [*options.categorical, *as_text]))
+
+
+def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
+    """What every fit function takes. Also says what becomes of missing values."""
+    if options.missing and np.shape(y) == np.shape(X)[:1] and np.ndim(X) == 2:
+        gaps, left_out = np.asarray(pd.isna(X)), np.asarray(pd.isna(y))
+        if options.missing == "drop":
+            left_out = left_out | gaps.any(axis=1)
+        elif count := gaps[~left_out].sum():
+            progress(f"Filling {count:,} missing values with medians.")
+        if 0 < left_out.sum() < len(y):
+            progress(f"Leaving out {left_out.sum():,} of {len(y):,} rows, for missing values.")
+    positive = None if options.positive is None else _class_named(options.positive, y)
+    return {"family": options.family, "positive_class": positive, "missing": options.missing}
+
+
+def checked_seed(options: argparse.Namespace) -> int:
+    """A seed that means the same with float64 and without."""
+    if not 0 <= options.seed < 2**31:
+        raise ValueError(f"--seed must be from 0 to {2**31 - 1}, but it is {options.seed}")
+    return options.seed
+
+
+def require_writable(out: Path | None, *inputs: Path | str) -> None:
+    """Find out now, not after the work, that a file cannot be written or should not be."""
+    if out is None:
+        return
+    if out.is_dir():
+        raise ValueError(f"--out must name a file, but {out} is a folder")
+    if out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
+        raise ValueError(f"--out is {out}, which is an input and would be overwritten")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=out.parent).close()
+
+
+def _class_named(name: str, y: Any) -> Any:
+    classes = {as_text(value): value for value in pd.Series(np.ravel(y)).dropna().unique().tolist()}
+    number = parse_number(name, ".")
+    found = Names(classes).match(name) or (None if number is None else as_text(number))
+    if found not in classes:
+        raise ValueError(f"--positive is {name!r}, but the outcome holds {listing([*classes], 5)}")
+    return classes[found]

@@ -1,0 +1,168 @@
+"""A table file as people save it gives the clean file's numbers, or a message."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import dump_svmlight_file
+
+from jaxsparse.data.layout import parse_number
+from jaxsparse.data.spreadsheets import Dialect
+from jaxsparse.data.tables import features_and_outcome, read_table
+from jaxsparse.glm.options import prepare
+
+TABLE = pd.DataFrame(
+    {
+        "blood pressure": [1200.5, 98.25, -3.0, 0.125] * 3,
+        "größe": [7, 3, 3, 12] * 3,
+        "site": ["Cork", "Bern; West", "Aarhus, C"] * 4,
+        "Has Disease": ["yes", "no"] * 6,
+    }
+)
+CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
+
+
+def read(path, target="has_disease", drop=(), categorical=(), **dialect):
+    table = read_table(path, Dialect(as_text=categorical, **dialect))
+    data, _ = prepare(*features_and_outcome(table, target, drop, categorical))
+    return data.schema.feature_names, data.X.tolist(), data.y.tolist()
+
+
+def write(folder, content, name="t.csv"):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+EXPECTED = (
+    ("blood pressure", "größe", "site=Aarhus, C", "site=Bern; West", "site=Cork"),
+    np.c_[TABLE.iloc[:, :2], np.eye(3)[[2, 1, 0] * 4]].tolist(),
+    [1, 0] * 6,
+)
+
+
+@given(
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|.", ",,", " ."]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    title=st.sampled_from(["", "Trial\n\n", "# From: the clinic, 2024\n", "Trial{0}{0}{0}\n"]),
+    blank=st.sampled_from(["", "\n", "  \n", "{0}{0}{0}\n"]),
+    quoting=st.sampled_from([0, 1]),
+)
+def test_the_ordinary_ways_to_save_text(
+    tmp_path_factory, marks, line_end, encoding, title, blank, quoting
+):
+    sep, decimal = marks
+    lines = TABLE.to_csv(index=False, sep=sep, decimal=decimal, quoting=quoting).splitlines(True)
+    text = "".join([title.format(sep), *lines[:4], blank.format(sep), *lines[4:], blank.format(sep)])
+    content = text.replace("\n", line_end).encode(encoding)
+    assert read(write(tmp_path_factory.mktemp("text"), content)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("1200.5", '"1,200.5"').replace("-3.0", "\N{MINUS SIGN}3"),
+        CLEAN.replace("Cork", " Cork ", 1).replace("größe", "gro\u0308ße "),
+        "sep=,\n" + CLEAN.rstrip(),
+    ],
+)
+def test_other_spellings(tmp_path, content):
+    assert read(write(tmp_path, content)) == EXPECTED
+
+
+@pytest.mark.parametrize("index_label", [None, False])
+def test_row_names_of_pandas_and_r_are_left_out(tmp_path, index_label):
+    with pytest.warns(UserWarning, match="no name and looks like a row identifier"):
+        assert read(write(tmp_path, TABLE.to_csv(index_label=index_label))) == EXPECTED
+
+
+def test_workbooks_and_parquet(tmp_path):
+    TABLE.to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet") == EXPECTED
+    path = tmp_path / "t.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame(["Notes", "More notes"]).to_excel(book, sheet_name="Read me", index=False)
+        pd.DataFrame(["Trial"]).to_excel(book, sheet_name="Data", index=False, header=False)
+        as_text = TABLE.astype({"größe": str})
+        as_text.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
+    assert read(path) == EXPECTED
+    with pd.ExcelWriter(path, mode="a") as book:
+        TABLE.replace(12, "twelve").to_excel(book, sheet_name="Old", index=False)
+    with pytest.raises(ValueError, match=r"'Data', 'Old' all hold tables.*--sheet"):
+        read(path)
+    assert read(path, sheet="data") == EXPECTED
+    with pytest.raises(ValueError, match="'größe' should hold numbers, but has 'twelve' in row 5"):
+        read(path, sheet="Old")
+
+
+@pytest.mark.parametrize("zero_based", [True, False])
+def test_svmlight_names_features_by_their_index(tmp_path, zero_based):
+    _, X, y = EXPECTED
+    dump_svmlight_file(X, 2 * np.array(y) - 1, str(tmp_path / "t"), zero_based=zero_based)
+    names = tuple(f"x{j + 1 - zero_based}" for j in range(5))
+    assert read(tmp_path / "t", None) == (names, X, y)
+
+
+def test_a_file_without_a_header(tmp_path):
+    names, X, y = read(write(tmp_path, CLEAN.split("\n", 1)[1]), "V4")
+    assert (names[:2], X, y) == (("V1", "V2"), *EXPECTED[1:])
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "flags"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8 text.*--encoding", {"encoding": "cp1252"}),
+        ("a,b,c,d\n" + CLEAN, "no such column.*--header-row", {"header_row": 2}),
+        (CLEAN.replace("0.125", '"0,125"'), "both.*--decimal", None),
+        (CLEAN.replace(",12,", ",about 12,", 1), "'größe'.*'about 12' in row 5", None),
+        (CLEAN.replace(",12,", ",n/a,", 2), "2 missing values.*row 5, column 'größe'", None),
+        (CLEAN.replace(",12,", ",", 1), "row 5 has 3 cells", None),
+        (CLEAN.replace(",12,", ",1,2,", 1), "row 5 has 5 cells", None),
+        (CLEAN + "Total,75,,\n", "row 14 starts with 'Total'", None),
+        (CLEAN.replace("größe", "HAS DISEASE"), "could mean any of", None),
+        (CLEAN.split("\n")[0], "no rows", None),
+        ("\n", "empty", None),
+    ],
+)
+def test_a_doubtful_file_names_the_cause_and_the_flag(tmp_path, content, message, flags):
+    with pytest.raises(ValueError, match=message):
+        read(write(tmp_path, content))
+    if flags:
+        assert read(tmp_path / "t.csv", **flags) == EXPECTED
+
+
+@pytest.mark.parametrize(("cell", "point", "comma"), [("1,250", 1250, 1.25), ("1.250", 1.25, 1250)])
+def test_a_mark_that_could_be_either_is_never_guessed(tmp_path, cell, point, comma):
+    path = write(tmp_path, f"a;y\n{cell};0\n7;1\n")
+    with pytest.raises(ValueError, match="--decimal"):
+        read(path, "y")
+    assert [read_table(path, Dialect(decimal=mark)).frame.a[2] for mark in ".,"] == [point, comma]
+
+
+@given(value=st.integers(-(10**9), 10**9), marks=st.sampled_from([",.", ".,", " ,", "\xa0,", "'."]))
+def test_grouped_numbers(value, marks):
+    text = f"{value / 100:,.2f}".translate(str.maketrans(",.", marks))
+    assert parse_number(text, marks[1]) == value / 100
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.npz"])
+def test_text_under_another_formats_suffix(tmp_path, name):
+    with pytest.raises(ValueError, match=name):
+        read(write(tmp_path, CLEAN, name))
+
+
+@pytest.mark.parametrize("ids", [range(100, 112), [f"p{i}" for i in range(12)]])
+def test_an_identifier_brings_a_warning_until_it_is_dropped(tmp_path, ids, recwarn):
+    path = write(tmp_path, TABLE.assign(patient=ids).to_csv(index=False))
+    assert read(path, drop=["Patient"]) == EXPECTED
+    assert not recwarn
+    with pytest.warns(UserWarning, match="'patient' looks like a row identifier"):
+        read(path)
+
+
+def test_numbers_can_be_declared_categories(tmp_path):
+    path = write(tmp_path, CLEAN.replace(",12,", ",012,"))
+    names, _, _ = read(path, drop=["site,blood pressure"], categorical=["Größe"])
+    assert names == ("größe=012", "größe=3", "größe=7")
