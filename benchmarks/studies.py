@@ -17,8 +17,8 @@ from jaxsparse.glm.options import prepare
 from jaxsparse.rvm import solve as rvm
 from jaxsparse.selection.curves import solve_folds
 from jaxsparse.selection.folds import draw_folds, held_out
-from jaxsparse.selection.mccv import schedule
-from jaxsparse.selection.methods import RVM, Lasso, run_split
+from jaxsparse.selection.methods import RVM, Penalised, run_split
+from jaxsparse.selection.running import schedule
 from tests.certificates import path_violations, threshold
 
 N_FOLDS = N_REPEATS = 10
@@ -59,8 +59,8 @@ def _job(name, method, n_splits):
     data, options = prepare(X, y)
     grid = prepare_grid(None, 100, 0.01, data.X.dtype)
     settings = {
-        "lasso": Lasso(options, grid, N_FOLDS, N_REPEATS, "mce"),
-        "rvm": RVM(rvm.Options.checked(data, rvm.TOL, rvm.MAX_STEPS, True, None)),
+        "lasso": Penalised(options, grid, N_FOLDS, N_REPEATS, "mce"),
+        "rvm": RVM(rvm.Options.checked(data, options.family, True)),
     }
     return data, settings[method], datasets.splits(X, y, n_splits)
 

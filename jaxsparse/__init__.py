@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from jaxsparse import estimators as estimators
-    from jaxsparse import plot as plot
+    from jaxsparse import estimators, plot  # noqa: F401
     from jaxsparse._api import *  # noqa: F403
 else:
 

@@ -2,11 +2,15 @@
 
 import abc
 import dataclasses
+import math
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import xlogy
+from jax.scipy.special import gammaln, xlogy
+
+# A held-out row can have any eta. Its weight of 0 must not meet an infinity.
+_LARGEST_ETA = 40.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +19,8 @@ class Family(abc.ABC):
 
     name: ClassVar[str]
     link_name: ClassVar[str]
+    outcome: ClassVar[str]  # what y holds: "classes", "quantities" or "counts"
+    limits: ClassVar[tuple[float, float]]  # of the mean
     max_move: ClassVar[float]  # how far eta may move before the quadratic model misleads
 
     @abc.abstractmethod
@@ -27,7 +33,7 @@ class Family(abc.ABC):
 
     @abc.abstractmethod
     def loss(self, y: jax.Array, eta: jax.Array) -> jax.Array:
-        """The negative log-likelihood."""
+        """The negative log-likelihood; for "gaussian", less its normalising constant."""
 
     @abc.abstractmethod
     def deviance(self, y: jax.Array, eta: jax.Array) -> jax.Array:
@@ -36,6 +42,10 @@ class Family(abc.ABC):
     @abc.abstractmethod
     def curvature(self, eta: jax.Array) -> jax.Array:
         """The loss's second derivative."""
+
+    @abc.abstractmethod
+    def third_derivative(self, eta: jax.Array) -> jax.Array:
+        """The slope of `curvature`."""
 
     @abc.abstractmethod
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
@@ -48,13 +58,23 @@ class Family(abc.ABC):
         """The loss's first derivative."""
         return self.mean(eta) - y
 
+    def allows(self, mean: jax.Array) -> jax.Array:
+        """Whether this is a possible mean."""
+        return (mean >= self.limits[0]) & (mean <= self.limits[1])
+
+    def escape(self, y: jax.Array) -> jax.Array:
+        """The direction in which a row's loss falls for ever; 0 if it has a finite minimum."""
+        return (y == self.limits[1]).astype(y.dtype) - (y == self.limits[0]).astype(y.dtype)
+
 
 class Gaussian(Family):
     """Half the squared error."""
 
     name = "gaussian"
     link_name = "identity"
-    max_move = float("inf")
+    outcome = "quantities"
+    limits = (-math.inf, math.inf)
+    max_move = math.inf
 
     def mean(self, eta: jax.Array) -> jax.Array:
         return eta
@@ -71,6 +91,9 @@ class Gaussian(Family):
     def curvature(self, eta: jax.Array) -> jax.Array:
         return jnp.ones_like(eta)
 
+    def third_derivative(self, eta: jax.Array) -> jax.Array:
+        return jnp.zeros_like(eta)
+
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         return move**2 / 2
 
@@ -80,6 +103,8 @@ class Binomial(Family):
 
     name = "binomial"
     link_name = "logit"
+    outcome = "classes"
+    limits = (0, 1)
     max_move = 1.0
 
     def mean(self, eta: jax.Array) -> jax.Array:
@@ -108,6 +133,9 @@ class Binomial(Family):
         smaller = jax.nn.sigmoid(jnp.where(eta > 0, -eta, eta))
         return smaller * (1 - smaller)
 
+    def third_derivative(self, eta: jax.Array) -> jax.Array:
+        return self.curvature(eta) * (1 - 2 * self.mean(eta))
+
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         move = jnp.where(eta > 0, -move, move)
         eta = -jnp.abs(eta)
@@ -115,6 +143,42 @@ class Binomial(Family):
         return jnp.where(jnp.abs(move) < 0.03, self.curvature(eta) * move**2 / 2, exact)
 
 
-BINOMIAL = Binomial()
-GAUSSIAN = Gaussian()
-FAMILIES: dict[str, Family] = {family.name: family for family in (BINOMIAL, GAUSSIAN)}
+class Poisson(Family):
+    """Counts, or any outcome that is at least 0, with a logarithmic link."""
+
+    name = "poisson"
+    link_name = "log"
+    outcome = "counts"
+    limits = (0, math.inf)
+    max_move = 1.0
+
+    def mean(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta)
+
+    def link(self, mean: jax.Array) -> jax.Array:
+        return jnp.log(mean)
+
+    def loss(self, y: jax.Array, eta: jax.Array) -> jax.Array:
+        return self.curvature(eta) - y * eta + gammaln(y + 1)
+
+    def deviance(self, y: jax.Array, eta: jax.Array) -> jax.Array:
+        # Working from the ratio of mean to count keeps the digits of large counts.
+        excess = jnp.minimum(eta, _LARGEST_ETA) - jnp.log(jnp.where(y > 0, y, 1))
+        return 2 * jnp.where(y > 0, y * (jnp.expm1(excess) - excess), self.curvature(eta))
+
+    def slope(self, y: jax.Array, eta: jax.Array) -> jax.Array:
+        return self.curvature(eta) - y
+
+    def curvature(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(jnp.minimum(eta, _LARGEST_ETA))
+
+    def third_derivative(self, eta: jax.Array) -> jax.Array:
+        return self.curvature(eta)
+
+    def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        exact = jnp.expm1(jnp.minimum(move, _LARGEST_ETA)) - move
+        return self.curvature(eta) * jnp.where(jnp.abs(move) < 0.03, move**2 / 2, exact)
+
+
+BINOMIAL, GAUSSIAN, POISSON = Binomial(), Gaussian(), Poisson()
+FAMILIES: dict[str, Family] = {family.name: family for family in (BINOMIAL, GAUSSIAN, POISSON)}

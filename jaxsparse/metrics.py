@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse._core.linalg import dot, weighted_sum
-from jaxsparse.families import BINOMIAL, Family
+from jaxsparse.families import BINOMIAL, GAUSSIAN, Family
 
 
 def _mean(values: jax.Array, weight: jax.Array) -> jax.Array:
@@ -54,6 +54,21 @@ def auc(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     below = jax.lax.cummax(jnp.where(starts, jnp.roll(up_to, 1), 0))
     through = jax.lax.cummin(jnp.where(ends, up_to, up_to[-1]), reverse=True)
     return dot(positive / jnp.sum(positive), (below + through) / 2) / up_to[-1]
+
+
+def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of these rows' variance that the predictions explain; NaN if they have none."""
+    centred = y - y[jnp.argmax(weight)]  # exactly 0 if y is constant
+    variance = _mean((centred - _mean(centred, weight)) ** 2, weight)
+    return jnp.where(variance > 0, 1 - mse(family, y, eta, weight) / variance, jnp.nan)
+
+
+def held_out_scores(family: Family, *rows: jax.Array) -> dict[str, jax.Array]:
+    """What a study reports of `y`, `eta` and `weight` on its test rows."""
+    if family == BINOMIAL:
+        return {f.__name__: f(*rows) for f in (mce, auc, log_loss, sensitivity, specificity)}
+    scores = (mse, r2) if family == GAUSSIAN else (deviance, mse, r2)
+    return {score.__name__: score(family, *rows) for score in scores}
 
 
 class Metric(NamedTuple):

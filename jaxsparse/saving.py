@@ -23,12 +23,26 @@ from jaxsparse.families import FAMILIES, Family
 from jaxsparse.glm.results import GLMFit, PathFit
 from jaxsparse.rvm.results import RVMFit
 from jaxsparse.selection.cv import CVFit
+from jaxsparse.selection.forward import ForwardFit
 from jaxsparse.selection.learning import LearningCurve
-from jaxsparse.selection.study import MethodResult, Study
+from jaxsparse.selection.scores import MethodResult
+from jaxsparse.selection.stability import StabilitySelection
+from jaxsparse.selection.study import Study
 from jaxsparse.selection.tuning import TunedPenalty
 
 VERSION = 1
-RESULTS = (GLMFit, PathFit, CVFit, RVMFit, TunedPenalty, Study, MethodResult, LearningCurve)
+RESULTS = (
+    GLMFit,
+    PathFit,
+    CVFit,
+    RVMFit,
+    ForwardFit,
+    TunedPenalty,
+    StabilitySelection,
+    Study,
+    MethodResult,
+    LearningCurve,
+)
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, Linear, Labels, Schema)}
 
 

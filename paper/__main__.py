@@ -54,7 +54,8 @@ class Workspace(NamedTuple):
 
     def run(self, label, experiment, *arguments):
         """An experiment's result, which is kept so that a stopped run can resume."""
-        kept = self.folder / "runs" / ("_".join(re.findall(r"\w+", str(label))) + ".pickle")
+        name = "_".join(re.findall(r"\w+", str(label)))
+        kept = self.folder / "runs" / js.__version__ / f"{name}.pickle"
         if self.resume and kept.exists():
             return joblib.load(kept)
         print(f"{time.strftime('%X')} {label}", flush=True)

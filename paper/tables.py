@@ -23,7 +23,7 @@ def irrepresentable(by_case):
     rows = []
     for letter, theirs in published.IRREPRESENTABLE.items():
         ours = [values for case, values in by_case.items() if case.letter == letter]
-        cells = (f"{spread(o, 2)} ({t:.2f})" for o, t in zip(ours, theirs, strict=True))
+        cells = (f"{spread(o, '.2f')} ({t:.2f})" for o, t in zip(ours, theirs, strict=True))
         rows.append([f"({letter})", *cells])
     shapes = [f"p = {p}, {n}" for p in (100, 1000) for n in ("few rows", "n = 1000")]
     return table(["Design", *shapes], rows)
@@ -34,7 +34,7 @@ def designs(studies, best_errors):
 
     def cell(listed, score, digits):
         return " / ".join(
-            spread(np.concatenate([getattr(study[m], score) for study in listed]), digits)
+            spread(np.concatenate([getattr(study[m], score) for study in listed]), f".{digits}f")
             for m in _METHODS
         )
 
@@ -58,10 +58,10 @@ def matches(curve, irrepresentable_by_size):
     for size in curve:
         theirs = published.MATCHES.get(size)
         scores = (
-            " / ".join(spread(getattr(curve[size][m], score), 2) for m in _METHODS)
+            " / ".join(spread(getattr(curve[size][m], score), ".2f") for m in _METHODS)
             for score in ("mce", "support_sensitivity", "support_precision")
         )
-        condition = spread(irrepresentable_by_size[size], 2)
+        condition = spread(irrepresentable_by_size[size], ".2f")
         if size in published.IRREPRESENTABLE_F:
             condition += f" ({published.IRREPRESENTABLE_F[size]:.2f})"
         rows.append(
@@ -85,7 +85,7 @@ def real(studies):
             if name in studies:
                 result = studies[name][method]
                 splits = len(result.mce)
-                ours = [spread(result.mce), spread(result.auc), spread(result.n_selected, 1)]
+                ours = [spread(result.mce), spread(result.auc), spread(result.n_selected, ".1f")]
             pairs = (cell for pair in zip(ours, theirs, strict=True) for cell in pair)
             rows.append([name, _METHODS[method], splits, *pairs])
     header = ["Data", "Method", "Splits", "MCE", "Paper", "AUC", "Paper", "Selected", "Paper"]

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -8,10 +9,12 @@ import jaxsparse as js
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
-_QUICK = "--xla_backend_optimization_level=0"
+_QUICK = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK)
+
+gc.set_threshold(100_000, 20, 100)  # tracing makes many objects that live long
 
 # Users may run with strict promotion, so the library must.
 jax.config.update("jax_numpy_dtype_promotion", "strict")

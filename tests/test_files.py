@@ -54,7 +54,9 @@ def test_the_ordinary_ways_to_save_text(
 ):
     sep, decimal = marks
     lines = TABLE.to_csv(index=False, sep=sep, decimal=decimal, quoting=quoting).splitlines(True)
-    text = "".join([title.format(sep), *lines[:4], blank.format(sep), *lines[4:], blank.format(sep)])
+    text = "".join(
+        [title.format(sep), *lines[:4], blank.format(sep), *lines[4:], blank.format(sep)]
+    )
     content = text.replace("\n", line_end).encode(encoding)
     assert read(write(tmp_path_factory.mktemp("text"), content)) == EXPECTED
 

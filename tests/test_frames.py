@@ -110,7 +110,9 @@ def test_every_kind_of_column_is_read_as_what_it_holds():
     expected = lasso(features, y).coef
     np.testing.assert_array_equal(lasso(frame, y).coef, expected)
     np.testing.assert_array_equal(lasso(pl.from_pandas(frame), y).coef, expected)
-    assert lasso(FRAME, pl.Series(LABELS, dtype=pl.Enum(["ill", "healthy"]))).classes[1] == "healthy"
+    assert (
+        lasso(FRAME, pl.Series(LABELS, dtype=pl.Enum(["ill", "healthy"]))).classes[1] == "healthy"
+    )
     assert lasso(FRAME, pl.Series(LABELS, dtype=pl.Categorical)).classes[1] == "ill"
 
 

@@ -15,7 +15,7 @@ from jaxsparse._core.devices import on_each_device
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
 from jaxsparse.rvm import solve as rvm
-from jaxsparse.selection.methods import RVM, Lasso, run_split
+from jaxsparse.selection.methods import RVM, Penalised, run_split
 from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
@@ -144,9 +144,9 @@ def test_batched_study_lowers_for_cuda_with_no_host_callback(shape):
     data, options = prepare(*make(shape))
     splits = draw_splits(as_key(0), plan_strata(data, 0.7, balance=True), len(data.y), 8)
     rows = splits.rows(np.arange(8)[None])
-    lasso = Lasso(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
+    lasso = Penalised(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
     with accelerator_widths():
-        for method in (lasso, RVM(rvm.Options.checked(data, 1e-5, 100, True, None))):
+        for method in (lasso, RVM(rvm.Options.checked(data, options.family, True))):
             assert_stays_on_the_gpu(jax.jit(on_each_device(run_split, 8)), (data, method), rows)
 
 

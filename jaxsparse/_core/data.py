@@ -37,6 +37,8 @@ class Data:
     y_origin: Array  # ()
     labels: Labels | None  # None unless the outcome is yes/no
     gaps: Array | None  # (n, p): where X holds a median in place of a missing value
+    row_groups: Array | None  # (n,) numbers: rows that share one stay on one side of a split
+    outcome: str = dataclasses.field(metadata={"static": True})  # as in `Family`
     has_offset: bool = dataclasses.field(metadata={"static": True})
     schema: Schema = dataclasses.field(metadata={"static": True})
 
@@ -48,6 +50,8 @@ class Data:
         valid &= jnp.isfinite(jnp.sum(self.weight))
         if self.labels is not None:
             valid &= jnp.any(counted & (self.y > 0)) & jnp.any(counted & (self.y < 1))
+        if self.outcome == "counts":
+            valid &= jnp.any(counted & (self.y > 0)) & ~jnp.any(counted & (self.y < 0))
         return valid & jnp.all(jnp.isfinite(self.X))
 
     def without_matrix(self) -> "Data":
@@ -65,11 +69,30 @@ class Data:
         values = self.schema.per_feature(as_numbers(name, values))
         return as_vector(name, values, self.X.shape[1], "column")
 
+    def features_named(self, name: str, chosen: Any) -> np.ndarray:
+        """The features that names, column numbers or a mask refer to, in order."""
+        if is_traced(chosen):
+            raise ValueError(f"{name} sets a shape, so under jit it must be a constant")
+        p, listed = self.X.shape[1], [] if chosen is None else np.atleast_1d(chosen).tolist()
+        if listed and all(isinstance(item, bool) for item in listed):
+            return np.flatnonzero(self.per_feature(name, listed)).astype(np.int32)
+        features: list[int] = []
+        for item in listed:
+            if isinstance(item, str) and (found := self.schema.features_of(item)):
+                features += found
+            elif isinstance(item, int) and 0 <= item < p:
+                features.append(item)
+            else:
+                raise ValueError(f"{name} holds {item!r}, which is none of the {p} features of X")
+        return np.unique(np.array(features, np.int32))
+
     def take(self, rows: jax.Array) -> "Data":
-        """Some of the rows."""
-        fields = {name: getattr(self, name)[rows] for name in ("X", "y", "weight", "offset")}
-        gaps = None if self.gaps is None else self.gaps[rows]
-        return dataclasses.replace(self, gaps=gaps, **fields)
+        """Some of the rows. A number of -1 pads them with a weightless copy of the first."""
+        index = jnp.where(rows < 0, rows[0], rows)
+        names = ("X", "y", "weight", "offset", "gaps", "row_groups")
+        fields = jax.tree.map(lambda field: field[index], {n: getattr(self, n) for n in names})
+        fields["weight"] = jnp.where(rows < 0, 0, fields["weight"])
+        return dataclasses.replace(self, **fields)
 
 
 def as_features(X: Any) -> tuple[Array, Schema]:
@@ -104,7 +127,7 @@ def prepare_data(
     sample_weight: Any,
     offset: Any,
     *,
-    binary: bool,
+    outcome: str,
     positive_class: Any,
     fit_intercept: bool,
     missing: str | None,
@@ -129,10 +152,12 @@ def prepare_data(
     require_finite("offset", offsets)
 
     labels, y_origin = None, np.zeros((2, 1), dtype)
-    if binary:
+    if outcome == "classes":
         y, labels = encode_labels(y, n, counted, positive_class, dtype)
     elif positive_class is not None:
         raise ValueError("positive_class applies only to family='binomial'")
+    elif outcome == "counts":
+        y = _counts(as_vector("y", y, n, "row"), counted, dtype)
     else:
         y = as_vector("y", y, n, "row")
         require_finite("y", y)
@@ -147,10 +172,30 @@ def prepare_data(
     if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
         rounded = _within_range("X", rounded, counted[:, None])
     offsets = _within_range("offset", cast(offsets, dtype), counted)
-    has_offset = offset is not None
     return Data(
-        rounded, y, weight, offsets, origin, y_origin.sum(), labels, gaps, has_offset, schema
+        rounded,
+        y,
+        weight,
+        offsets,
+        origin,
+        y_origin.sum(),
+        labels,
+        gaps,
+        row_groups=None,
+        outcome=outcome,
+        has_offset=offset is not None,
+        schema=schema,
     )
+
+
+def _counts(y: Array, counted: Array, dtype: np.dtype) -> Array:
+    require_finite("y", y)
+    if not is_traced(y, counted):
+        require("y", y, lambda y: (y >= 0) | ~counted, "non-negative under family='poisson'")
+        require("y", y, lambda y: (y <= 1e15) | ~counted, "at most 1e15 under family='poisson'")
+        if not y[counted].any():
+            raise ValueError("y is 0 on every row with weight, so no finite model fits it")
+    return _within_range("y", cast(y, dtype), counted)
 
 
 def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:

@@ -1,6 +1,10 @@
-"""Run one function over many members: `vmap` on a device, `pmap` across devices, in chunks."""
+"""Run one function over many members: `vmap` on a device, `pmap` across devices, in chunks.
+
+In a cluster, each process runs chunks of its own on its own devices, and all get every result.
+"""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +15,11 @@ import joblib
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
+from jaxsparse._core import cluster
 from jaxsparse._core.batching import batches_are_wide, map_members
-from jaxsparse._core.checks import free_memory, require_memory
+from jaxsparse._core.checks import as_scalar, free_memory, require_memory
 
 # On the CPU, a chunk of small members holds about this much in all, to spread the cost of a call.
 _CPU_CHUNK_BYTES = 2**22
@@ -21,7 +27,7 @@ _LONGEST_CPU_CHUNK = 16
 
 
 class Schedule(NamedTuple):
-    """How members are spread over devices and time."""
+    """How members are spread over this process's devices, and over time."""
 
     n_devices: int
     per_device: int  # members in one call
@@ -34,21 +40,52 @@ class Schedule(NamedTuple):
         return self.n_devices * self.per_device
 
 
-def plan(n_members: int, member_bytes: int, remedy: str) -> Schedule:
-    """Size the chunks to memory, and refuse members too large to run even alone."""
+class Chunk(NamedTuple):
+    """Some members' results, each with a leading axis as long as `numbers`."""
+
+    numbers: np.ndarray
+    results: Any
+    seconds: float  # that one device spent on each
+
+
+def plan(n_members: int, member_bytes: int, budget: Any = None, width: int = 0) -> Schedule:
+    """Size the chunks to memory, and refuse members too large to run even alone.
+
+    Args:
+        n_members: Over all processes.
+        member_bytes: What one holds while it runs.
+        budget: The bytes to use on each accelerator, or on the CPU; by default half the free ones.
+        width: The width to keep if it fits, because rounding depends on it.
+    """
     n_devices = jax.local_device_count()
     # CPU devices share their memory.
-    sharing = n_devices if jax.default_backend() == "cpu" else 1
-    require_memory(sharing * member_bytes, remedy)
-    room = max(1, free_memory() // (2 * sharing * member_bytes))
+    needed = member_bytes * (n_devices if jax.default_backend() == "cpu" else 1)
+    remedy = "use fewer rows or columns of X"
+    require_memory(needed, remedy)
+    room, most = max(1, free_memory() // (2 * needed)), free_memory() // needed
+    if budget is not None:
+        rule = "a positive number of bytes"
+        budget = as_scalar("memory_budget", budget, np.dtype(float), lambda b: b > 0, rule)
+        if needed > budget:
+            raise ValueError(
+                f"one split needs about {needed / 2**30:.3g} GiB of memory, but memory_budget is "
+                f"{budget / 2**30:.3g} GiB; raise it, or {remedy}"
+            )
+        room = most = max(1, int(min(budget / needed, most)))
     if batches_are_wide():
-        share = -(-n_members // n_devices)
-        width = -(-share // -(-share // room))
+        share = -(-n_members // jax.device_count())
+        width = width if 0 < width <= most else -(-share // -(-share // room))
         return Schedule(n_devices, width, width, 1)
     # A small loop runs on one core, so each core gets a call of its own.
     n_threads = min(room, -(-joblib.cpu_count() // n_devices))
     per_device = min(max(1, _CPU_CHUNK_BYTES // member_bytes), _LONGEST_CPU_CHUNK)
     return Schedule(n_devices, per_device, 1, n_threads)
+
+
+def progress_bar(name: str, total: int, unit: str, progress: bool | None) -> tqdm:
+    """By default it shows only on a terminal, and in a cluster only on the first process."""
+    hidden = True if not cluster.is_first() else None if progress is None else not progress
+    return tqdm(desc=name, total=total, unit=unit, disable=hidden)
 
 
 class Job:
@@ -64,7 +101,7 @@ class Job:
         members: Callable[[np.ndarray], Any],
         schedule: Schedule,
     ) -> None:
-        self._members, self._schedule = members, schedule
+        self._members, self.schedule = members, schedule
         everywhere = NamedSharding(Mesh(jax.local_devices(), "device"), PartitionSpec())
         self._shared = jax.device_put(shared, everywhere)
         leaves, structure = jax.tree.flatten((shared, self._inputs(np.zeros(schedule.chunk, int))))
@@ -72,28 +109,33 @@ class Job:
         context = (batches_are_wide(), jax.dtypes.canonicalize_dtype(float))
         self._compiled = _compile(function, structure, shapes, schedule.width, context)
 
-    def run(self, n_members: int) -> Iterator[tuple[slice, Any, float]]:
-        """Each chunk's members, their results, and a device's seconds per member, in order."""
-        starts = range(0, n_members, self._schedule.chunk)
-        pool = ThreadPoolExecutor(self._schedule.n_threads)
+    def run(self, numbers: np.ndarray) -> Iterator[Chunk]:
+        """These members' results, in order."""
+        sizes = cluster.gather(self.schedule.chunk)
+        first = [0, *itertools.accumulate(sizes)][jax.process_index()]
+        starts = range(first, first + len(numbers), sum(sizes))
+        own = (numbers[start : start + self.schedule.chunk] for start in starts)
+        pool = ThreadPoolExecutor(self.schedule.n_threads)
         try:
             # LAPACK's own threads would fight ours for the same cores.
             with threadpool_limits(1, user_api="blas"):
-                yield from pool.map(functools.partial(self._run_chunk, n_members), starts)
+                for chunk in pool.map(self._run_chunk, own):
+                    yield from filter(None, cluster.gather(chunk))
         finally:
             pool.shutdown(cancel_futures=True)
 
     def _inputs(self, numbers: np.ndarray) -> Any:
-        return self._members(numbers.reshape(self._schedule.n_devices, -1))
+        return self._members(numbers.reshape(self.schedule.n_devices, -1))
 
-    def _run_chunk(self, n_members: int, start: int) -> tuple[slice, Any, float]:
-        count = min(self._schedule.chunk, n_members - start)
-        numbers = start + np.arange(self._schedule.chunk).clip(max=count - 1)
+    def _run_chunk(self, numbers: np.ndarray) -> Chunk | None:
+        if not (count := len(numbers)):
+            return None
+        padded = np.pad(numbers, (0, self.schedule.chunk - count), "edge")
         started = time.perf_counter()
-        results = jax.device_get(self._compiled(self._shared, self._inputs(numbers)))
-        seconds = (time.perf_counter() - started) / self._schedule.per_device
+        results = jax.device_get(self._compiled(self._shared, self._inputs(padded)))
+        seconds = (time.perf_counter() - started) / self.schedule.per_device
         flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-        return slice(start, start + count), flat, seconds
+        return Chunk(numbers, flat, seconds)
 
 
 def on_each_device(function: Callable[[Any, Any], Any], width: int) -> Callable[[Any, Any], Any]:
@@ -102,7 +144,7 @@ def on_each_device(function: Callable[[Any, Any], Any], width: int) -> Callable[
     def on_device(shared: Any, members: Any) -> Any:
         return map_members(functools.partial(function, shared), members, width)
 
-    return jax.pmap(on_device, "device", in_axes=(None, 0))
+    return jax.pmap(on_device, "device", in_axes=(None, 0), devices=jax.local_devices())
 
 
 @functools.lru_cache(maxsize=16)

@@ -20,7 +20,9 @@ def without_names(solve: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(solve)
     def call(data: Data, *arguments: Any) -> T:
-        result = solve(*nameless((dataclasses.replace(data, gaps=None), *arguments)))
+        result = solve(
+            *nameless((dataclasses.replace(data, gaps=None, row_groups=None), *arguments))
+        )
         return _renamed(result, data.schema, data.labels.names if data.labels else None)
 
     return call

@@ -57,12 +57,12 @@ def describe_outcome(family: str, labels: Labels | None) -> str:
     return family if labels is None else f"{family}, positive class {labels.classes[1]!r}"
 
 
-def spread(values: np.ndarray, digits: int = 3, sign: str = "") -> str:
+def spread(values: np.ndarray, form: str = ".3f", sign: str = "") -> str:
     """The mean ± the standard deviation, of the values that are not NaN."""
-    values = values[~np.isnan(values)]
+    values = values[~np.isnan(values)].astype(float)
     if len(values) < 2:
-        return f"{values[0]:{sign}.{digits}f}" if len(values) else "undefined"
-    return f"{values.mean():{sign}.{digits}f} ± {values.std(ddof=1):.{digits}f}"
+        return f"{values[0]:{sign}{form}}" if len(values) else "undefined"
+    return f"{values.mean():{sign}{form}} ± {values.std(ddof=1):{form}}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -61,6 +61,15 @@ class Schema:
         """(p,) names, if the fit was given a frame."""
         return None if self.columns is None else tuple(f.name for f in self.features)
 
+    def named(self, names: tuple[str, ...] | None) -> "Schema":
+        """One in which the features go by other names, if there are any."""
+        return self if names is None else Schema(names, (None,) * len(names))
+
+    def features_of(self, name: str) -> list[int]:
+        """The features that have this name, or come from the column that has."""
+        columns = self.columns or ()
+        return [j for j, f in enumerate(self.features) if name in (f.name, columns[f.column])]
+
     def per_feature(self, values: Array) -> Array:
         """Spread one value for each of the frame's columns over that column's indicators."""
         if self.columns is None or values.shape != (len(self.columns),):

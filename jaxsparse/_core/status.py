@@ -32,8 +32,8 @@ _MESSAGES = {
     ),
     Status.MAX_FEATURES: "the model needs more than max_features features; raise max_features",
     Status.SEPARATED: (
-        "unpenalised columns separate the classes, and under separation no finite optimum "
-        "exists; give those columns a penalty"
+        "unpenalised columns separate the classes, or the counts of 0, and under separation no "
+        "finite optimum exists; give those columns a penalty, or select fewer"
     ),
     Status.STALLED: (
         "rounding error is larger than tol allows; raise tol, or turn on float64 with "

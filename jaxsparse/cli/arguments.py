@@ -22,6 +22,9 @@ _FLAGS = {
     "lambda_min_ratio": "--lambda-min-ratio",
     ", or extend lambdas": "",
     "n_folds": "--folds",
+    "n_repeats": "--repeats",
+    "memory_budget": "--memory",
+    "row_groups": "--row-groups",
     "n_splits": "--splits",
     "positive_class": "--positive",
 }
@@ -95,6 +98,26 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         "--splits",
         type=int,
         help=f"how many splits (default: {FILE_SPLITS}, or {DEMO_SPLITS} with no data)",
+    )
+    parser.add_argument(
+        "--methods",
+        metavar="METHOD",
+        help="any of lasso, elastic_net, ridge, relaxed, adaptive, scad, mcp, forward and rvm "
+        "(default: lasso rvm)",
+        **_SEVERAL,
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=10, help="of each split's folds (default: 10)"
+    )
+    parser.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
+    parser.add_argument(
+        "--row-groups", metavar="COL", help="rows that agree in it stay on one side of each split"
+    )
+    parser.add_argument(
+        "--checkpoint", type=Path, metavar="DIR", help="keep finished splits there, and resume"
+    )
+    parser.add_argument(
+        "--memory", type=float, metavar="GIB", help="working memory (default: half of what is free)"
     )
     parser.add_argument(
         "--out",

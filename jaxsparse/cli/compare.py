@@ -17,11 +17,13 @@ from jaxsparse.cli.inputs import (
     require_writable,
 )
 from jaxsparse.cli.tables import write_study
+from jaxsparse.data.names import Names
 from jaxsparse.data.simulate import simulate
 from jaxsparse.data.tables import features_and_outcome
 from jaxsparse.selection.mccv import mccv
 
 _DEMO_ROWS, _DEMO_FEATURES = 300, 400
+_COLUMN_FLAGS = ("target", "drop", "categorical", "keep", "row_groups")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -39,7 +41,12 @@ def run(options: argparse.Namespace) -> None:
             **model_arguments(options, data["X"], data["y"]),
             key=key,
             n_splits=n_splits,
+            methods=[name for listed in options.methods for name in listed.split(",")]
+            or ("lasso", "rvm"),
             n_folds=options.folds,
+            n_repeats=options.repeats,
+            checkpoint=options.checkpoint,
+            memory_budget=None if options.memory is None else options.memory * 2**30,
             lambda_min_ratio=options.lambda_min_ratio,
         )
     print(study.summary())
@@ -52,13 +59,22 @@ def run(options: argparse.Namespace) -> None:
 
 def _data(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `mccv` that come from the file, or from a simulation."""
+    names_columns = any(getattr(options, flag) for flag in _COLUMN_FLAGS)
     if options.data is None:
+        if names_columns or options.family != "binomial":
+            raise ValueError("without a FILE, the data is simulated and takes no such flags")
         X, y, coef = simulate("independent", n=_DEMO_ROWS, p=_DEMO_FEATURES, key=options.seed)
         print(f"Simulated {len(X)} rows of {len(coef)} features; {(coef != 0).sum()} are true.\n")
         return {"X": X, "y": y, "true_coef": coef}
-    names_columns = options.target or options.drop or options.categorical
     if not names_columns and (arrays := read_arrays(options.data)) is not None:
         return vars(arrays)
-    table = read_training(options)
-    frame, outcome = features_and_outcome(table, options.target, options.drop, options.categorical)
-    return {"X": frame, "y": outcome}
+    grouping = [options.row_groups] if options.row_groups else []
+    table = read_training(options, grouping)
+    grouping = [Names(table.frame.columns).find(name, "--row-groups") for name in grouping]
+    frame, outcome = features_and_outcome(
+        table, options.target, options.drop + grouping, options.categorical
+    )
+    data = {"X": frame, "y": outcome, "keep": Names(frame.columns).find_all(options.keep, "--keep")}
+    for name in grouping:
+        data["row_groups"] = table.frame[name]
+    return data

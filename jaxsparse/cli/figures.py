@@ -19,7 +19,6 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
     """A PNG file for each plot that applies."""
     plots = {
         "selection_frequency": partial(plot.selection_frequency, study),
-        "roc_curves": partial(plot.roc_curves, study),
         "model_sizes": partial(plot.model_sizes, study),
         "split_times": partial(plot.split_times, study),
     }
@@ -27,6 +26,8 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         plots["correlation"] = partial(
             plot.correlation, _filled(X), feature_names=study.feature_names
         )
+    if study.classes is not None:
+        plots["roc_curves"] = partial(plot.roc_curves, study)
     if study._true_coef is not None:
         plots["estimated_coefficients"] = partial(plot.estimated_coefficients, study)
     for name, draw in plots.items():

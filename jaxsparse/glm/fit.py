@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from jaxsparse._core.checks import require_memory
+from jaxsparse._core.checks import as_choice, as_scalar, require_memory
 from jaxsparse._core.status import warn_of_problems
+from jaxsparse.glm.constrained import solve_constrained
 from jaxsparse.glm.grid import prepare_grid, single_lambda
 from jaxsparse.glm.options import MAX_STEPS, prepare
 from jaxsparse.glm.results import GLMFit, PathFit
-from jaxsparse.glm.solve import path_bytes, solve
+from jaxsparse.glm.solve import general_bytes, path_bytes, solve
 
 
 def fit_path(
@@ -15,6 +16,8 @@ def fit_path(
     y: Any,
     *,
     family: str = "binomial",
+    penalty: str = "lasso",
+    gamma: Any = None,
     l1_ratio: Any = 1.0,
     lambdas: Any = None,
     n_lambdas: int = 100,
@@ -42,7 +45,12 @@ def fit_path(
     Args:
         X: (n, p) features: an array, a SciPy sparse matrix, or a pandas or polars frame.
         y: (n,) outcomes. For "binomial": two distinct labels, or shares within [0, 1].
-        family: "binomial" or "gaussian".
+        family: "binomial", "gaussian" or "poisson".
+        penalty: "lasso"; or, to shrink the selected features less, "relaxed", "adaptive", "scad"
+            or "mcp".
+        gamma: For "relaxed", the lasso's share in a blend with the unpenalised refit (0). For
+            "adaptive", the power of the weights (1). For "scad" (3.7) and "mcp" (3), the size in
+            lambdas from which a coefficient is not shrunk.
         l1_ratio: 1 is the lasso, 0 is ridge, and between them is the elastic net.
         lambdas: A grid of your own, in any order. It overrides the next two arguments.
         n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
@@ -79,6 +87,8 @@ def fit_path(
         X,
         y,
         family=family,
+        penalty=penalty,
+        gamma=gamma,
         l1_ratio=l1_ratio,
         sample_weight=sample_weight,
         offset=offset,
@@ -115,5 +125,36 @@ def fit_glm(X: Any, y: Any, lam: Any, **options: Any) -> GLMFit:
     grid = single_lambda(lam, data.X.dtype)
     require_memory(path_bytes(data, checked, grid), "use fewer rows or columns of X")
     fit = solve(data, checked, grid).at(0)
+    warn_of_problems(fit)
+    return fit
+
+
+def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options: Any) -> GLMFit:
+    """Minimise the loss subject to a budget `t` for the size of the coefficients.
+
+    The result's `lam` is the penalty at which `fit_glm` gives the same fit. It is 0 where the
+    constraint is slack.
+
+    Args:
+        X: (n, p) features.
+        y: (n,) outcomes.
+        t: The budget, at least 0.
+        penalty: "lasso" requires `sum(v * |s * b|) <= t`, and "ridge" `sum(v * (s * b)**2) <= t`,
+            with `v` and `s` as in `fit_path`.
+        **options: The other options of `fit_glm`, except `l1_ratio`, `gamma` and `max_features`.
+
+    Example:
+        >>> import jaxsparse as js
+        >>> fit = js.fit_constrained([[-1.0], [1.0]], [0.0, 4.0], 1.5, family="gaussian")
+        >>> round(float(fit.coef[0]), 3), round(float(fit.lam), 3)
+        (1.5, 0.5)
+    """
+    if refused := {"l1_ratio", "gamma", "max_features"} & set(options):
+        raise ValueError(f"fit_constrained takes no {min(refused)}")
+    l1_ratio = float(as_choice("penalty", penalty, ("lasso", "ridge")) == "lasso")
+    data, checked = prepare(X, y, l1_ratio=l1_ratio, **options)
+    t = as_scalar("t", t, data.X.dtype, lambda t: t >= 0, "non-negative")
+    require_memory(general_bytes(data, checked), "use fewer rows or columns of X")
+    fit = solve_constrained(data, checked, t).at(0)
     warn_of_problems(fit)
     return fit

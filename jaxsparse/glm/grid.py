@@ -11,7 +11,7 @@ from jax import lax
 from jaxsparse._core.checks import Array, as_count, as_numbers, as_scalar, cast, require
 from jaxsparse._core.derivatives import when_differentiated
 from jaxsparse._core.linalg import divide_or_zero
-from jaxsparse.families import BINOMIAL
+from jaxsparse.glm.concave import KNEES
 from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.newton import proximal_newton
 from jaxsparse.glm.options import Options
@@ -37,9 +37,9 @@ class Grid:
         return jnp.bool_(True) if self.min_ratio is None else _is_ratio(self.min_ratio)
 
     def may_separate(self, options: Options) -> bool:
-        """Whether some column of a yes/no model could go without a penalty."""
+        """Whether some column could go without a penalty."""
         unpenalised = self.lambdas is not None or options.penalty_factor is not None
-        return unpenalised and options.family == BINOMIAL
+        return unpenalised or options.penalty in KNEES
 
 
 def prepare_grid(lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, dtype: np.dtype) -> Grid:
@@ -77,16 +77,26 @@ def lay_out(grid: Grid, problem: Problem, null: Point, options: Options) -> tupl
     """The lambdas of a group of one, in the user's order, and the point to start from."""
     if grid.lambdas is not None:
         return grid.lambdas, null
-    coordinates = problem.coordinates
+    start = first_point(problem, null, options)
+    steps = geometric_steps(grid, problem.weight[0], len(problem.columns) - 1)
+    return lambda_max(problem, start, options)[0] * steps, start
+
+
+def first_point(problem: Problem, null: Point, options: Options) -> Point:
+    """The fit in which every penalised coefficient is 0."""
+    return null if options.penalty_factor is None else _fit_unpenalised(problem, null, options)
+
+
+def lambda_max(problem: Problem, start: Point, options: Options) -> jax.Array:
+    """Each member's smallest lambda at which `start` is optimal, (G,); 1 if that is 0."""
+    coordinates, zero = problem.coordinates, jnp.zeros_like(start.lam)
     # The L1 penalty that each coordinate would carry at an l1_ratio of at least MIN_L1_RATIO.
     kink = coordinates.lasso * jnp.maximum(options.l1_ratio, MIN_L1_RATIO)
-    start = null if options.penalty_factor is None else _fit_unpenalised(problem, null, options)
-    pull = jnp.abs(coordinates.steepest(start.coef, start.gradient, null.lam))
+    pull = jnp.abs(coordinates.steepest(start.coef, start.gradient, zero))
     # A gradient that the certificate cannot tell from 0 is rounding.
-    real = pull * coordinates.inverse_scale > problem.certificate.threshold(null.lam)[:, None]
-    lambda_max = jnp.max(jnp.where(real, divide_or_zero(pull, kink), 0))
-    steps = geometric_steps(grid, problem.weight[0], len(problem.columns) - 1)
-    return jnp.where(lambda_max > 0, lambda_max, 1) * steps, start
+    real = pull * coordinates.inverse_scale > problem.certificate.threshold(zero)[:, None]
+    largest = jnp.max(jnp.where(real, divide_or_zero(pull, kink), 0), axis=1)
+    return jnp.where(largest > 0, largest, 1)
 
 
 def geometric_steps(grid: Grid, weight: jax.Array, p: int) -> jax.Array:
@@ -98,12 +108,7 @@ def geometric_steps(grid: Grid, weight: jax.Array, p: int) -> jax.Array:
 
 
 def _fit_unpenalised(problem: Problem, null: Point, options: Options) -> Point:
-    coordinates = problem.coordinates
-    penalised = coordinates.lasso > 0
-    held = coordinates._replace(
-        lower=jnp.where(penalised, 0, coordinates.lower),
-        upper=jnp.where(penalised, 0, coordinates.upper),
-    )
+    held = problem.coordinates.hold(problem.coordinates.lasso > 0)
     # No fit finishes in fewer steps than this, and a wrong lambda_max would pass unnoticed.
     max_steps = jnp.maximum(options.max_steps, 50)
 
@@ -113,8 +118,7 @@ def _fit_unpenalised(problem: Problem, null: Point, options: Options) -> Point:
     def fit_differentiably(problem: Problem, null: Point, max_steps: jax.Array) -> Point:
         found = fit(*lax.stop_gradient((problem, null, max_steps)))
         coef = follow(problem, found.lam[None], found.coef, problem.coordinates.is_free(found.coef))
-        eta = problem.predictor(coef)
-        return Point(found.lam, coef, eta, problem.gradient(eta))
+        return problem.point(found.lam, coef)
 
-    unpenalised = dataclasses.replace(problem, coordinates=held)
+    unpenalised = dataclasses.replace(problem, coordinates=held, concavity=None)
     return when_differentiated(fit, fit_differentiably)(unpenalised, null, max_steps)

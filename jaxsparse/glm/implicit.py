@@ -45,7 +45,7 @@ def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Arra
 
     def stationarity(root: jax.Array) -> jax.Array:
         coef = jnp.where(free, root, held)
-        penalty = lam * (coordinates.l1 * sign + coordinates.l2 * coef)
+        penalty = lam * (problem.tangent(coef, lam).coordinates.l1 * sign + coordinates.l2 * coef)
         return jnp.where(free, problem.gradient(problem.predictor(coef)) + penalty, 0)
 
     size, n = problem.columns.shape
@@ -66,7 +66,11 @@ def _solve_hessians(
     """Small supports are factorised, one lambda at a time. The rest share conjugate gradients."""
     size, n = problem.columns.shape
     curvature = problem.curvature(problem.predictor(coef))
-    ridge = lam * problem.coordinates.l2
+    coordinates = problem.coordinates
+    ridge = lam * coordinates.l2
+    if problem.concavity is not None:
+        bend = problem.concavity.curvature(coordinates.in_lambdas(coef, lam))
+        ridge += bend * coordinates.scale**2
     capacities = _capacities(n, size, len(lam))
     width = batch_width(len(lam), 3 * capacities[-1] * n * coef.dtype.itemsize)
     by_factorising = functools.partial(_factorise, problem, capacities)

@@ -50,12 +50,12 @@ def proximal_newton(
         # The floor keeps the model bounded where every probability has rounded to 0 or 1.
         curvature = problem.curvature(point.eta) + eps * jnp.abs(problem.residual(point.eta))
         n_solves = jnp.minimum(1 + state.steps // 8, _MAX_SOLVES)
-        proposal = minimise_model(problem, point, curvature, n_solves, unfinished(state))
-        coef, decrease = _line_search(problem, point, proposal, pending(state))
-        eta = problem.predictor(coef)
-        point = Point(lam, coef, eta, problem.gradient(eta))
+        convex = problem.tangent(point.coef, lam)
+        proposal = minimise_model(convex, point, curvature, n_solves, unfinished(state))
+        coef, decrease = _line_search(convex, point, proposal, pending(state))
+        point = problem.point(lam, coef)
         violation = problem.violation(coef, point.gradient, lam)
-        loss = weighted_sum(problem.weight, problem.family.loss(problem.y[None], eta))
+        loss = problem.deviance(point.eta) / 2
         progress = (violation < 0.99 * state.least_violation) | (decrease > eps**1.5 * loss)
         return _Newton(
             point,

@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.batching import batches_are_wide, select
+from jaxsparse._core.batching import select
 from jaxsparse._core.status import Status
+from jaxsparse.families import GAUSSIAN
 from jaxsparse.glm.block import Block, Proposal
 from jaxsparse.glm.newton import proximal_newton
 from jaxsparse.glm.options import Options
@@ -24,8 +25,6 @@ from jaxsparse.glm.working_set import choose_tier, plan_tiers, propose, screen
 _BLOCK = 8
 # Rounds in a row that may certify nothing before the general solver takes over.
 _MAX_SETBACKS = 8
-# The size of X from which one point is better reached along the path.
-_WORTH_WALKING = 2**19
 
 
 class Path(NamedTuple):
@@ -79,7 +78,7 @@ def solve_path(
     """
     size, n = problem.columns.shape
     n_lambdas, width = len(lambdas), min(_BLOCK, len(lambdas))
-    tiers = plan_tiers(n, size, options.max_features)
+    tiers = plan_tiers(n, size, options.max_features) if problem.concavity is None else []
     padded = jnp.pad(lambdas, (0, width), mode="edge")
     rows = jnp.arange(width, dtype=jnp.int32)
 
@@ -98,12 +97,13 @@ def solve_path(
             walk.last,
             walk.before,
         )
-        score = screen(problem, block)
-        gave_up = (walk.setbacks >= _MAX_SETBACKS) | (block.max_steps <= 0)
-        choice = jnp.where(gave_up, len(tiers), choose_tier(problem, tiers, score))
-        general = choice == len(tiers)
-        proposal = propose(problem, block, tiers, score, choice)
-        proposal, failure = _solve_generally(problem, block, proposal, general, options)
+        proposal, general = Proposal.empty(block), jnp.bool_(True)
+        if tiers:
+            score = screen(problem, block)
+            gave_up = (walk.setbacks >= _MAX_SETBACKS) | (block.max_steps <= 0)
+            choice = jnp.where(gave_up, len(tiers), choose_tier(problem, tiers, score))
+            proposal, general = propose(problem, block, tiers, score, choice), choice == len(tiers)
+        proposal, failure = _fill_generally(problem, block, proposal, general, options)
 
         points = Point(block.lambdas, proposal.coef, proposal.eta, problem.gradient(proposal.eta))
         violation = jax.vmap(problem.violation)(points.coef, points.gradient, points.lam)
@@ -148,36 +148,23 @@ def solve_path(
     return path
 
 
-def solve_point(
-    problem: Problem,
-    start: Point,
-    lambdas: jax.Array,
-    lam: jax.Array,
-    options: Options,
-    *,
-    may_separate: bool,
-) -> tuple[jax.Array, jax.Array]:
-    """The coefficients and status at `lam`, which lies within the decreasing `lambdas`.
+def solve_generally(
+    problem: Problem, start: Point, max_steps: jax.Array, *, may_separate: bool = False
+) -> tuple[Point, jax.Array, jax.Array]:
+    """The solution at `start.lam` by the general solver alone, with its kkt and status."""
+    point, failure, _ = proximal_newton(problem, start, max_steps)
+    return point, *judge(problem, point, failure, may_separate=may_separate)
 
-    The general solver alone is quicker to compile. But from a cold start it can cost as much as
-    forty folds' paths on a large X, and on an accelerator its many steps would set the time.
-    """
-    if batches_are_wide() or problem.columns.size > _WORTH_WALKING:
-        down_to_lam = jnp.maximum(lambdas, lam)
-        path = solve_path(
-            problem,
-            start,
-            down_to_lam,
-            options,
-            lambda point: point.coef,
-            may_separate=may_separate,
-        )
-        return path.kept[-1], path.status[-1]
-    point, failure, _ = proximal_newton(problem, start._replace(lam=lam), options.max_steps)
-    violation = problem.violation(point.coef, point.gradient, lam)
-    converged = violation <= problem.certificate.threshold(lam)
+
+def judge(
+    problem: Problem, point: Point, failure: jax.Array, *, may_separate: bool
+) -> tuple[jax.Array, jax.Array]:
+    """Each member's kkt and status, which is `failure` if it misses its certificate."""
+    violation = problem.violation(point.coef, point.gradient, point.lam)
+    converged = violation <= problem.certificate.threshold(point.lam)
     as_block = jax.tree.map(lambda leaf: leaf[None], point)
-    return point.coef, _status(problem, as_block, converged[None], failure[None], may_separate)[0]
+    status = _status(problem, as_block, converged[None], failure[None], may_separate)[0]
+    return violation / problem.certificate.g0, status
 
 
 def _status(
@@ -185,13 +172,13 @@ def _status(
 ) -> jax.Array:
     """The verdict on a block of points, (K, G)."""
     status = jnp.where(converged, Status.CONVERGED.value, failure)
-    if may_separate:
+    if may_separate and problem.family != GAUSSIAN:
         separated = lax.map(lambda point: is_separated(problem, point), points)
         status = jnp.where(separated, Status.SEPARATED.value, status)
     return jnp.where(problem.certificate.resolved[None], status, Status.STALLED.value)
 
 
-def _solve_generally(
+def _fill_generally(
     problem: Problem, block: Block, proposal: Proposal, wanted: jax.Array, options: Options
 ) -> tuple[Proposal, jax.Array]:
     """Fill the block by `proximal_newton`, if `wanted`. Also returns why each point may fail."""
@@ -258,8 +245,7 @@ def _track_limit(
 def _repeat_last_valid(
     problem: Problem, lambdas: jax.Array, path: Path, limit: _Limit, keep: Callable[[Point], Any]
 ) -> Path:
-    eta = problem.predictor(limit.coef)
-    last = Point(lambdas[-1], limit.coef, eta, problem.gradient(eta))
+    last = problem.point(lambdas[-1], limit.coef)
     violation = lax.map(lambda lam: problem.violation(last.coef, last.gradient, lam), lambdas)
     beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= limit.n_valid[None]
 

@@ -18,6 +18,7 @@ from jaxsparse._core.columns import Columns, Moments, moments, typical_row
 from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import correlate, divide_or_zero, dot, weighted_sum
 from jaxsparse.families import GAUSSIAN, Family
+from jaxsparse.glm.concave import KNEES, Concavity
 from jaxsparse.glm.options import Options
 
 # The certificate's C: however small lambda is, a violation of C * eps * g0 is accepted.
@@ -29,6 +30,7 @@ class Coordinates(NamedTuple):
 
     mean: jax.Array
     inverse_scale: jax.Array
+    scale: jax.Array  # the penalty's `s`
     lasso: jax.Array  # `l1` at an l1_ratio of 1
     l1: jax.Array
     l2: jax.Array
@@ -60,6 +62,19 @@ class Coordinates(NamedTuple):
     def is_free(self, coef: jax.Array) -> jax.Array:
         """Where the objective is smooth: inside the bounds, and off the penalty's kink."""
         return (coef > self.lower) & (coef < self.upper) & ((coef != 0) | (self.l1 == 0))
+
+    def hold(self, held: jax.Array) -> "Coordinates":
+        """The same coordinates, with some held at 0."""
+        lower, upper = (jnp.where(held, 0, bound) for bound in (self.lower, self.upper))
+        return self._replace(lower=lower, upper=upper)
+
+    def clip(self, coef: jax.Array) -> jax.Array:
+        """The nearest coefficients within the bounds."""
+        return jnp.clip(coef, self.lower, self.upper)
+
+    def in_lambdas(self, coef: jax.Array, lam: jax.Array) -> jax.Array:
+        """Each standardised coefficient's size, over its own column's lambda."""
+        return divide_or_zero(self.scale**2 * jnp.abs(coef), lam * self.l1)
 
     def smooth_interval(self, sign: jax.Array) -> tuple[jax.Array, jax.Array]:
         """How far a coefficient of this sign can move before it meets a kink or a bound."""
@@ -111,6 +126,7 @@ class Problem:
     weight: jax.Array  # (G, n); each row sums to 1
     coordinates: Coordinates
     certificate: Certificate
+    concavity: Concavity | None
     family: Family = dataclasses.field(metadata={"static": True})
 
     def move(self, step: jax.Array) -> jax.Array:
@@ -148,14 +164,37 @@ class Problem:
 
     def violation(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
         """Each member's largest violation, (G,)."""
-        return jnp.max(self.coordinates.violations(coef, gradient, lam), axis=-1)
+        return jnp.max(self.tangent(coef, lam).coordinates.violations(coef, gradient, lam), axis=-1)
+
+    def point(self, lam: jax.Array, coef: jax.Array) -> "Point":
+        """Coefficients, with what follows from them."""
+        eta = self.predictor(coef)
+        return Point(lam, coef, eta, self.gradient(eta))
+
+    def deviance(self, eta: jax.Array) -> jax.Array:
+        """Each member's mean deviance, (G,)."""
+        counted = jnp.where(self.weight > 0, eta, 0)
+        return weighted_sum(self.weight, self.family.deviance(self.y[None], counted))
+
+    def tangent(self, coef: jax.Array, lam: jax.Array) -> "Problem":
+        """The convex problem that touches this one at `coef`: itself, if it is convex."""
+        if self.concavity is None:
+            return self
+        share = self.concavity.slope(self.coordinates.in_lambdas(coef, lam))
+        coordinates = self.coordinates._replace(l1=self.coordinates.l1 * share)
+        return dataclasses.replace(self, coordinates=coordinates, concavity=None)
+
+    def unpenalised_on(self, support: jax.Array) -> "Problem":
+        """The problem with no penalty, on the intercept and a (G, P) mask of other coordinates."""
+        none = jnp.zeros_like(self.coordinates.l1)
+        coordinates = self.coordinates.hold(~support.at[:, 0].set(True))._replace(l1=none, l2=none)
+        return dataclasses.replace(self, coordinates=coordinates, concavity=None)
 
     def objective(self, point: "Point", lam: jax.Array) -> jax.Array:
         """Each member's objective, less the loss of a perfect fit, (G,)."""
         coordinates, size = self.coordinates, jnp.abs(point.coef)
         penalty = weighted_sum(size, coordinates.l1 + coordinates.l2 * size / 2)
-        deviance = weighted_sum(self.weight, self.family.deviance(self.y[None], point.eta))
-        return deviance / 2 + lam * penalty
+        return self.deviance(point.eta) / 2 + lam * penalty
 
     def restrict(self, index: jax.Array) -> "Problem":
         """The problem on a working set of coordinates."""
@@ -209,7 +248,12 @@ def pose(
         spread = divide_or_zero(columns.unit[None], coordinates.inverse_scale[:, 1:])
         lam_scale /= jnp.maximum(jnp.max(spread, axis=1), 1)
     certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol, found.resolved)
-    problem = Problem(columns.values, y, offset, weights, coordinates, certificate, options.family)
+    concavity = None
+    if options.penalty in KNEES:
+        concavity = Concavity(jnp.full_like(options.gamma, KNEES[options.penalty]), options.gamma)
+    problem = Problem(
+        columns.values, y, offset, weights, coordinates, certificate, concavity, options.family
+    )
     null = Point(jnp.zeros((), y.dtype), coef, eta, problem.gradient(eta))
     certificate = lax.stop_gradient(certificate._replace(g0=_null_gradient(problem, null)))
     return dataclasses.replace(problem, certificate=certificate), null
@@ -231,6 +275,7 @@ def _coordinates(columns: Columns, found: Moments, options: Options) -> Coordina
         # Centring only renames the intercept, so any fixed centre gives the same derivatives.
         mean=lax.stop_gradient(mean),
         inverse_scale=jnp.where(usable, divide_or_zero(1, deviation), 0),
+        scale=penalty_scale,
         lasso=lasso,
         l1=options.l1_ratio * lasso,
         l2=(1 - options.l1_ratio) * lasso * penalty_scale,
@@ -238,7 +283,7 @@ def _coordinates(columns: Columns, found: Moments, options: Options) -> Coordina
         upper=jnp.where(usable, options.upper[None] * unit, 0),
     )
     reach = jnp.inf if options.fit_intercept else 0
-    intercept = (0, int(options.fit_intercept), 0, 0, 0, -reach, reach)
+    intercept = (0, int(options.fit_intercept), 0, 0, 0, 0, -reach, reach)
     return Coordinates(
         *(
             jnp.pad(field, ((0, 0), (1, 0)), constant_values=first)

@@ -23,16 +23,20 @@ class GLMFit(Model):
         lam: The penalty's strength.
         deviance_ratio: The share of the null model's deviance that the fit explains.
         kkt: The largest violation of the optimality conditions, relative to the null gradient.
+        gamma: The second parameter of `penalty`; 1 for the lasso, which has none.
+        penalty: The penalty's name.
         status: A `Status` value.
     """
 
     lam: jax.Array
     deviance_ratio: jax.Array
     kkt: jax.Array
+    gamma: jax.Array
+    penalty: str = dataclasses.field(metadata={"static": True})
 
     def _headline(self) -> list[str]:
         return [
-            f"Penalised fit ({self._outcome}) at lambda {self.lam:.4g}",
+            f"Penalised fit ({describe_penalty(self)}) at lambda {self.lam:.4g}",
             f"{self.n_nonzero} of {len(self.coef)} features; deviance explained "
             f"{self.deviance_ratio:.1%}; kkt {self.kkt:.1e} ({Status(int(self.status)).name})",
         ]
@@ -53,6 +57,8 @@ class PathFit(Fit):
     lambdas: jax.Array
     deviance_ratio: jax.Array
     kkt: jax.Array
+    gamma: jax.Array
+    penalty: str = dataclasses.field(metadata={"static": True})
 
     @property
     def coef(self) -> jax.Array:
@@ -107,7 +113,8 @@ class PathFit(Fit):
         entry = np.max(np.where(np.asarray(self.coef) != 0, rank[:, None], 0), axis=0)
         first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
         return [
-            f"Path ({self._outcome}) of {len(lambdas)} lambdas on {self.coef.shape[1]} features",
+            f"Path ({describe_penalty(self)}) of {len(lambdas)} lambdas on "
+            f"{self.coef.shape[1]} features",
             *table(["point", "lambda", "selected", "deviance explained"], rows),
             f"First to enter: {first}",
             f"{np.count_nonzero(self.converged)} of {len(lambdas)} points converged; "
@@ -116,6 +123,12 @@ class PathFit(Fit):
 
     def _problems(self) -> list[str]:
         return describe_failures(self.status, "points of the path")
+
+
+def describe_penalty(fit: GLMFit | PathFit) -> str:
+    """The outcome, after the penalty if that is not the lasso."""
+    penalty = "" if fit.penalty == "lasso" else f"{fit.penalty} with gamma {fit.gamma:.3g}; "
+    return penalty + fit._outcome
 
 
 @jax.jit
@@ -130,6 +143,8 @@ def _point_nearest(path: PathFit, lam: jax.Array) -> GLMFit:
         lam,
         ratio,
         kkt,
+        path.gamma,
+        path.penalty,
         status=status,
         _linear=path._linear.take(index),
         _scale=path._scale,

@@ -1,4 +1,4 @@
-"""Recognise classes that unpenalised columns separate, wholly or in part.
+"""Recognise classes, or counts of 0, that unpenalised columns separate, wholly or in part.
 
 The gradient then vanishes as the coefficients run to infinity, so the certificate alone would
 call the fit converged. One more Newton step tells the two apart. If it moves every linear
@@ -17,7 +17,7 @@ from jaxsparse.glm.problem import Point, Problem
 
 def is_separated(problem: Problem, point: Point) -> jax.Array:
     """Whether each member's objective has no finite minimum, (G,)."""
-    coordinates = problem.coordinates
+    coordinates = problem.tangent(point.coef, point.lam).coordinates
     unpenalised = point.lam * (coordinates.l1 + coordinates.l2) == 0
     unbounded = jnp.where(point.coef < 0, coordinates.lower, coordinates.upper) ** 2 == jnp.inf
     free = unpenalised & unbounded & coordinates.is_free(point.coef)
@@ -33,8 +33,9 @@ def is_separated(problem: Problem, point: Point) -> jax.Array:
         rtol=1e-3,
         max_steps=jnp.minimum(4 * working.size, 500),
     )
-    label = jnp.where(problem.y == 1, 1, jnp.where(problem.y == 0, -1, 0)).astype(problem.y.dtype)
-    towards = jnp.where(problem.weight > 0, label[None] * working.move(newton), 0)
+    towards = jnp.where(
+        problem.weight > 0, problem.family.escape(problem.y)[None] * working.move(newton), 0
+    )
     furthest = jnp.max(towards, axis=1)
     # A row that is far out can move a long way at a true optimum, but then others move against.
     return (furthest > 0.9) & (jnp.min(towards, axis=1) > -furthest / 16)

@@ -61,8 +61,7 @@ def solve_block(problem: Problem, block: Block, score: jax.Array) -> Proposal:
         residue = jnp.abs(coef) * metric.rho * coordinates.inverse_scale < target[:, None] / 256
         coef = jnp.where((last.coef == 0) & residue, 0, coef)
 
-        eta = problem.predictor(coef)
-        point = Point(lam, coef, eta, problem.gradient(eta))
+        point = problem.point(lam, coef)
         excess = jnp.max(problem.violation(coef, point.gradient, lam) / target)
         done = excess <= 1
         proposal = state.proposal.extend(point, done, 1)

@@ -1,10 +1,13 @@
 """From checked arguments to a `PathFit`: the pure function behind every penalised fit."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsparse._core.batching import with_bounded_vmap
@@ -16,21 +19,57 @@ from jaxsparse._core.linalg import divide_or_zero
 from jaxsparse._core.linear import Linear
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
-from jaxsparse.glm.grid import Grid, lay_out
+from jaxsparse.glm.grid import Grid, lambda_max, lay_out
 from jaxsparse.glm.implicit import follow_path
 from jaxsparse.glm.options import Options
-from jaxsparse.glm.path import solve_path, workspace_bytes
-from jaxsparse.glm.problem import Point, Problem, pose, recentred_outcome
+from jaxsparse.glm.path import member_floats, workspace_bytes
+from jaxsparse.glm.penalties import pose_penalised, solve_penalised
+from jaxsparse.glm.problem import Point, Problem, recentred_outcome
+from jaxsparse.glm.relaxed import follow_relaxed
 from jaxsparse.glm.results import PathFit
 
+_APPROACH = np.linspace(0, 1, 32, endpoint=False)
 
-class _Solution(NamedTuple):
+
+class Solution(NamedTuple):
+    """What a solver found for one member, at L lambdas."""
+
     lambdas: jax.Array  # (L,), in the user's order
     coef: jax.Array  # (L, P), of the uncentred columns
     explained: jax.Array
     kkt: jax.Array
     status: jax.Array
     inverse_scale: jax.Array  # (P,)
+    extra: Any = None  # whatever else the solver has to report
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        null: Point,
+        lambdas: jax.Array,
+        coef: jax.Array,
+        kkt: jax.Array,
+        status: jax.Array,
+    ) -> "Solution":
+        """From the problem's own (L, P) coefficients."""
+        explained = _explained(problem, null, problem.predictor(coef))
+        inverse_scale = problem.coordinates.inverse_scale[0]
+        return cls(lambdas, problem.uncentred(coef), explained, kkt, status, inverse_scale)
+
+    def moving_as(
+        self, problem: Problem, null: Point, lambdas: jax.Array, coef: jax.Array, valid: jax.Array
+    ) -> "Solution":
+        """The same values, with the derivatives of a differentiable twin."""
+        twin = Solution.of(problem, null, lambdas, coef, self.kkt, self.status)
+        lambdas, coef, explained = with_derivative_of(self[:3], twin[:3], valid)
+        return self._replace(lambdas=lambdas, coef=coef, explained=explained)
+
+
+def general_bytes(data: Data, options: Options) -> int:
+    """About what the general solver holds, besides the copies of X that a batch shares."""
+    n, size = len(data.y), len(options.lower) + 1
+    return data.y.dtype.itemsize * (member_floats(n, size) + 2 * n * min(size, 128))
 
 
 def path_bytes(data: Data, options: Options, grid: Grid) -> int:
@@ -43,86 +82,102 @@ def path_bytes(data: Data, options: Options, grid: Grid) -> int:
 @jit
 def solve(data: Data, options: Options, grid: Grid) -> PathFit:
     """The whole path."""
+    solver = when_differentiated(_solve, _solve_differentiably)
+    return solve_with(solver, data, options, grid, grid.is_valid())[0]
+
+
+def solve_with(
+    solver: Callable[..., Solution], data: Data, options: Options, request: Any, valid: jax.Array
+) -> tuple[PathFit, Any]:
+    """Run `solver(columns, rows, options, request, valid)`, and put its answer in user's terms."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])
     chex.assert_shape(data.X, (len(data.y), len(options.lower)))
     columns = make_columns(data.X, data.weight, options.fit_intercept)
-    valid = data.is_valid() & options.is_valid() & grid.is_valid()
+    valid &= data.is_valid() & options.is_valid()
     rows, level = recentred_outcome(data, options)
-    found = when_differentiated(_solve, _solve_differentiably)(columns, rows, options, grid, valid)
+    found = solver(columns, rows, options, request, valid)
 
     def if_valid(values: jax.Array) -> jax.Array:
         return jnp.where(valid, values, jnp.nan)
 
-    return PathFit(
+    path = PathFit(
+        lambdas=if_valid(found.lambdas),
         deviance_ratio=if_valid(jnp.where(found.explained < 0, 0, found.explained)),
         kkt=if_valid(found.kkt),
+        gamma=options.gamma,
+        penalty=options.penalty,
         status=jnp.where(valid, found.status, Status.INVALID_INPUT.value),
         _linear=Linear.from_solver(data, columns, if_valid(found.coef.at[:, 0].add(level))),
         _scale=divide_or_zero(columns.unit, found.inverse_scale[1:]),
         _labels=data.labels,
         _family=options.family,
-        lambdas=if_valid(found.lambdas),
     )
+    return path, found.extra
 
 
 def _solve(
     columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
-) -> _Solution:
+) -> Solution:
     member = with_bounded_vmap(_solve_member, path_bytes(data, options, grid))
     return member(columns, data, options, grid, valid)
 
 
 def _solve_member(
     columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
-) -> _Solution:
+) -> Solution:
     # NaN weights and lambdas end every loop at once.
     weight = jnp.where(valid, data.weight, jnp.nan)
-    problem, null = pose(columns, data.y, data.offset, weight[None], options)
+    problem, null = pose_penalised(columns, data, weight[None], options, valid)
     lambdas, start = lay_out(grid, problem, null, options)
     lambdas = jnp.where(valid, lambdas, jnp.nan)
     order = None if grid.lambdas is None or grid.size == 1 else jnp.argsort(-lambdas)
+    walk = lambdas if order is None else lambdas[order]
+    if problem.concavity is not None and grid.lambdas is not None:
+        walk = jnp.concatenate([_approach(lambda_max(problem, null, options)[0], walk[0]), walk])
 
     def keep(point: Point) -> tuple[jax.Array, jax.Array]:
         return problem.uncentred(point.coef), _explained(problem, null, point.eta)
 
-    path = solve_path(
-        problem,
-        start,
-        lambdas if order is None else lambdas[order],
-        options,
-        keep,
-        may_separate=grid.may_separate(options),
-    )
-    path = jax.tree.map(lambda leaf: leaf[:, 0], path)
+    may_separate = grid.may_separate(options)
+    path = solve_penalised(problem, start, walk, options, keep, may_separate=may_separate)
+    path = jax.tree.map(lambda leaf: leaf[-grid.size :, 0], path)
     if order is not None:
         path = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], path)
     coef, explained = path.kept
     inverse_scale = problem.coordinates.inverse_scale[0]
-    return _Solution(lambdas, coef, explained, path.kkt, path.status, inverse_scale)
+    return Solution(lambdas, coef, explained, path.kkt, path.status, inverse_scale)
+
+
+def _approach(top: jax.Array, first: jax.Array) -> jax.Array:
+    """Lambdas down to the user's first, since a concave penalty's minimum depends on its start."""
+    top = jnp.maximum(top, first)
+    return top * jnp.maximum(first / top, 1e-4) ** _APPROACH.astype(top.dtype)
 
 
 def _solve_differentiably(
     columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
-) -> _Solution:
-    found = _solve(*lax.stop_gradient((columns, data, options, grid, valid)))
+) -> Solution:
+    fixed = lax.stop_gradient((columns, data, options, grid, valid))
+    found = _solve(*fixed)
     data, options, grid = harmless_unless(valid, (data, options, grid))
-    problem, null = pose(columns, data.y, data.offset, data.weight[None], options)
+    problem, null = pose_penalised(columns, data, data.weight[None], options, valid)
     lambdas, _ = lay_out(grid, problem, null, options)
-    coef = problem.centred(jnp.where(valid, found.coef, 0))
-    coef = follow_path(problem, lambdas, coef, found.status)
-    lambdas, coef, explained = with_derivative_of(
-        (found.lambdas, found.coef, found.explained),
-        (lambdas, problem.uncentred(coef), _explained(problem, null, problem.predictor(coef))),
-        valid,
-    )
-    return found._replace(lambdas=lambdas, coef=coef, explained=explained)
+
+    def own(found: Solution) -> jax.Array:
+        return problem.centred(jnp.where(valid, found.coef, 0))
+
+    def own_at(gamma: jax.Array) -> jax.Array:
+        return own(_solve(*fixed[:2], dataclasses.replace(fixed[2], gamma=gamma), *fixed[3:]))
+
+    if options.penalty == "relaxed":
+        ends = lax.map(own_at, jnp.array([1, 0], lambdas.dtype))
+        coef = follow_relaxed(problem, lambdas, ends, found.status, options.gamma)
+    else:
+        coef = follow_path(problem, lambdas, own(found), found.status)
+    return found.moving_as(problem, null, lambdas, coef, valid)
 
 
 def _explained(problem: Problem, null: Point, eta: jax.Array) -> jax.Array:
     """The share of the null model's deviance that each row of `eta` explains."""
-
-    def deviance(eta: jax.Array) -> jax.Array:
-        counted = jnp.where(problem.weight > 0, eta, 0)
-        return jnp.sum(problem.weight * problem.family.deviance(problem.y[None], counted), axis=1)
-
-    return divide_or_zero(deviance(null.eta) - deviance(eta), deviance(null.eta))
+    at_null = problem.deviance(null.eta)
+    return divide_or_zero(at_null - problem.deviance(eta), at_null)

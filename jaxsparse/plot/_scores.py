@@ -1,6 +1,7 @@
 """Plots of one score across several studies.
 
 `score` names a field of `MethodResult`, such as "mce", "auc", "n_selected" or "support_precision".
+By default it is the family's error: "mce", "mse" or "deviance".
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,22 +11,26 @@ from matplotlib.axes import Axes
 
 from jaxsparse.plot._style import (
     BAND_ALPHA,
-    METHODS,
     axes,
     label_rows,
     mean_and_std,
     require_one,
     side_by_side,
+    styles_of,
 )
 from jaxsparse.selection.learning import LearningCurve
-from jaxsparse.selection.study import SCORES, Study
+from jaxsparse.selection.scores import SCORES
+from jaxsparse.selection.study import Study
 
 _SPREAD = "mean ± standard deviation"
 
 
-def learning_curve(curve: LearningCurve, score: str = "mce", *, ax: Axes | None = None) -> Axes:
+def learning_curve(
+    curve: LearningCurve, score: str | None = None, *, ax: Axes | None = None
+) -> Axes:
     """A score against the sample size, with a band of one standard deviation over splits."""
     require_one(curve, LearningCurve, "learning_curve")
+    score = score or _main_score(curve[curve.sizes[0]])
     sizes = np.array(curve.sizes)
     ax = _banded_lines(ax, curve, score, dict.fromkeys(curve.methods, sizes))
     ax.set_xlabel("sample size (training and test rows)")
@@ -33,13 +38,14 @@ def learning_curve(curve: LearningCurve, score: str = "mce", *, ax: Axes | None 
 
 
 def score_against_model_size(
-    curve: LearningCurve, score: str = "mce", *, ax: Axes | None = None
+    curve: LearningCurve, score: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """A score against the mean number of features selected, with a point for each sample size.
 
     The band is one standard deviation of the score. The least and greatest sizes are labelled.
     """
     require_one(curve, LearningCurve, "learning_curve")
+    score = score or _main_score(curve[curve.sizes[0]])
     selected = {method: curve.scores(method, "n_selected").mean(axis=1) for method in curve.methods}
     ax = _banded_lines(ax, curve, score, selected)
     for method, x in selected.items():
@@ -53,7 +59,7 @@ def score_against_model_size(
                 ha="center",
                 va="center",
                 bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
-                color=METHODS[method].color,
+                color=styles_of(curve.methods)[method].color,
                 fontsize="small",
             )
     ax.set_xmargin(0.1)
@@ -62,7 +68,10 @@ def score_against_model_size(
 
 
 def simulation_summary(
-    studies: Mapping[str, Study | Sequence[Study]], score: str = "mce", *, ax: Axes | None = None
+    studies: Mapping[str, Study | Sequence[Study]],
+    score: str | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """A score's mean and standard deviation over splits, with a row for each named study.
 
@@ -77,23 +86,29 @@ def simulation_summary(
     for row, listed in enumerate(rows):
         for study in listed:
             require_one(study, Study, "mccv")
+            score = score or _main_score(study)
             for method in study:
                 values.setdefault(method, {}).setdefault(row, []).extend(
                     study[method]._score(score)
                 )
 
+    assert score is not None
     ax = axes(ax)
     for (method, by_row), offset in zip(values.items(), side_by_side(len(values)), strict=True):
         mean, std = np.hstack([mean_and_std(np.array(pooled)) for pooled in by_row.values()])
-        style, heights = METHODS[method], np.array(list(by_row)) + 0.8 * offset
+        style, heights = styles_of(values)[method], np.array(list(by_row)) + 0.8 * offset
         ax.errorbar(
             mean, heights, xerr=std, fmt=style.marker, color=style.color, ms=4, label=style.label
         )
     label_rows(ax, [str(name) for name in studies])
     ax.grid(axis="x", alpha=0.3)
     ax.set_xlabel(f"{SCORES[score].label}, {_SPREAD}")
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(values), frameon=False)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(len(values), 3), frameon=False)
     return ax
+
+
+def _main_score(study: Study) -> str:
+    return study[study.methods[0]]._score_names[0]
 
 
 def _banded_lines(
@@ -102,7 +117,7 @@ def _banded_lines(
     summaries = {method: mean_and_std(curve.scores(method, score)) for method in positions}
     ax = axes(ax)
     for method, (mean, std) in summaries.items():
-        style, x = METHODS[method], positions[method]
+        style, x = styles_of(positions)[method], positions[method]
         ax.plot(x, mean, markersize=4, **style._asdict())
         order = np.argsort(x)
         low, high = (mean - std)[order], (mean + std)[order]

@@ -13,13 +13,13 @@ from jaxsparse.plot._style import (
     BAND_ALPHA,
     DARK,
     FAINT,
-    METHODS,
     axes,
     label_rows,
     names_of,
     of_class,
     require_one,
     side_by_side,
+    styles_of,
 )
 from jaxsparse.selection.study import Study
 
@@ -32,14 +32,16 @@ def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) 
     features, frequency = study._most_selected(as_count("top", top, 1))
     ax, offsets = axes(ax), side_by_side(len(study.methods))
     for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
-        rows, style = np.arange(len(features)) + offset, METHODS[method]
+        rows, style = np.arange(len(features)) + offset, styles_of(study)[method]
         ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
     names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[1])
     label_rows(ax, list(map(study._marked, features, names)))
     ax.set(xlim=(0, 1), xlabel=f"share of {len(study.train)} splits that selected the feature")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     if len(features):
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(offsets), frameon=False)
+        ax.legend(
+            loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(len(offsets), 3), frameon=False
+        )
     return ax
 
 
@@ -52,15 +54,20 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
     from sklearn.metrics import roc_curve  # slow to import
 
     require_one(study, Study, "mccv")
+    if study.classes is None:
+        raise ValueError(f"ROC curves need classes, but the study's family is {study.family!r}")
     n_curves = as_count("n_curves", n_curves, 0)
     ax, rates = axes(ax), np.linspace(0, 1, 501)
     ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
     for method in study:
-        style, result = METHODS[method], study[method]
+        style, result = styles_of(study)[method], study[method]
         curves = [
-            roc_curve(study._y[test], eta, sample_weight=study._weight[test])[:2]
-            for test, eta in zip(study.test, result._test_eta, strict=True)
+            roc_curve(study._y[test], eta[: test.sum()], sample_weight=study._weight[test])[:2]
+            for test, eta, auc in zip(study.test, result._test_eta, result.auc, strict=True)
+            if not np.isnan(auc)
         ]
+        if not curves:
+            continue
         faint = [np.column_stack(curve) for curve in curves[:n_curves]]
         ax.add_collection(LineCollection(faint, color=style.color, alpha=0.15, linewidth=0.5))
         found = np.stack([np.interp(rates, *curve) for curve in curves])
@@ -94,7 +101,7 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
     ax.axhline(0, color=FAINT, linewidth=0.6)
     for method in study:
         # A heavy-tailed column gets a huge coefficient in a few splits, which would swamp a mean.
-        style, median = METHODS[method], np.median(study[method].coef, axis=0)
+        style, median = styles_of(study)[method], np.median(study[method].coef, axis=0)
         shown = (median != 0) | (truth != 0)
         points = truth[shown], median[shown]
         ax.plot(*points, style.marker, color=style.color, mfc="none", ms=5, label=style.label)
@@ -139,7 +146,7 @@ def _histograms(
 ) -> None:
     for method, per_split in values.items():
         style, mean = (
-            METHODS[method],
+            styles_of(values)[method],
             np.format_float_positional(per_split.mean(), 3, fractional=False, trim="-"),
         )
         ax.stairs(

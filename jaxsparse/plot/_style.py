@@ -1,7 +1,9 @@
 """What all plots share: a method's look, and the handling of users' text."""
 
+import itertools
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,16 +22,37 @@ class Style(NamedTuple):
     marker: str
 
 
-# Okabe and Ito's palette, which the colour-blind can tell apart.
+# Okabe and Ito's palette, which the colour-blind can tell apart, with a darker yellow and a grey.
 METHODS = {
     "lasso": Style("lasso", "#0072B2", "--", "s"),
     "rvm": Style("RVM", "#D55E00", "-", "D"),
+    "elastic_net": Style("elastic net", "#56B4E9", "-.", "P"),
+    "ridge": Style("ridge", "#999999", ":", "o"),
+    "relaxed": Style("relaxed lasso", "#009E73", "--", "^"),
+    "adaptive": Style("adaptive lasso", "#CC79A7", "-.", "v"),
+    "scad": Style("SCAD", "#E69F00", ":", "<"),
+    "mcp": Style("MCP", "#B8A900", "--", ">"),
+    "forward": Style("forward", "#000000", "-", "X"),
 }
 FAINT, DARK = "0.75", "0.25"
 BAND_ALPHA = 0.18
 # A name such as `$x_{` is text, not mathematics.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _LONGEST_NAME = 32
+
+
+def styles_of(methods: Iterable[str]) -> dict[str, Style]:
+    """Each method's look. The user's own names take the looks that are left."""
+    names = list(methods)
+    spare = itertools.cycle(
+        [s for name, s in METHODS.items() if name not in names] or [METHODS["ridge"]]
+    )
+    # A legend reads dollars as mathematics, and hides a label that starts with an underscore.
+    return {
+        name: METHODS.get(name)
+        or next(spare)._replace(label=re.sub("^_", " _", name.replace("$", r"\$")))
+        for name in names
+    }
 
 
 def axes(ax: Axes | None) -> Axes:

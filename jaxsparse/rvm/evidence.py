@@ -31,11 +31,11 @@ class Factors(NamedTuple):
 
     def gain_from_adding(self) -> jax.Array:
         """The log evidence that adding each feature would bring."""
-        return _gain(jnp.maximum(self.excess, 0))
+        return gain_of_mismatch(jnp.maximum(self.excess, 0))
 
     def gain_from_reestimating(self, alpha: jax.Array) -> jax.Array:
         """The log evidence that moving `alpha` to its best value would bring."""
-        return jnp.where(self.excess > 0, _gain(self._mismatch(alpha)), 0)
+        return jnp.where(self.excess > 0, gain_of_mismatch(self._mismatch(alpha)), 0)
 
     def gain_from_deleting(self, alpha: jax.Array) -> jax.Array:
         """The log evidence that deleting each feature would bring."""
@@ -45,7 +45,8 @@ class Factors(NamedTuple):
         return (alpha * self.excess - self.s) / (alpha + self.s)
 
 
-def _gain(mismatch: jax.Array) -> jax.Array:
+def gain_of_mismatch(mismatch: jax.Array) -> jax.Array:
+    """The log evidence lost by a variance whose best value is `1 + mismatch` times as large."""
     return (mismatch - jnp.log1p(mismatch)) / 2
 
 

@@ -3,8 +3,10 @@
 On the features in the model, the mode and `alpha` jointly solve two conditions: the log
 posterior's gradient vanishes, and `alpha * coef**2 = gamma`, where `gamma = 1 - alpha * variance`.
 The second is Tipping and Faul's `alpha = s**2 / (q**2 - s)`, rearranged (MacKay, 1992).
+An estimated noise precision is one more unknown, with one more condition.
 """
 
+import dataclasses
 import functools
 
 import jax
@@ -13,39 +15,53 @@ from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsparse._core.linalg import dot, inner
-from jaxsparse.families import BINOMIAL
+from jaxsparse.rvm import noise
 from jaxsparse.rvm.posterior import Model, Problem, approximate
 
 
-def follow(problem: Problem, found: Model) -> Model:
-    """`found`, as a function of the problem."""
+def follow(problem: Problem, found: Model) -> tuple[Problem, Model]:
+    """`found`, and the problem's precision, as functions of the problem."""
+    m = len(found.coef)
 
-    def model_at(unknowns: jax.Array) -> Model:
-        coef, log_change = jnp.split(unknowns, 2)
-        return Model(found.column, found.alpha * jnp.exp(log_change), coef)
+    def at(problem: Problem, unknowns: jax.Array) -> tuple[Problem, Model]:
+        model = found._replace(alpha=found.alpha * jnp.exp(unknowns[m : 2 * m]), coef=unknowns[:m])
+        precision = problem.precision * jnp.exp(jnp.sum(unknowns[2 * m :]))
+        return dataclasses.replace(problem, precision=precision), model
 
-    def conditions(unknowns: jax.Array) -> jax.Array:
-        model = model_at(unknowns)
+    def conditions(problem: Problem, unknowns: jax.Array) -> jax.Array:
+        limited = problem.precision >= noise.largest_precision(unknowns.dtype)
+        problem, model = at(problem, unknowns)
         posterior = approximate(problem, model)
         mismatch = model.alpha * model.coef**2 - posterior.gamma
-        unchanged = jnp.split(unknowns, 2)[1]
-        return jnp.append(-posterior.gradient, jnp.where(found.holds_feature, mismatch, unchanged))
+        values = [-posterior.gradient, jnp.where(found.is_estimated, mismatch, unknowns[m : 2 * m])]
+        if problem.estimates_noise:
+            degrees, squares = noise.degrees_and_squares(problem, posterior.eta, posterior.gamma)
+            values.append(jnp.where(limited, unknowns[-1:], problem.precision * squares - degrees))
+        return jnp.concatenate(values)
 
-    factors = lu_factor(_jacobian(lax.stop_gradient(problem), found))
+    fixed = lax.stop_gradient(problem)
+    root = jnp.pad(found.coef, (0, m + problem.estimates_noise))
+    jacobian = _jacobian(fixed, found)
+    if problem.estimates_noise:
+        last = jnp.zeros_like(root).at[-1].set(1)
+        _, column = jax.jvp(functools.partial(conditions, fixed), (root,), (last,))
+        row = jax.grad(lambda unknowns: conditions(fixed, unknowns)[-1])(root)
+        jacobian = jnp.pad(jacobian, (0, 1)).at[:, -1].set(column).at[-1].set(row)
+    factors = lu_factor(jacobian)
     tangent_solve = functools.partial(
         lax.custom_linear_solve,
         solve=lambda _, target: lu_solve(factors, target),
         transpose_solve=lambda _, target: lu_solve(factors, target, trans=1),
     )
-    root = jnp.append(found.coef, jnp.zeros_like(found.coef))
-    return model_at(lax.custom_root(conditions, root, lambda _, root: root, tangent_solve))
+    moving = functools.partial(conditions, problem)
+    return at(problem, lax.custom_root(moving, root, lambda _, root: root, tangent_solve))
 
 
 def _jacobian(problem: Problem, model: Model) -> jax.Array:
     """Of both conditions in the mode and in `log alpha`. Autodiff would cost m times as much."""
     posterior, alpha = approximate(problem, model), model.alpha
     columns, covariance, gamma = posterior.columns, posterior.covariance, posterior.gamma
-    third_derivative = posterior.curvature * (1 - 2 * BINOMIAL.mean(posterior.eta))
+    third_derivative = problem.weight * problem.family.third_derivative(posterior.eta)
     gamma_by_coef = alpha[:, None] * inner(
         dot(covariance, columns) ** 2 * third_derivative[None], columns
     )
@@ -59,4 +75,4 @@ def _jacobian(problem: Problem, model: Model) -> jax.Array:
         [jnp.diag(2 * pull) - gamma_by_coef, jnp.diag(pull * model.coef) - gamma_by_alpha]
     )
     unchanged = jnp.hstack([0 * identity, identity])
-    return jnp.vstack([mode, jnp.where(model.holds_feature[:, None], mismatch, unchanged)])
+    return jnp.vstack([mode, jnp.where(model.is_estimated[:, None], mismatch, unchanged)])

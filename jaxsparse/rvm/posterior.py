@@ -3,6 +3,7 @@
 Columns are standardised here. That rescales each `alpha`, and leaves the evidence as it is.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -10,16 +11,29 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._core.linalg import dot, from_root, inner, inverse_cholesky
-from jaxsparse.families import BINOMIAL
+from jaxsparse.families import GAUSSIAN, Family
 
 
-class Problem(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
     """Standardised columns, the intercept's first. A column of zeros can never enter."""
 
     columns: jax.Array  # (p + 1, n)
     y: jax.Array
     offset: jax.Array
     weight: jax.Array  # counts
+    precision: jax.Array  # of Gaussian noise; 1 for the other families
+    family: Family = dataclasses.field(metadata={"static": True})
+    estimates_noise: bool = dataclasses.field(metadata={"static": True})
+
+    def curvature(self, eta: jax.Array) -> jax.Array:
+        """The log-likelihood's negative second derivative in `eta`."""
+        return self.precision * self.weight * self.family.curvature(eta)
+
+    def residual(self, eta: jax.Array) -> jax.Array:
+        """The log-likelihood's gradient in `eta`."""
+        return -self.precision * self.weight * self.family.slope(self.y, eta)
 
     def gather(self, index: jax.Array) -> jax.Array:
         """The given columns, with zeros where the index is -1."""
@@ -35,11 +49,12 @@ class Model(NamedTuple):
     column: jax.Array
     alpha: jax.Array
     coef: jax.Array
+    forced: jax.Array  # the user keeps this feature, under a broad prior
 
     @property
-    def holds_feature(self) -> jax.Array:
-        """Which slots hold a feature."""
-        return self.column > 0
+    def is_estimated(self) -> jax.Array:
+        """Which slots hold a feature whose `alpha` may change."""
+        return (self.column > 0) & ~self.forced
 
 
 class Posterior(NamedTuple):
@@ -67,8 +82,7 @@ def approximate(problem: Problem, model: Model) -> Posterior:
     """Expand the log posterior to second order about `model.coef`."""
     columns = problem.gather(model.column)
     eta = dot(model.coef, columns) + problem.offset
-    curvature = problem.weight * BINOMIAL.curvature(eta)
-    residual = -problem.weight * BINOMIAL.slope(problem.y, eta)
+    curvature, residual = problem.curvature(eta), problem.residual(eta)
     information = inner(columns * curvature[None], columns)
     # This much ridge is below rounding, but lets nearly repeated columns factorise.
     jitter = 2 * jnp.finfo(eta.dtype).eps * jnp.diag(information)
@@ -99,8 +113,8 @@ def step_length(problem: Problem, model: Model, posterior: Posterior) -> jax.Arr
     prior = dot(model.alpha, posterior.step**2) / 2
 
     def too_long(length: jax.Array) -> jax.Array:
-        remainder = BINOMIAL.remainder(posterior.eta, length * posterior.move)
-        lost = dot(problem.weight, remainder) + length**2 * prior
+        remainder = problem.family.remainder(posterior.eta, length * posterior.move)
+        lost = problem.precision * dot(problem.weight, remainder) + length**2 * prior
         return (lost > 0.9 * length * posterior.decrement) & (length > 2.0**-30)
 
     return lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(prior))
@@ -109,7 +123,9 @@ def step_length(problem: Problem, model: Model, posterior: Posterior) -> jax.Arr
 def log_evidence(problem: Problem, model: Model, root: jax.Array) -> jax.Array:
     """The Laplace approximation at the mode. The intercept's flat prior adds log(2 pi) / 2."""
     eta = dot(model.coef, problem.gather(model.column)) + problem.offset
-    log_likelihood = -dot(problem.weight, BINOMIAL.loss(problem.y, eta))
+    log_likelihood = -problem.precision * dot(problem.weight, problem.family.loss(problem.y, eta))
+    if problem.family == GAUSSIAN:
+        log_likelihood += jnp.sum(problem.weight) * jnp.log(problem.precision / (2 * jnp.pi)) / 2
     log_alpha = jnp.log(jnp.where(model.column == 0, 2 * jnp.pi, model.alpha))
     per_slot = (log_alpha - model.alpha * model.coef**2) / 2 + jnp.log(jnp.diag(root))
     return log_likelihood + jnp.sum(per_slot)

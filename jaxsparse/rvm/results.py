@@ -11,8 +11,13 @@ from jax.scipy.stats import logistic, norm
 from jaxsparse._core.derivatives import safe_sqrt
 from jaxsparse._core.linalg import inner
 from jaxsparse._core.status import Status, describe_failures
-from jaxsparse.families import BINOMIAL
+from jaxsparse.families import BINOMIAL, POISSON
 from jaxsparse.models import Model
+
+_COLLAPSED = (
+    "The features are many enough to fit the noise, so trust neither its estimate nor the "
+    "intervals; pass noise_std"
+)
 
 
 @jax.tree_util.register_dataclass
@@ -27,6 +32,7 @@ class RVMFit(Model):
         max_gain: The most log evidence that adding or re-estimating one feature would bring.
         barred: The features that `max_gain` leaves out although they would gain more than `tol`:
             those that cycled in and out, and near copies of a feature in the model.
+        noise_std: The standard deviation of Gaussian noise; NaN for the other families.
         status: A `Status` value.
     """
 
@@ -35,6 +41,7 @@ class RVMFit(Model):
     log_evidence: jax.Array
     max_gain: jax.Array
     barred: jax.Array
+    noise_std: jax.Array
     _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
     _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
 
@@ -44,12 +51,16 @@ class RVMFit(Model):
         return jnp.sum(self.barred, axis=-1, dtype=jnp.int32)
 
     def predict(self, X: Any, offset: Any = None, *, moderated: bool = False) -> jax.Array:
-        """The positive class's probability, (n,): at the mode, or averaged over the posterior."""
+        """The expected outcome, (n,): at the mode, or averaged over the posterior."""
         eta = self.linear_predictor(X, offset)
-        return _mean_probability(eta, self.predict_std(X)) if moderated else BINOMIAL.mean(eta)
+        if moderated and self._family == BINOMIAL:
+            return _mean_probability(eta, self.predict_std(X))
+        if moderated and self._family == POISSON:
+            eta += self.predict_std(X) ** 2 / 2
+        return self._family.mean(eta)
 
     def predict_std(self, X: Any) -> jax.Array:
-        """The posterior standard deviation of the linear predictor, (n,), intercept included."""
+        """The linear predictor's posterior deviation, (n,): with the intercept, without noise."""
         return _predictor_std(*self._linear.centre(X), self._slots, self._root)
 
     def _columns(self) -> dict[str, jax.Array]:
@@ -60,10 +71,14 @@ class RVMFit(Model):
 
     def _headline(self) -> list[str]:
         barred = f"; {self.n_barred} barred" if self.n_barred else ""
+        noise = (
+            "" if jnp.isnan(self.noise_std) else f", with noise of deviation {self.noise_std:.4g}"
+        )
         return [
-            f"Relevance vector machine ({self._outcome})",
+            f"Relevance vector machine ({self._outcome}){noise}",
             f"{self.n_nonzero} of {len(self.coef)} features; log evidence {self.log_evidence:.2f}; "
             f"max_gain {self.max_gain:.1e} ({Status(int(self.status)).name}){barred}",
+            *([_COLLAPSED] if noise and 2 * self.n_nonzero > self._linear.n_rows else []),
         ]
 
     def _problems(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The RVM's loop: find the mode, score the features, change the model, and certify the end."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -10,8 +11,7 @@ from jax import lax
 from jaxsparse._core.batching import run_if, select
 from jaxsparse._core.linalg import dot
 from jaxsparse._core.status import Status
-from jaxsparse.families import BINOMIAL
-from jaxsparse.rvm import sequential
+from jaxsparse.rvm import noise, sequential
 from jaxsparse.rvm.evidence import factors_inside, score_outside
 from jaxsparse.rvm.posterior import Model, Posterior, Problem, approximate, step_length
 from jaxsparse.rvm.sequential import Damping, Shortlist
@@ -21,6 +21,8 @@ _SHORTLIST = 128
 _MAX_DELETIONS = 4
 # With a larger Newton decrement than this, the factors are too far off to act on.
 _NEAR_MODE = 1.0
+# Of a standardised column: as good as flat, but it keeps a separating column's coefficient finite.
+_FORCED_ALPHA = 1e-4
 
 _RUNNING, _OUTGROWN = -1, -2
 
@@ -39,6 +41,7 @@ class Search(NamedTuple):
     """The loop's state. Once it has ended, all of it describes `model`."""
 
     model: Model
+    precision: jax.Array
     root: jax.Array
     max_gain: jax.Array
     status: jax.Array
@@ -55,30 +58,38 @@ def capacities(max_features: int) -> list[int]:
     return [*([32] if largest >= 64 else []), *(m for m in middle if m >= 96), largest]
 
 
+def empty_model(problem: Problem, fit_intercept: bool, kept: jax.Array) -> Model:
+    """The intercept's slot, and one for each column that the user keeps."""
+    one = jnp.ones(1, problem.y.dtype)
+    model = Model(jnp.int32([-1]), one, 0 * one, jnp.zeros(1, bool))
+    if fit_intercept:
+        share = problem.weight / jnp.sum(problem.weight)
+        level = problem.family.link(dot(share, problem.y)) - dot(share, problem.offset)
+        model = Model(jnp.int32([0]), 0 * one, level * one, model.forced)
+    zeros = jnp.zeros(len(kept), one.dtype)
+    forced = Model(kept, zeros + _FORCED_ALPHA, zeros, jnp.ones(len(kept), bool))
+    return jax.tree.map(jnp.append, model, forced)
+
+
 def maximise_evidence(
-    problem: Problem, fit_intercept: bool, tol: jax.Array, max_steps: jax.Array, max_features: int
+    problem: Problem, start: Model, tol: jax.Array, max_steps: jax.Array, max_features: int
 ) -> Search:
-    """Search from the empty model. With no steps allowed, the input is taken to be invalid."""
-    state = _start(problem, fit_intercept, max_steps)
-    for n_slots in capacities(max_features):
+    """Search from a model. With no steps allowed, the input is taken to be invalid."""
+    state = _start(problem, start, max_steps)
+    for n_slots in (m for m in capacities(max_features) if m >= len(start.column)):
         step = functools.partial(_step, problem, tol, max_steps, n_slots > max_features)
         state = lax.while_loop(lambda s: s.status == _RUNNING, step, _enlarge(state, n_slots))
     return state
 
 
-def _start(problem: Problem, fit_intercept: bool, max_steps: jax.Array) -> Search:
-    size, zero = len(problem.columns), jnp.int32(0)
-    one = jnp.ones(1, problem.y.dtype)
-    model = Model(jnp.int32([-1]), one, 0 * one)
-    if fit_intercept:
-        share = problem.weight / jnp.sum(problem.weight)
-        level = BINOMIAL.link(dot(share, problem.y)) - dot(share, problem.offset)
-        model = Model(jnp.int32([0]), 0 * one, level * one)
+def _start(problem: Problem, model: Model, max_steps: jax.Array) -> Search:
+    size, zero, ones = len(problem.columns), jnp.int32(0), jnp.ones_like(model.coef)
     shortlist = jnp.arange(min(size, _SHORTLIST), dtype=jnp.int32)
-    survey = Survey(shortlist, one[0], jnp.zeros(size, bool), zero, zero)
+    survey = Survey(shortlist, ones[0], jnp.zeros(size, bool), zero, zero)
     status = jnp.where(max_steps > 0, _RUNNING, Status.INVALID_INPUT.value).astype(jnp.int32)
     deletions = jnp.zeros(size, jnp.int32)
-    return Search(model, one[None], one[0], status, survey, Damping(one, one), deletions, zero)
+    root, damping = jnp.diag(ones), Damping(ones, ones)
+    return Search(model, problem.precision, root, ones[0], status, survey, damping, deletions, zero)
 
 
 def _enlarge(state: Search, n_slots: int) -> Search:
@@ -89,7 +100,7 @@ def _enlarge(state: Search, n_slots: int) -> Search:
         return jnp.pad(field, (0, n_slots - old), constant_values=value)
 
     return state._replace(
-        model=Model(*map(pad, state.model, (-1, 1, 0))),
+        model=Model(*map(pad, state.model, (-1, 1, 0, False))),
         root=jnp.eye(n_slots, dtype=state.root.dtype).at[:old, :old].set(state.root),
         damping=Damping(*map(pad, state.damping, (1, 0))),
         status=jnp.where(state.status == _OUTGROWN, _RUNNING, state.status),
@@ -100,6 +111,7 @@ def _step(
     problem: Problem, tol: jax.Array, max_steps: jax.Array, is_largest: bool, state: Search
 ) -> Search:
     model, eps = state.model, jnp.finfo(tol.dtype).eps
+    problem = dataclasses.replace(problem, precision=state.precision)
     posterior = approximate(problem, model)
     near_mode = posterior.decrement < _NEAR_MODE
     last_step = state.steps + 1 >= max_steps
@@ -111,19 +123,21 @@ def _step(
     )
     shortlist = _score_shortlist(problem, posterior, state, survey.shortlist)
     factors = factors_inside(model, posterior)
-    inside = jnp.max(jnp.where(model.holds_feature, factors.gain_from_reestimating(model.alpha), 0))
+    inside = jnp.max(jnp.where(model.is_estimated, factors.gain_from_reestimating(model.alpha), 0))
+    new_noise = noise.reestimate(problem, posterior)
+    inside = jnp.maximum(inside, new_noise.gain)
     outside = jnp.where(surveyed, survey.max_gain, jnp.max(shortlist.gain))
-    deletion_due = jnp.any(model.holds_feature & (factors.excess <= 0))
+    deletion_due = jnp.any(model.is_estimated & (factors.excess <= 0))
 
     # Aiming below tol leaves room for rounding, so that a recomputation confirms the certificate.
     resolution = 1e5 * eps**2
     target = 0.8 * jnp.maximum(tol, resolution)
-    full = jnp.all(model.holds_feature[1:])
+    full = jnp.all(model.column[1:] > 0)
     settled = (inside <= target) & ~deletion_due & ((outside <= target) | full)
     finished = (
         settled
         & surveyed
-        & (posterior.decrement <= 1e-4 * tol + 1e3 * eps**2 * jnp.sum(problem.weight))
+        & (posterior.decrement <= 1e-4 * tol + 1e3 * eps**2 * _rounding_scale(problem))
     )
     max_gain = jnp.maximum(inside, outside)
     status = jnp.select(
@@ -158,6 +172,7 @@ def _step(
     deleted = acts & (revised.column != model.column)
     return Search(
         select(acts, changed, model),
+        jnp.where(acts, new_noise.precision, state.precision),
         posterior.root,
         max_gain,
         status,
@@ -166,6 +181,12 @@ def _step(
         state.deletions.at[model.column].add(deleted.astype(jnp.int32)),
         state.steps + 1,
     )
+
+
+def _rounding_scale(problem: Problem) -> jax.Array:
+    """The mode cannot be placed better than `eta` is rounded, which costs more for large counts."""
+    size = jnp.maximum(problem.y, 1) if problem.family.outcome == "counts" else 1
+    return problem.precision * jnp.sum(problem.weight * size)
 
 
 def _survey(

@@ -45,7 +45,7 @@ def revise(
     model: Model, posterior: Posterior, factors: Factors, damping: Damping
 ) -> tuple[Model, Damping]:
     """Re-estimate every `alpha`, and delete features that no longer belong."""
-    belongs = model.holds_feature & (factors.excess > 0)
+    belongs = model.is_estimated & (factors.excess > 0)
     change = jnp.log(jnp.where(belongs, factors.best_alpha / model.alpha, 1))
     change = jnp.clip(change, -_MAX_LOG_CHANGE, _MAX_LOG_CHANGE)
     # Features that explain the same thing overshoot when they all move at once.
@@ -53,7 +53,7 @@ def revise(
     rate = jnp.where(flipped, damping.rate / 2, jnp.minimum(damping.rate * _RATE_GROWTH, _MAX_RATE))
     alpha = model.alpha * jnp.exp(rate * change)
 
-    due = model.holds_feature & ~belongs
+    due = model.is_estimated & ~belongs
     deleted = _independent(due, factors.gain_from_deleting(model.alpha), posterior.covariance)
     # Where the mode would go if each change were the only one: a start for the next Newton step.
     variance, raised = jnp.diag(posterior.covariance), alpha - model.alpha
@@ -63,6 +63,7 @@ def revise(
         jnp.where(deleted, -1, model.column),
         jnp.where(deleted, 1, alpha),
         jnp.where(deleted, 0, coef),
+        model.forced,
     )
     return revised, Damping(jnp.where(belongs, rate, 1 / _RATE_GROWTH), change)
 
@@ -86,7 +87,7 @@ def add(model: Model, posterior: Posterior, shortlist: Shortlist, floor: jax.Arr
     source = jnp.argmax(placed, axis=1)
     return jax.tree.map(
         lambda new, old: jnp.where(jnp.any(placed, axis=1), new[source], old),
-        Model(index, alpha, coef),
+        Model(index, alpha, coef, jnp.zeros_like(chosen)),
         staying,
     )
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._core.batching import pooled_over_vmap, with_bounded_vmap
-from jaxsparse._core.checks import Array, as_count, as_stopping_rule
-from jaxsparse._core.columns import Columns, make_columns, moments
+from jaxsparse._core.checks import Array, as_choice, as_count, as_scalar, as_stopping_rule
+from jaxsparse._core.columns import Columns, make_columns, moments, typical_row
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated, with_derivative_of
@@ -19,11 +19,12 @@ from jaxsparse._core.linalg import divide_or_zero, dot
 from jaxsparse._core.linear import Linear
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
-from jaxsparse.families import BINOMIAL
+from jaxsparse.families import GAUSSIAN, Family
+from jaxsparse.rvm.fixed_point import prune_from_all
 from jaxsparse.rvm.implicit import follow
 from jaxsparse.rvm.posterior import Model, Problem, approximate, log_evidence
 from jaxsparse.rvm.results import RVMFit
-from jaxsparse.rvm.search import capacities, maximise_evidence
+from jaxsparse.rvm.search import capacities, empty_model, maximise_evidence
 
 TOL = 1e-5
 MAX_STEPS = 5000
@@ -33,33 +34,66 @@ _LARGEST_DEFAULT_MODEL = 1023
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The stopping rule and the model's capacity."""
+    """The likelihood, the stopping rule and the model's capacity."""
 
     tol: Array
     max_steps: Array
+    noise_std: Array | None  # None unless the user fixes it
+    kept: Array  # (k,) features
+    family: Family = dataclasses.field(metadata={"static": True})
+    method: str = dataclasses.field(metadata={"static": True})
     fit_intercept: bool = dataclasses.field(metadata={"static": True})
     max_features: int | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def checked(
-        cls, data: Data, tol: Any, max_steps: Any, fit_intercept: bool, max_features: int | None
+        cls,
+        data: Data,
+        family: Family,
+        fit_intercept: bool,
+        *,
+        method: str = "sequential",
+        noise_std: Any = None,
+        keep: Any = None,
+        tol: Any = TOL,
+        max_steps: Any = MAX_STEPS,
+        max_features: int | None = None,
     ) -> "Options":
         """From the user's arguments."""
+        kept, dtype = data.features_named("keep", keep), data.X.dtype
         if max_features is not None:
-            max_features = as_count("max_features", max_features, 0)
-        stopping_rule = as_stopping_rule(tol, max_steps, data.X.dtype)
-        return cls(*stopping_rule, fit_intercept, max_features)
+            max_features = as_count("max_features", max_features, len(kept))
+        if noise_std is not None:
+            if family != GAUSSIAN:
+                raise ValueError("noise_std applies only to family='gaussian'")
+            noise_std = as_scalar(
+                "noise_std", noise_std, dtype, _is_deviation, "positive and finite"
+            )
+        method = as_choice("method", method, ("sequential", "fixed_point"))
+        tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
+        return cls(tol, max_steps, noise_std, kept, family, method, fit_intercept, max_features)
+
+    def is_valid(self) -> jax.Array:
+        """What `checked` would have checked, had the values been concrete."""
+        noise = True if self.noise_std is None else _is_deviation(self.noise_std)
+        return (self.tol > 0) & (self.max_steps > 0) & noise
 
     def capacity(self, n: int, p: int) -> int:
         """The most features that the model may hold."""
         if self.max_features is None:
-            return min(p, max(n, 31), _LARGEST_DEFAULT_MODEL)
+            return max(min(p, max(n, 31), _LARGEST_DEFAULT_MODEL), len(self.kept))
         return min(p, self.max_features)
 
     def fit_bytes(self, n: int, p: int) -> int:
         """About what one fit holds, besides the copies of X that a batch shares."""
         slots = self.capacity(n, p) + 1
-        return self.tol.dtype.itemsize * (2 * n * p + 3 * slots * (n + p) + 8 * slots**2)
+        from_all = 2 * n * p + 5 * min(n, p) ** 2 if self.method == "fixed_point" else 0
+        floats = 2 * n * p + 3 * slots * (n + p) + 8 * slots**2 + from_all
+        return self.tol.dtype.itemsize * floats
+
+
+def _is_deviation(value: Array) -> Array:
+    return (value > 0) & (value < jnp.inf)
 
 
 class _Estimates(NamedTuple):
@@ -69,6 +103,7 @@ class _Estimates(NamedTuple):
     coef: jax.Array
     root: jax.Array
     log_evidence: jax.Array
+    precision: jax.Array
 
 
 class _Solution(NamedTuple):
@@ -76,6 +111,8 @@ class _Solution(NamedTuple):
     column: jax.Array  # (m,), as are the next two
     mean: jax.Array
     inverse_scale: jax.Array  # 0 for an empty slot
+    y_level: jax.Array  # (): a Gaussian outcome is standardised too
+    y_scale: jax.Array
     max_gain: jax.Array
     barred: jax.Array
     status: jax.Array
@@ -87,9 +124,8 @@ def solve(data: Data, options: Options) -> RVMFit:
     """Maximise the evidence."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])
     chex.assert_shape(data.X, (len(data.y), None))
-    assert data.labels is not None
     columns = make_columns(data.X, data.weight, options.fit_intercept)
-    valid = data.is_valid() & (options.tol > 0) & (options.max_steps > 0)
+    valid = data.is_valid() & options.is_valid()
     found = when_differentiated(_solve, _solve_differentiably)(
         columns, data.without_matrix(), options, valid
     )
@@ -103,25 +139,32 @@ def solve(data: Data, options: Options) -> RVMFit:
         return if_valid(place.set(per_slot, mode="drop", wrap_negative_indices=False))
 
     def unstandardised(per_slot: jax.Array) -> jax.Array:
-        scaled = per_slot * found.inverse_scale[None]
+        scaled = per_slot * found.y_scale * found.inverse_scale[None]
         return scaled.at[:, 0].add(-dot(scaled, found.mean))
 
     unit = jnp.pad(columns.unit, (1, 0), constant_values=1)[found.column]
     per_unit = found.inverse_scale / unit
-    coef = by_column(unstandardised(estimates.coef[None])[0], 0)
+    coef = by_column(unstandardised(estimates.coef[None])[0].at[0].add(found.y_level), 0)
+    degrees = jnp.sum(data.weight) - int(options.fit_intercept)
+    noise_std = found.y_scale * lax.rsqrt(estimates.precision)
     return RVMFit(
-        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * per_unit, 0)[1:],
-        alpha=by_column(estimates.alpha * divide_or_zero(1, per_unit) ** 2, jnp.inf)[1:],
-        log_evidence=if_valid(estimates.log_evidence),
+        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * per_unit * found.y_scale, 0)[
+            1:
+        ],
+        alpha=by_column(
+            estimates.alpha * divide_or_zero(1, per_unit * found.y_scale) ** 2, jnp.inf
+        )[1:],
+        log_evidence=if_valid(estimates.log_evidence - degrees * jnp.log(found.y_scale)),
         max_gain=if_valid(found.max_gain),
         barred=found.barred[1:],
+        noise_std=jnp.where(valid & (options.family == GAUSSIAN), noise_std, jnp.nan),
         status=found.status,
         _linear=Linear.from_solver(data, columns, coef[None]),
         _scale=by_column(divide_or_zero(1, per_unit), 0)[1:],
         _slots=found.column,
         _root=if_valid(unstandardised(estimates.root) / unit[None]),
         _labels=data.labels,
-        _family=BINOMIAL,
+        _family=options.family,
     )
 
 
@@ -138,32 +181,61 @@ def _solve_member(columns: Columns, data: Data, options: Options, valid: jax.Arr
     else:
         mean, scale = jnp.zeros_like(mean), jnp.hypot(mean, scale)
     inverse_scale = divide_or_zero(1, scale)
-    problem = _standardised(columns.values, mean, inverse_scale, data)
-    search = maximise_evidence(
-        problem,
-        options.fit_intercept,
-        options.tol,
-        jnp.where(valid, options.max_steps, 0),
-        options.capacity(len(data.y), len(columns.unit)),
-    )
-    model = search.model
-    occupied = (model.column >= 0) & valid
+    y_level, y_scale = _outcome_scale(data, options)
+    problem = _standardised(columns.values, mean, inverse_scale, y_level, y_scale, data, options)
+    capacity = options.capacity(len(data.y), len(columns.unit))
+    max_steps = jnp.where(valid, options.max_steps, 0)
+    start = empty_model(problem, options.fit_intercept, options.kept + 1)
+    if options.method == "fixed_point":
+        start, precision = prune_from_all(problem, start, capacity, max_steps)
+        problem = dataclasses.replace(problem, precision=precision)
+    search = maximise_evidence(problem, start, options.tol, max_steps, capacity)
+    model, problem = search.model, dataclasses.replace(problem, precision=search.precision)
+    occupied, evidence = (model.column >= 0) & valid, log_evidence(problem, model, search.root)
     return _Solution(
-        _Estimates(model.alpha, model.coef, search.root, log_evidence(problem, model, search.root)),
+        _Estimates(model.alpha, model.coef, search.root, evidence, search.precision),
         model.column,
         jnp.where(occupied, mean[model.column], 0),
         jnp.where(occupied, inverse_scale[model.column], 0),
+        y_level,
+        y_scale,
         search.max_gain,
         search.survey.barred,
         jnp.where(resolved | ~valid, search.status, Status.STALLED.value),
     )
 
 
+def _outcome_scale(data: Data, options: Options) -> tuple[jax.Array, jax.Array]:
+    level, one = jnp.zeros((), data.y.dtype), jnp.ones((), data.y.dtype)
+    if options.family != GAUSSIAN:
+        return level, one
+    y, share = data.y - data.offset, data.weight / jnp.sum(data.weight)
+    if options.fit_intercept:
+        level = typical_row(y, share)
+        level += dot(share, y - level)
+    reach = jnp.max(jnp.where(share > 0, jnp.abs(y - level), 0))
+    scale = reach * jnp.sqrt(dot(share, jnp.where(share > 0, (y - level) / reach, 0) ** 2))
+    return level, jnp.where(reach > 0, scale, 1)
+
+
 def _standardised(
-    values: jax.Array, mean: jax.Array, inverse_scale: jax.Array, data: Data
+    values: jax.Array,
+    mean: jax.Array,
+    inverse_scale: jax.Array,
+    y_level: jax.Array,
+    y_scale: jax.Array,
+    data: Data,
+    options: Options,
 ) -> Problem:
-    values = (values - mean[:, None]) * inverse_scale[:, None]
-    return Problem(jnp.where(data.weight[None] > 0, values, 0), data.y, data.offset, data.weight)
+    counted, gaussian = data.weight > 0, options.family == GAUSSIAN
+    values = jnp.where(counted[None], (values - mean[:, None]) * inverse_scale[:, None], 0)
+    y, offset, precision = data.y, data.offset, jnp.ones_like(y_scale)
+    if gaussian:
+        y, offset = jnp.where(counted, (y - offset - y_level) / y_scale, 0), jnp.zeros_like(offset)
+    if options.noise_std is not None:
+        precision = (y_scale / options.noise_std) ** 2
+    estimates_noise = gaussian and options.noise_std is None
+    return Problem(values, y, offset, data.weight, precision, options.family, estimates_noise)
 
 
 def _solve_differentiably(
@@ -180,23 +252,29 @@ def _solve_differentiably(
         jnp.sum(last_used >= jnp.int32(sizes), dtype=jnp.int32),
         branches,
         columns.values,
-        harmless_unless(valid, data),
-        found._replace(estimates=harmless_unless(valid, found.estimates)),
+        *harmless_unless(valid, (data, options, found)),
     )
     return found._replace(estimates=with_derivative_of(found.estimates, estimates, valid))
 
 
-def _follow_slots(size: int, values: jax.Array, data: Data, found: _Solution) -> _Estimates:
+def _follow_slots(
+    size: int, values: jax.Array, data: Data, options: Options, found: _Solution
+) -> _Estimates:
     """The estimates as a function of the data, given that only the first `size` slots are used."""
     column, mean, inverse_scale, alpha, coef = (
         field[:size]
         for field in (found.column, found.mean, found.inverse_scale, *found.estimates[:2])
     )
-    # Neither a column's centre nor its scale changes the model, so both can be held fixed.
-    problem = _standardised(values[column], mean, inverse_scale, data)
-    slot = jnp.where(column < 0, -1, jnp.arange(size, dtype=jnp.int32))
-    model = follow(problem, Model(slot, alpha, coef))
+    # No centre or scale changes the model, so all can be held fixed.
+    problem = _standardised(
+        values[column], mean, inverse_scale, found.y_level, found.y_scale, data, options
+    )
+    if problem.estimates_noise:
+        problem = dataclasses.replace(problem, precision=found.estimates.precision)
+    slot = jnp.arange(size, dtype=jnp.int32)
+    forced = (slot > 0) & (slot <= len(options.kept))
+    problem, model = follow(problem, Model(jnp.where(column < 0, -1, slot), alpha, coef, forced))
     root, spare = approximate(problem, model).root, (0, len(found.column) - size)
     evidence = log_evidence(problem, model, root)
     alpha, coef, root = (jnp.pad(field, spare) for field in (model.alpha, model.coef, root))
-    return _Estimates(alpha, coef, root, evidence)
+    return _Estimates(alpha, coef, root, evidence, problem.precision)

@@ -1,11 +1,13 @@
 """Fit every fold's path in one program, and turn held-out scores into a choice of lambda."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsparse._core.batching import batch_width, map_members, with_bounded_vmap
@@ -18,10 +20,13 @@ from jaxsparse._core.derivatives import (
     with_derivative_of,
 )
 from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse._core.status import is_traced
 from jaxsparse.glm.implicit import follow_path
 from jaxsparse.glm.options import Options
-from jaxsparse.glm.path import Path, member_floats, solve_path, workspace_bytes
-from jaxsparse.glm.problem import Point, Problem, pose
+from jaxsparse.glm.path import Path, member_floats, workspace_bytes
+from jaxsparse.glm.penalties import pose_penalised, solve_penalised
+from jaxsparse.glm.problem import Point, Problem
+from jaxsparse.glm.relaxed import GAMMAS
 from jaxsparse.glm.working_set import shares_hessian
 from jaxsparse.metrics import METRICS
 from jaxsparse.selection.folds import held_out
@@ -39,13 +44,31 @@ class _Layout(NamedTuple):
 
 def _layout(n: int, size: int, n_members: int, options: Options) -> _Layout:
     itemsize = options.tol.dtype.itemsize
-    member_bytes = itemsize * member_floats(n, size)
-    largest = max(1, _GROUP_BYTES // member_bytes) if shares_hessian(n, size) else 1
+    # The relaxed lasso keeps a whole path's coefficients, of about this many points.
+    member_bytes = itemsize * (member_floats(n, size) + 100 * size * (options.penalty == "relaxed"))
+    together = shares_hessian(n, size) and options.folds_are_alike
+    largest = max(1, _GROUP_BYTES // member_bytes) if together else 1
     n_groups = -(-n_members // largest)
     group = -(-n_members // n_groups)
     group_bytes = workspace_bytes(n, size, options.max_features, itemsize) + group * member_bytes
     width = batch_width(n_groups, group_bytes)
     return _Layout(group, width, width * group_bytes)
+
+
+def for_folds(options: Options, data: Data, n_train: int, gamma: Any) -> Options:
+    """The options with which folds are solved. `gamma` is as the user gave it."""
+    if options.penalty == "relaxed" and gamma is None:
+        options = dataclasses.replace(options, gamma=np.array(GAMMAS, options.gamma.dtype))
+    p = data.X.shape[1]
+    if is_traced(data.X, data.weight) or p < 100 or not shares_hessian(n_train, p + 1):
+        return options
+    # Where one row carries most of a column's variance, the fold without that row has a Hessian of
+    # its own. Sparse columns do no harm, since without the row they are nearly constant.
+    sample = data.X[:, :: -(-p // 256)][data.weight > 0].astype(float)
+    squares = (sample - sample.mean(axis=0)) ** 2
+    dense = np.mean(sample != np.median(sample[:: -(-len(sample) // 99)], axis=0), axis=0) > 0.25
+    dominated = dense & (squares.max(axis=0) > 0.7 * squares.sum(axis=0))
+    return dataclasses.replace(options, folds_are_alike=bool(dominated.sum() < 3))
 
 
 def folds_bytes(shape: tuple[int, int], n_members: int, options: Options) -> int:
@@ -73,8 +96,9 @@ def solve_folds(
 
     def solve_group(test: jax.Array) -> Path:
         test_weight = jnp.where(test, data.weight[None], 0)
-        problem, null = pose(columns, data.y, data.offset, data.weight[None] - test_weight, options)
-        return solve_path(
+        training = data.weight[None] - test_weight
+        problem, null = pose_penalised(columns, data, training, options, lambdas[0] >= 0)
+        return solve_penalised(
             problem,
             null,
             lambdas,
@@ -93,7 +117,7 @@ def solve_folds(
 
 
 class Curves(NamedTuple):
-    """Each repeat's cross-validation curve."""
+    """Each repeat's cross-validation curve. With K gammas, `mean` and `se` have L * K points."""
 
     mean: jax.Array  # (n_repeats, L)
     se: jax.Array  # (n_repeats, L)
@@ -124,7 +148,7 @@ class _Scorer(NamedTuple):
         def of_fold(fold: tuple[jax.Array, ...]) -> jax.Array:
             test, coef, status = fold
             training = jnp.where(test & valid, 0, data.weight)
-            problem, _ = pose(columns, data.y, data.offset, training[None], options)
+            problem, _ = pose_penalised(columns, data, training[None], options, valid)
             eta = problem.predictor(
                 follow_path(problem, lambdas, jnp.where(valid, coef, 0), status)
             )
@@ -167,14 +191,27 @@ def cross_validate(
     """Score decreasing `lambdas` on (n_repeats, n) folds. NaN lambdas mark invalid input."""
     test = held_out(folds, n_folds)
     scorer = _Scorer(metric, may_separate)
-    paths = when_differentiated(scorer.score, scorer.score_differentiably)(
-        columns, data, test, lambdas, options
-    )
+    arguments = (columns, data, test, lambdas, options)
+    if options.penalty == "relaxed":
+        paths = scorer.score(*lax.stop_gradient(arguments))
+    else:
+        paths = when_differentiated(scorer.score, scorer.score_differentiably)(*arguments)
     shape = (len(folds), n_folds, -1)
     mean, se = summarise_folds(
         paths.kept.reshape(shape), fold_weights(data, test, metric).reshape(shape)
     )
     return Curves(mean, se, paths.status.reshape(shape))
+
+
+def at_best_gamma(curves: Curves, options: Options, metric: str) -> tuple[Curves, Options]:
+    """Where several gammas were tried, the one whose curve over all repeats goes lowest."""
+    if not options.gamma.ndim:
+        return curves, options
+    mean, se = (curve.reshape(len(curve), -1, len(options.gamma)) for curve in curves[:2])
+    least = jnp.nanmin(as_loss(mean.mean(axis=0), metric), axis=0)
+    best = largest_within(options.gamma, least, 0)
+    chosen = dataclasses.replace(options, gamma=options.gamma[best])
+    return Curves(mean[..., best], se[..., best], curves.status), chosen
 
 
 def fold_weights(data: Data, test: jax.Array, metric: str) -> jax.Array:

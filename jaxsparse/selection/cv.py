@@ -18,14 +18,16 @@ from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of
 from jaxsparse.glm.grid import Grid, prepare_grid
 from jaxsparse.glm.options import Options, prepare
 from jaxsparse.glm.problem import recentred_outcome
-from jaxsparse.glm.results import GLMFit, PathFit
+from jaxsparse.glm.results import GLMFit, PathFit, describe_penalty
 from jaxsparse.glm.solve import path_bytes, solve
 from jaxsparse.metrics import METRICS
 from jaxsparse.selection.curves import (
     as_loss,
+    at_best_gamma,
     cross_validate,
     fold_weights,
     folds_bytes,
+    for_folds,
     largest_within,
 )
 from jaxsparse.selection.folds import (
@@ -34,6 +36,7 @@ from jaxsparse.selection.folds import (
     held_out,
     prepare_folds,
     require_whole_classes,
+    with_row_groups,
 )
 
 SHORT_GRID = "the small end of the grid, so a smaller one may be better; lower lambda_min_ratio"
@@ -117,7 +120,7 @@ class CVFit(Summarised):
         used = (np.asarray(self.folds)[:, None] == np.arange(n_folds)[:, None]).any(axis=-1)
         n_converged = np.count_nonzero(used & ~np.asarray(self.fold_status).any(axis=-1))
         return [
-            f"Cross-validation ({self.path._outcome}) of {n_lambdas} lambdas, "
+            f"Cross-validation ({describe_penalty(self.path)}) of {n_lambdas} lambdas, "
             f"{n_repeats} x {used.sum(axis=1).max()} folds",
             *table(
                 ["", "lambda", self.metric, "se", "selected"],
@@ -145,6 +148,7 @@ def fit_cv(
     n_folds: int = 10,
     n_repeats: int = 1,
     folds: Any = None,
+    row_groups: Any = None,
     metric: str = "deviance",
     lambdas: Any = None,
     n_lambdas: int = 100,
@@ -163,11 +167,13 @@ def fit_cv(
         n_folds: The number of folds.
         n_repeats: How many times to draw them.
         folds: Your own, (n,) or (n_repeats, n), with values in `range(n_folds)`.
+        row_groups: (n,) labels. Rows that share one are held out together.
         metric: "deviance", "mce", "auc" or "mse". AUC leaves out a fold that holds only one class.
         lambdas: As in `fit_path`.
         n_lambdas: As in `fit_path`.
         lambda_min_ratio: As in `fit_path`.
-        **options: The other options of `fit_path`.
+        **options: The other options of `fit_path`. For `penalty="relaxed"`, `gamma` is chosen too,
+            from 0, 0.25, 0.5, 0.75 and 1, unless it is given.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -181,16 +187,22 @@ def fit_cv(
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     check_metric(metric, data)
     stratified = folds is None and data.labels is not None
-    folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
+    folds, n_folds = prepare_folds(
+        with_row_groups(data, row_groups), key, n_folds, n_repeats, folds
+    )
+    in_folds = for_folds(checked, data, len(data.y), options.get("gamma"))
     if metric == "auc":
         _require_an_auc(data, folds, n_folds)
-    needed = folds_bytes(data.X.shape, len(folds) * n_folds, checked)
+    needed = folds_bytes(data.X.shape, len(folds) * n_folds, in_folds)
     require_memory(
         needed + path_bytes(data, checked, grid), "lower n_lambdas, or use fewer columns"
     )
     needs_classes = stratified or METRICS[metric].needs_classes
     path = solve(data, checked, grid)
-    cv = _validate(data, checked, grid, path, folds, n_folds, metric, needs_classes)
+    cv, gamma = _validate(data, in_folds, grid, path, folds, n_folds, metric, needs_classes)
+    if in_folds.gamma.ndim:
+        path = solve(data, dataclasses.replace(checked, gamma=gamma), grid)
+        cv = dataclasses.replace(cv, path=path)
     warn_of_problems(cv)
     return cv
 
@@ -223,7 +235,7 @@ def _validate(
     n_folds: int,
     metric: str,
     needs_classes: bool,
-) -> CVFit:
+) -> tuple[CVFit, jax.Array]:
     valid = (path.status[0] != Status.INVALID_INPUT.value) & folds_are_valid(folds, n_folds, data)
     valid &= jnp.all(
         fold_weights(data, held_out(folds, n_folds), metric).reshape(-1, n_folds).any(1)
@@ -241,6 +253,7 @@ def _validate(
         metric=metric,
         may_separate=grid.may_separate(options),
     )
+    curves, options = at_best_gamma(curves, options, metric)
     curves = jax.tree.map(lambda leaf: leaf[..., jnp.argsort(order)], curves)
     mean, se = (jnp.where(valid, curve.mean(axis=0), jnp.nan) for curve in (curves.mean, curves.se))
     # A point past max_features only repeats an earlier fit, so it cannot be the choice.
@@ -249,4 +262,4 @@ def _validate(
     simplest = largest_within(path.lambdas, loss, se[best])
     lambda_min, lambda_1se = (jnp.where(valid, path.lambdas[i], jnp.nan) for i in (best, simplest))
     status = jnp.where(valid, curves.status, Status.INVALID_INPUT.value)
-    return CVFit(mean, se, lambda_min, lambda_1se, folds, status, path, metric)
+    return CVFit(mean, se, lambda_min, lambda_1se, folds, status, path, metric), options.gamma

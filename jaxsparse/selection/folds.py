@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._core.checks import Array, as_count, as_key, as_numbers, require
+from jaxsparse._core.checks import Array, as_count, as_key, as_numbers, require, require_length
 from jaxsparse._core.data import Data
 from jaxsparse._core.naming import nameless
 from jaxsparse._core.status import is_traced
@@ -20,30 +20,62 @@ def prepare_folds(
     """The user's folds, or new ones, as (n_repeats, n); and how many folds each repeat has."""
     n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
     if folds is not None:
+        if data.row_groups is not None:
+            raise ValueError("pass folds or row_groups, not both")
         folds, n_folds = _check_folds(folds, n_folds, data)
         if n_repeats not in (1, len(folds)):
             raise ValueError(f"n_repeats is {n_repeats}, but folds holds {len(folds)} repeats")
         return folds, n_folds
-    _require_enough_rows(data, n_folds)
+    require_enough_rows(data, n_folds)
     rows = nameless(dataclasses.replace(data, X=None, gaps=None))
     return draw_folds(as_key(key), rows, n_folds, n_repeats), n_folds
+
+
+def with_row_groups(data: Data, row_groups: Any) -> Data:
+    """The data with its groups, numbered from 0 in their order of appearance."""
+    if row_groups is None:
+        return data
+    if is_traced(row_groups):
+        require_length("row_groups", row_groups, len(data.y), "row")
+        return dataclasses.replace(data, row_groups=row_groups)
+    import pandas as pd
+
+    labels = np.asarray(row_groups, object if isinstance(row_groups, list | tuple) else None)
+    require_length("row_groups", labels, len(data.y), "row")
+    require("row_groups", labels, pd.notna, "free of missing labels")
+    return dataclasses.replace(data, row_groups=pd.factorize(labels)[0].astype(np.int32))
+
+
+def strata_of_groups(group: Array, data: Data) -> jax.Array:
+    """For each of n group numbers: 0 if it is all negative, 1 if mixed, 2 if all positive.
+
+    One with no row of any weight gets 3. In this order, the groups that hold a class are adjacent.
+    """
+    counted, positive = data.weight > 0, (data.y > 0.5) & (data.labels is not None)
+    has_negative, has_positive = (
+        jnp.zeros(len(group), bool).at[group].max(counted & rows) for rows in (~positive, positive)
+    )
+    return jnp.where(has_negative, has_positive.astype(jnp.int32), jnp.where(has_positive, 2, 3))
 
 
 @functools.partial(jax.jit, static_argnames=("n_folds", "n_repeats"))
 def draw_folds(key: jax.Array, data: Data, n_folds: int, n_repeats: int) -> jax.Array:
     """(n_repeats, n) folds, stratified if there are classes.
 
-    Rows are shuffled within each class and dealt out in turn, so a class of two rows lands in
-    two folds. Rows without weight are dealt last, and do not disturb the others.
+    Rows, or their groups, are shuffled within each class and dealt out in turn, so a class of two
+    lands in two folds. Those without weight are dealt last, and do not disturb the others.
     """
-    n, counted = len(data.y), data.weight > 0
-    stratum = jnp.where(counted, ((data.y > 0.5) & (data.labels is not None)).astype(jnp.int32), 2)
-    position = jnp.cumsum(counted, dtype=jnp.int32) - 1
-    dealt = jnp.arange(n, dtype=jnp.int32) % n_folds
+    n = len(data.y)
+    group = jnp.arange(n, dtype=jnp.int32)
+    dealt = group % n_folds
+    if data.row_groups is not None:
+        group = jnp.unique(data.row_groups, return_inverse=True, size=n)[1]
+    stratum = strata_of_groups(group, data)
+    position = jnp.cumsum(stratum < 3, dtype=jnp.int32) - 1
 
     def draw(repeat: jax.Array) -> jax.Array:
         noise = jax.random.bits(jax.random.fold_in(key, repeat), (n,), jnp.uint32)
-        return jnp.zeros_like(dealt).at[jnp.lexsort((noise[position], stratum))].set(dealt)
+        return jnp.zeros_like(dealt).at[jnp.lexsort((noise[position], stratum))].set(dealt)[group]
 
     return jax.vmap(draw)(jnp.arange(n_repeats, dtype=jnp.uint32))
 
@@ -62,6 +94,8 @@ def folds_are_valid(folds: jax.Array, n_folds: int, data: Data) -> jax.Array:
 
 def _trainable(training: Array, data: Data) -> Array:
     training = training & (data.weight > 0)[None]
+    if data.outcome == "counts":
+        return (training & (data.y > 0)[None]).any(axis=1)
     if data.labels is None:
         return training.any(axis=1)
     return (training & (data.y > 0)[None]).any(axis=1) & (training & (data.y < 1)[None]).any(axis=1)
@@ -79,20 +113,25 @@ def require_whole_classes(data: Data, purpose: str) -> None:
         require("y", data.y, lambda _: has_whole_classes(data), rule)
 
 
-def _require_enough_rows(data: Data, n_folds: int) -> None:
+def count_units(rows: np.ndarray, data: Data) -> int:
+    """How many of these rows have weight; or how many groups they are in, if there are groups."""
+    rows = rows & (data.weight > 0)
+    return int(rows.sum()) if data.row_groups is None else len(np.unique(data.row_groups[rows]))
+
+
+def require_enough_rows(data: Data, n_folds: int) -> None:
     """Refuse data from which `draw_folds` could not make the folds."""
-    counted = np.ones(len(data.y), bool) if is_traced(data.weight) else data.weight > 0
-    if counted.sum() < n_folds:
-        raise ValueError(
-            f"n_folds is {n_folds}, but there are only {counted.sum()} rows with weight"
-        )
-    if data.labels is None or is_traced(data.y, data.weight):
+    n, noun = len(data.y), "row" if data.row_groups is None else "group"
+    known = not is_traced(data.weight, data.row_groups)
+    if (count := count_units(np.ones(n, bool), data) if known else n) < n_folds:
+        raise ValueError(f"n_folds is {n_folds}, but there are only {count} {noun}s with weight")
+    if data.labels is None or is_traced(data.y) or not known:
         return
-    require_whole_classes(data, "to stratify the folds (or pass folds of your own)")
+    require_whole_classes(data, "to stratify the folds (or use family='gaussian')")
     for value, label in enumerate(data.labels.classes):
-        if np.count_nonzero(data.y[counted] == value) < 2:
+        if count_units(data.y == value, data) < 2:
             raise ValueError(
-                f"y has only one row of class {label!r}; cross-validation needs two, "
+                f"y has only one {noun} of class {label!r}; cross-validation needs two, "
                 "so that every training fold has both classes"
             )
 

@@ -3,18 +3,20 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsparse._core.checks import as_count
-from jaxsparse._core.report import Summarised, spread, table
+from jaxsparse._core.report import Summarised, table
 from jaxsparse._core.status import ConvergenceWarning, warn_of_problems
 from jaxsparse.glm.options import prepare
 from jaxsparse.selection.mccv import mccv
+from jaxsparse.selection.scores import SCORES
 from jaxsparse.selection.splits import rows_per_class
-from jaxsparse.selection.study import SCORES, Study
+from jaxsparse.selection.study import Study
 
 
 @jax.tree_util.register_dataclass
@@ -49,20 +51,28 @@ class LearningCurve(Summarised):
         """(n_sizes, n_splits) values of a `MethodResult` field, such as "mce" or "n_selected"."""
         return np.stack([study[method]._score(score) for study in self._studies])
 
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each size, method and split."""
+        import pandas as pd
+
+        frames = {size: self[size].to_frame("splits") for size in self.sizes}
+        return pd.concat(frames, names=["size"]).reset_index(0).reset_index(drop=True)
+
     @property
     def _batch_shape(self) -> tuple[int, ...]:
         return ()
 
     def _lines(self) -> list[str]:
         first = self._studies[0]
-        shown = ["mce", "auc", "n_selected", "support_sensitivity", "support_precision"]
-        names = [name for name in shown if name in first[self.methods[0]]._score_names]
+        known = first[self.methods[0]]._score_names
+        shown = ["n_selected", "support_sensitivity", "support_precision"]
+        names = known[:2] + [name for name in shown if name in known]
         lines = [f"Learning curve: mean ± standard deviation over {len(first.train)} splits"]
         for method in self.methods:
             rows = [
                 [
                     f"{size}",
-                    *(spread(self[size][method]._score(n), SCORES[n].digits) for n in names),
+                    *(self[size][method]._spread(n) for n in names),
                 ]
                 for size in self.sizes
             ]
@@ -74,7 +84,13 @@ class LearningCurve(Summarised):
 
 
 def learning_curve(
-    X: Any, y: Any, sizes: Sequence[int], *, n_splits: int = 100, **options: Any
+    X: Any,
+    y: Any,
+    sizes: Sequence[int],
+    *,
+    n_splits: int = 100,
+    checkpoint: Any = None,
+    **options: Any,
 ) -> LearningCurve:
     """Run `mccv` at each sample size, to see what more rows would bring.
 
@@ -83,10 +99,11 @@ def learning_curve(
 
     Args:
         X: (n, p) features.
-        y: (n,) outcomes, of two classes.
+        y: (n,) outcomes.
         sizes: The sample sizes: `mccv`'s `n_samples`, which by default can be no more than twice
             the size of the rarer class.
         n_splits: The number of splits at each size.
+        checkpoint: As in `mccv`, with a folder inside it for each size.
         **options: The other options of `mccv`.
 
     Example:
@@ -103,11 +120,18 @@ def learning_curve(
         raise ValueError("learning_curve takes no n_samples; it uses each of sizes in turn")
     ordered = tuple(sorted({as_count("each of sizes", size, 1) for size in sizes}))
     # Refuse the largest size now, rather than after the studies before it.
-    data, _ = prepare(X, y, sample_weight=options.get("sample_weight"))
-    rows_per_class(data, options.get("balance") in (None, True), ordered[-1])
+    of_rows = ("family", "sample_weight", "missing")
+    data, _ = prepare(X, y, **{name: options[name] for name in of_rows if name in options})
+    balance = data.labels is not None and options.get("balance") in (None, True)
+    rows_per_class(data, balance, ordered[-1])
+
+    def study(size: int) -> Study:
+        own = None if checkpoint is None else Path(checkpoint, str(size))
+        return mccv(X, y, n_samples=size, n_splits=n_splits, checkpoint=own, **options)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the curve warns once, for all sizes
-        studies = tuple(mccv(X, y, n_samples=n, n_splits=n_splits, **options) for n in ordered)
+        studies = tuple(map(study, ordered))
     curve = LearningCurve(studies, ordered)
     warn_of_problems(curve)
     return curve

@@ -1,37 +1,44 @@
 """`mccv`: the Monte Carlo comparison of Zanon, Zambonin, Susto and McLoone (2020), Algorithm 1."""
 
 import dataclasses
+import functools
+import hashlib
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
+from jaxsparse._core import cluster
 from jaxsparse._core.checks import (
-    as_choice,
     as_count,
     as_flag,
     as_key,
     as_names,
     as_scalar,
-    as_vector,
     require_finite,
     require_memory,
 )
 from jaxsparse._core.data import Data
-from jaxsparse._core.devices import Job, Schedule, plan
 from jaxsparse._core.naming import nameless
 from jaxsparse._core.status import is_traced, warn_of_problems
-from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
-from jaxsparse.rvm import solve as rvm
-from jaxsparse.selection.cv import check_metric
-from jaxsparse.selection.folds import require_whole_classes
-from jaxsparse.selection.methods import RVM, Lasso, Method, run_split
-from jaxsparse.selection.splits import Splits, Stratum, draw_splits, plan_strata
-from jaxsparse.selection.study import MethodResult, Study
+from jaxsparse.selection.catalogue import Context, choose_methods
+from jaxsparse.selection.checkpoint import Checkpoint, differences, digest, fingerprint
+from jaxsparse.selection.folds import require_whole_classes, with_row_groups
+from jaxsparse.selection.methods import Method, UsersOwn, run_split
+from jaxsparse.selection.running import Run, schedule
+from jaxsparse.selection.splits import (
+    Splits,
+    draw_grouped_splits,
+    draw_splits,
+    given_splits,
+    plan_strata,
+)
+from jaxsparse.selection.study import Study
 
 
 def mccv(
@@ -39,7 +46,7 @@ def mccv(
     y: Any,
     *,
     key: Any = 0,
-    methods: Sequence[str] = ("lasso", "rvm"),
+    methods: Sequence[str] | Mapping[str, Any] = ("lasso", "rvm"),
     n_splits: int = 1000,
     n_samples: int | None = None,
     train_fraction: float = 0.7,
@@ -48,45 +55,62 @@ def mccv(
     family: str = "binomial",
     balance: bool | None = None,
     metric: str | None = None,
+    keep: Any = None,
+    row_groups: Any = None,
+    splits: tuple[Any, Any] | None = None,
     true_coef: Any = None,
     feature_names: Sequence[str] | None = None,
     lambdas: Any = None,
     n_lambdas: int = 100,
     lambda_min_ratio: Any = None,
     rvm_max_features: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    memory_budget: float | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> Study:
-    """Compare the lasso and the RVM over many random splits into training and test rows.
+    """Compare methods over many random splits into training and test rows.
 
-    In each split the lasso cross-validates `n_repeats` times and is fitted at the median of the
-    chosen lambdas, and the RVM is fitted once. Test rows influence nothing that is fitted.
-    This is a host-side driver that uses every core or device, so it cannot be traced.
+    In each split a penalised method cross-validates `n_repeats` times and is fitted at the median
+    of the chosen lambdas; the others are fitted once. Test rows influence nothing that is fitted.
+    This is a host-side driver that uses every core or device, of every process in a JAX cluster,
+    so it cannot be traced.
 
     Args:
         X: (n, p) features.
-        y: (n,) outcomes, of two classes.
+        y: (n,) outcomes.
         key: A JAX key or an integer seed. Split number i depends only on it and on i.
-        methods: "lasso", "rvm" or both.
-        n_splits: The number of splits.
+        methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
+            "forward" and "rvm". Or a mapping from names of your own to such a name, to a pair like
+            `("mcp", {"gamma": 2.0})`, or to a JAX function of `(X, y)` that returns a fit or
+            `(coef, intercept)`. The function also gets those of `key`, `sample_weight`, `offset`
+            and `keep` that it names.
+        n_splits: The number of splits, unless `splits` gives them.
         n_samples: The rows that each split draws, for training and testing together; by default
             as many as there are. Balanced classes get `n_samples // 2` each.
-        train_fraction: The share of each class to train on.
+        train_fraction: The share of each class, or of each kind of row group, to train on.
         n_folds: The folds of each cross-validation.
         n_repeats: The cross-validations in each split.
-        family: "binomial".
-        balance: Whether each split undersamples the larger class; by default it does.
+        family: "binomial", "gaussian" or "poisson".
+        balance: Whether each split undersamples the larger class; by default drawn splits do.
         metric: What chooses lambda, as in `fit_cv`: "mce" if balanced, else "deviance".
+        keep: Features that every model holds, unpenalised: names, column numbers or a (p,) mask.
+        row_groups: (n,) labels. Rows that share one stay on one side of every split and fold.
+        splits: Your own `(train, test)` boolean masks, each (n_splits, n).
         true_coef: (p,) known coefficients, for measuring how well each method finds them.
-        feature_names: (p,) names for the summary.
+        feature_names: (p,) names; by default a frame's.
         lambdas: As in `fit_path`. By default each split has its own grid.
         n_lambdas: As in `fit_path`.
         lambda_min_ratio: As in `fit_path`.
         rvm_max_features: The `max_features` of `fit_rvm`.
+        checkpoint: A folder that keeps each finished chunk. The same call carries on from it, and
+            a larger `n_splits` adds to it.
+        memory_budget: The bytes of working memory on each accelerator, or for all of a process's
+            CPU cores; by default half of what is free.
         progress: Whether to show a progress bar; by default only on a terminal.
-        **options: The other options of `fit_path`, except `max_features`. `sample_weight` and
-            `offset` apply to both methods and to the scores. `fit_intercept`, `positive_class`,
-            `tol` and `max_steps` apply to both methods, and the rest to the lasso.
+        **options: The other options of `fit_path`, except `max_features`. `sample_weight`,
+            `offset`, `missing`, `fit_intercept`, `positive_class`, `tol` and `max_steps` apply to
+            every method, and the rest to the penalised ones.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -101,125 +125,158 @@ def mccv(
         raise ValueError("mccv drives the devices from the host, so call it outside jit and vmap")
     if "max_features" in options:
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
-    data, checked = prepare(X, y, family=as_choice("family", family, ["binomial"]), **options)
-    n, p = data.X.shape
-    balance = balance is None or as_flag("balance", balance)
-    metric = metric if metric is not None else "mce" if balance else "deviance"
-    require_whole_classes(data, "to be split by class")
-    check_metric(metric, data)
-    fraction = as_scalar(
-        "train_fraction", train_fraction, np.dtype(float), lambda f: 0 < f < 1, "between 0 and 1"
-    )
-    n_samples = None if n_samples is None else as_count("n_samples", n_samples, 1)
-    strata = plan_strata(data, float(fraction), balance, n_samples)
-
-    grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
-    if grid.lambdas is not None:
-        grid = dataclasses.replace(grid, lambdas=-np.sort(-grid.lambdas))
-    n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
-    rvm_rule = options.get("tol", rvm.TOL), options.get("max_steps", rvm.MAX_STEPS)
-    available: dict[str, Method] = {
-        "lasso": Lasso(checked, grid, n_folds, n_repeats, metric),
-        "rvm": RVM(rvm.Options.checked(data, *rvm_rule, checked.fit_intercept, rvm_max_features)),
-    }
-    names = _method_names(methods, available)
-    chosen = {name: available[name] for name in names}
-    if "lasso" in names:
-        _require_rows_for_folds(strata, n_folds, metric)
-    truth, labels = (
-        _true_coef(true_coef, p),
-        as_names(feature_names, p) or data.schema.feature_names,
-    )
-
+    # Each method checks `gamma` against its own penalty.
+    shared = {name: value for name, value in options.items() if name != "gamma"}
+    data, checked = prepare(X, y, family=family, **shared)
+    data, key = with_row_groups(data, row_groups), as_key(key)
+    (n, p), labels = data.X.shape, as_names(feature_names, data.X.shape[1])
+    truth = _true_coef(true_coef, data)
+    protocol = _Protocol.checked(data, train_fraction, balance, n_samples, splits)
     n_splits = as_count("n_splits", n_splits, 1)
-    result_bytes = n_splits * (2 * n + len(names) * (n + p) * data.X.itemsize)
-    require_memory(result_bytes, "lower n_splits", on_host=True)
-    splits = draw_splits(as_key(key), strata, n, n_splits)
-    started = time.perf_counter()
-    jobs = {
-        name: Job(run_split, (nameless(data), method), splits.rows, schedule(data, method, splits))
-        for name, method in chosen.items()
-    }
-    compile_seconds = time.perf_counter() - started
-    results = tuple(
-        _run(name, job, n_splits, data.origin, truth, progress) for name, job in jobs.items()
+    n_methods = len(methods) if isinstance(methods, Sequence | Mapping) else 1
+    result_bytes = n_splits * (2 * n + n_methods * (n + p) * data.X.itemsize)
+    require_memory(result_bytes if splits is None else 0, "lower n_splits", on_host=True)
+    drawn = (
+        protocol.draw(key, data, n_splits) if splits is None else given_splits(key, splits, data)
     )
-    assert data.labels is not None
+
+    options |= {
+        "lambdas": lambdas,
+        "n_lambdas": n_lambdas,
+        "lambda_min_ratio": lambda_min_ratio,
+        "n_folds": n_folds,
+        "n_repeats": n_repeats,
+        "metric": metric if metric is not None else "mce" if protocol.balance else "deviance",
+        "rvm_max_features": rvm_max_features,
+    }
+    named = dataclasses.replace(data, schema=data.schema.named(labels))
+    kept = named.features_named("keep", keep)
+    context = Context(data, checked.family, checked.fit_intercept, kept, drawn, options)
+    chosen = choose_methods(methods, context)
+    cluster.together(lambda: [schedule(data, m, drawn, memory_budget) for m in chosen.values()])
+
+    store = None
+    if checkpoint is not None or jax.process_count() > 1:
+        settings = _settings(key, data, protocol, drawn if splits is not None else None)
+        settings |= _method_settings(chosen, data, drawn)
+        _require_one_study(
+            settings | {"n_splits": len(drawn.train), "checkpoint": bool(checkpoint)}
+        )
+        if checkpoint is not None:
+            store = Checkpoint(Path(checkpoint), settings)
+            cluster.on_first(store.claim)
+    runs = [
+        Run(number, data, method, drawn, store) for number, method in enumerate(chosen.values())
+    ]
+    for run in runs:
+        run.restore()
+    started = time.perf_counter()
+    for run in runs:
+        cluster.together(functools.partial(run.compile, memory_budget))
     study = Study(
-        train=splits.train,
-        test=splits.test,
-        compile_seconds=compile_seconds,
-        _results=results,
+        train=drawn.train,
+        test=drawn.test,
+        compile_seconds=time.perf_counter() - started,
+        _results=tuple(r.finish(m, progress, truth) for r, m in zip(runs, chosen, strict=True)),
         _y=data.y,
         _weight=data.weight,
         _labels=data.labels,
-        methods=names,
-        balanced=balance,
-        feature_names=labels,
+        methods=tuple(chosen),
+        family=family,
+        balanced=protocol.balance,
+        feature_names=labels or data.schema.feature_names,
     )
     warn_of_problems(study)
     return study
 
 
-def _method_names(methods: Sequence[str], available: dict[str, Method]) -> tuple[str, ...]:
-    listed = [methods] if isinstance(methods, str) else list(methods)
-    if not listed:
-        raise ValueError(f"methods is empty; the valid ones are {list(available)}")
-    return tuple(dict.fromkeys(as_choice("method", name, available) for name in listed))
+@dataclasses.dataclass(frozen=True)
+class _Protocol:
+    """How splits are drawn."""
+
+    train_fraction: float
+    balance: bool
+    n_samples: int | None
+
+    @classmethod
+    def checked(
+        cls, data: Data, train_fraction: Any, balance: Any, n_samples: Any, splits: Any
+    ) -> "_Protocol":
+        can_balance = data.labels is not None and splits is None
+        balance = can_balance if balance is None else as_flag("balance", balance)
+        if balance and not can_balance:
+            raise ValueError("balance applies only to classes, in splits that the study draws")
+        if data.labels is not None:
+            require_whole_classes(data, "to be split by class")
+        if n_samples is not None:
+            n_samples = as_count("n_samples", n_samples, 1)
+            if splits is not None or data.row_groups is not None:
+                raise ValueError("n_samples cannot be combined with splits or row_groups")
+        fraction = as_scalar(
+            "train_fraction",
+            train_fraction,
+            np.dtype(float),
+            lambda f: 0 < f < 1,
+            "between 0 and 1",
+        )
+        return cls(float(fraction), balance, n_samples)
+
+    def draw(self, key: jax.Array, data: Data, n_splits: int) -> Splits:
+        if data.row_groups is not None:
+            return draw_grouped_splits(key, data, self.train_fraction, self.balance, n_splits)
+        strata = plan_strata(data, self.train_fraction, self.balance, self.n_samples)
+        return draw_splits(key, strata, len(data.y), n_splits)
 
 
-def _require_rows_for_folds(strata: list[Stratum], n_folds: int, metric: str) -> None:
-    n_train = sum(stratum.n_train for stratum in strata)
-    if n_train < n_folds:
-        raise ValueError(f"n_folds is {n_folds}, but each split has only {n_train} training rows")
-    if metric == "auc" and n_train == n_folds:
-        raise ValueError("metric 'auc' is undefined on folds of one row; lower n_folds")
-
-
-def _true_coef(true_coef: Any, p: int) -> np.ndarray | None:
+def _true_coef(true_coef: Any, data: Data) -> np.ndarray | None:
     if true_coef is None:
         return None
-    true_coef = as_vector("true_coef", true_coef, p, "column")
+    true_coef = data.per_feature("true_coef", true_coef)
     require_finite("true_coef", true_coef)
     return true_coef.astype(float)
 
 
-def schedule(data: Data, method: Method, splits: Splits) -> Schedule:
-    """How a method's splits are spread over the devices."""
-    (n, p), n_train = data.X.shape, int(splits.train[0].sum())
-    split_bytes = (n + 2 * n_train) * p * data.X.itemsize + method.fit_bytes(n_train, p)
-    return plan(len(splits.train), split_bytes, "use fewer rows or columns of X")
+def _settings(
+    key: jax.Array, data: Data, protocol: _Protocol, own: Splits | None
+) -> dict[str, Any]:
+    """All but the methods that decides the result of split number i."""
+    gaps = [] if data.gaps is None else [data.gaps]
+    return fingerprint(
+        {
+            "precision": data.X.dtype.name,
+            "X": digest(data.X, data.origin, *gaps),
+            "y": digest(data.y, np.asarray(data.y_origin)),
+            "sample_weight": data.weight,
+            "offset": data.offset,
+            "row_groups": data.row_groups,
+            "splits": own and digest(own.train, own.test),
+            "key": np.asarray(jax.random.key_data(key)).tolist(),
+            **dataclasses.asdict(protocol),
+        }
+    )
 
 
-def _run(
-    name: str,
-    job: Job,
-    n_splits: int,
-    origin: np.ndarray,
-    true_coef: np.ndarray | None,
-    progress: bool | None,
-) -> MethodResult:
-    arrays: dict[str, np.ndarray] = {}
-    split_seconds = np.empty(n_splits)
-    started = time.perf_counter()
-    hidden = None if progress is None else not progress
-    with tqdm(desc=name, total=n_splits, unit="split", disable=hidden) as bar:
-        for numbers, chunk, seconds in job.run(n_splits):
-            arrays = arrays or jax.tree.map(
-                lambda x: np.empty((n_splits, *x.shape[1:]), x.dtype), chunk
-            )
-            for field, values in chunk.items():
-                arrays[field][numbers] = values
-            split_seconds[numbers] = seconds
-            bar.update(numbers.stop - numbers.start)
-    # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
-    far = np.flatnonzero(origin[0])
-    arrays["intercept"] = arrays["intercept"] - arrays["coef"][:, far] @ origin[:, far].sum(
-        0, float
-    )
-    return MethodResult(
-        **arrays,
-        split_seconds=split_seconds,
-        seconds=time.perf_counter() - started,
-        _true_coef=true_coef,
-    )
+def _method_settings(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, Any]:
+    def described(method: Method) -> Any:
+        if not isinstance(method, UsersOwn):
+            return method
+        # A function is known by the program that it traces to, with the values that it closes over.
+        program = jax.jit(functools.partial(_run_own, method))
+        text = program.lower(nameless(data), splits.rows(np.array(0))).as_text()
+        return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+    settings: dict[str, Any] = {"methods": list(methods)}
+    for name, method in methods.items():
+        settings |= fingerprint({f"method {name!r}": described(method)})
+    return settings
+
+
+def _run_own(method: Method, data: Data, rows: Any) -> Any:
+    return run_split((data, method), rows)
+
+
+def _require_one_study(settings: dict[str, Any]) -> None:
+    first, *others = cluster.gather(settings)
+    for number, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise ValueError(f"process {number} is running another study than process 0: {changed}")

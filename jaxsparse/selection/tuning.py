@@ -136,7 +136,7 @@ def tune_penalty(
         n_folds: As in `fit_cv`.
         n_repeats: As in `fit_cv`.
         folds: As in `fit_cv`.
-        **options: The other options of `fit_glm`, except `max_features`.
+        **options: The other options of `fit_glm`, except `max_features`, `penalty` and `gamma`.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -147,8 +147,8 @@ def tune_penalty(
         >>> bool(tuned.group_factors[1] > 3 * tuned.group_factors[0])
         True
     """
-    if "max_features" in options:
-        raise ValueError("tune_penalty takes no max_features")
+    if refused := {"max_features", "penalty", "gamma"} & set(options):
+        raise ValueError(f"tune_penalty takes no {min(refused)}")
     listed = _TUNABLE if tune is None else [tune] if isinstance(tune, str) else tune
     names = tuple(sorted({as_choice("tune", name, _TUNABLE) for name in listed}))
     if not names:

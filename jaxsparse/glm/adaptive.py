@@ -1,0 +1,69 @@
+"""The adaptive lasso (Zou, 2006): a pilot fit's large coefficients are penalised less.
+
+Each member of a group fits its own pilot, so a fold's weights know nothing of its held-out rows.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._core.derivatives import when_differentiated
+from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse._core.status import Status
+from jaxsparse.glm.grid import first_point, lambda_max
+from jaxsparse.glm.implicit import follow
+from jaxsparse.glm.options import Options
+from jaxsparse.glm.path import solve_path
+from jaxsparse.glm.problem import Point, Problem
+
+# The pilot is the lasso at the last of these shares of lambda_max, reached through the others.
+_PILOT = np.geomspace(1, 0.01, 16)
+
+
+def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) -> Problem:
+    """Multiply each penalty by `(largest pilot coefficient / its own) ** gamma`."""
+    options = dataclasses.replace(options, max_features=None)
+    start = first_point(problem, null, options)
+    # Members have their own lambda_max but share a grid, so it goes into their penalties.
+    top = lambda_max(problem, start, options)
+    pilot = dataclasses.replace(
+        _times(problem, top[:, None]),
+        certificate=problem.certificate._replace(lam_scale=problem.certificate.lam_scale * top),
+    )
+    shares = jnp.where(valid, _PILOT.astype(top.dtype), jnp.nan)
+    coef, status = when_differentiated(_fit, _fit_differentiably)(pilot, start, shares, options)
+
+    penalised = problem.coordinates.lasso > 0
+    size = jnp.where(penalised, jnp.abs(coef) * problem.coordinates.scale, 0)
+    ratio = divide_or_zero(jnp.max(size, axis=1, keepdims=True), size)
+    weighted = _times(problem, jnp.where(size > 0, ratio, 1) ** options.gamma)
+    sound = problem.certificate.resolved & (status == Status.CONVERGED.value)
+    return dataclasses.replace(
+        weighted,
+        coordinates=weighted.coordinates.hold(penalised & (size == 0)),
+        certificate=problem.certificate._replace(resolved=sound),
+    )
+
+
+def _times(problem: Problem, factor: jax.Array) -> Problem:
+    old = problem.coordinates
+    new = old._replace(lasso=old.lasso * factor, l1=old.l1 * factor, l2=old.l2 * factor)
+    return dataclasses.replace(problem, coordinates=new)
+
+
+def _fit(
+    problem: Problem, start: Point, lambdas: jax.Array, options: Options
+) -> tuple[jax.Array, jax.Array]:
+    path = solve_path(problem, start, lambdas, options, lambda at: at.coef, may_separate=False)
+    return path.kept[-1], path.status[-1]
+
+
+def _fit_differentiably(
+    problem: Problem, start: Point, lambdas: jax.Array, options: Options
+) -> tuple[jax.Array, jax.Array]:
+    coef, status = _fit(*lax.stop_gradient((problem, start, lambdas, options)))
+    last = jnp.full(1, _PILOT[-1], coef.dtype)
+    return follow(problem, last, coef, problem.coordinates.is_free(coef)), status

@@ -1,0 +1,153 @@
+"""The lasso and ridge as constraints: find the lambda whose solution has a given size."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._core.batching import select, with_bounded_vmap
+from jaxsparse._core.columns import Columns
+from jaxsparse._core.compiling import jit
+from jaxsparse._core.data import Data
+from jaxsparse._core.derivatives import harmless_unless, when_differentiated
+from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse._core.naming import without_names
+from jaxsparse._core.status import Status
+from jaxsparse.glm.grid import first_point
+from jaxsparse.glm.implicit import follow
+from jaxsparse.glm.options import Options
+from jaxsparse.glm.path import judge, solve_generally
+from jaxsparse.glm.problem import Point, Problem, pose
+from jaxsparse.glm.results import PathFit
+from jaxsparse.glm.solve import Solution, general_bytes, solve_with
+
+_STRIDE = 4
+_MAX_SOLVES = 120
+
+
+class _Bracket(NamedTuple):
+    """Solutions on either side of the constraint's edge, and the best guess between them."""
+
+    inside: Point
+    outside: Point  # with a lambda of -1 until one is found
+    guess: Point
+    failure: jax.Array
+    done: jax.Array
+    solves: jax.Array
+
+
+@without_names
+@jit
+def solve_constrained(data: Data, options: Options, t: jax.Array) -> PathFit:
+    """A path of one point. `l1_ratio` is 1 for the lasso's constraint, and 0 for ridge's."""
+    solver = when_differentiated(_solve, _solve_differentiably)
+    return solve_with(solver, data, options, t, t >= 0)[0]
+
+
+def _solve(
+    columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
+) -> Solution:
+    member = with_bounded_vmap(_solve_member, general_bytes(data, options))
+    return member(columns, data, options, t, valid)
+
+
+def _solve_member(
+    columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
+) -> Solution:
+    weight = jnp.where(valid, data.weight, jnp.nan)
+    problem, null = pose(columns, data.y, data.offset, weight[None], options)
+    start = first_point(problem, null, options)
+    start = start._replace(lam=_safe_lambda(problem, start, t))
+    # Below this, the certificate cannot tell a lambda from 0.
+    negligible = jnp.finfo(t.dtype).eps * jnp.minimum(start.lam, 1)
+
+    def step(state: _Bracket) -> _Bracket:
+        inside, outside = state.inside, state.outside
+        descending = jnp.where(inside.lam > negligible, inside.lam / _STRIDE, 0)
+        # The secant alone can leave one end standing for ever, so every other step bisects.
+        between = jnp.where(state.solves % 2, (inside.lam + outside.lam) / 2, state.guess.lam)
+        lam = jnp.where(outside.lam < 0, descending, between)
+        steps = jnp.where(state.done, 0, options.max_steps)
+        point, _, failure = solve_generally(problem, state.guess._replace(lam=lam), steps)
+        fits = _size(problem, point.coef) <= t
+        inside, outside = select(fits, point, inside), select(fits, outside, point)
+        guess = select(outside.lam < 0, inside, _on_edge(problem, inside, outside, t))
+        violation = problem.violation(guess.coef, guess.gradient, guess.lam)
+        certified = violation[0] <= problem.certificate.threshold(guess.lam)[0]
+        done = jnp.where(outside.lam < 0, lam == 0, certified)
+        return _Bracket(inside, outside, guess, failure, done, state.solves + 1)
+
+    stalled = jnp.full(1, Status.STALLED.value, jnp.int32)
+    none_yet = start._replace(lam=-jnp.ones_like(t))
+    trivial = ~valid | (t == 0) | (start.lam == 0)
+    end = lax.while_loop(
+        lambda state: ~state.done & (state.solves < _MAX_SOLVES),
+        step,
+        _Bracket(start, none_yet, start, stalled, trivial, jnp.int32(0)),
+    )
+    # Ridge reaches a size of 0 only at an infinite lambda, where its coefficients cannot move.
+    infinite = jnp.isinf(end.guess.lam)
+    held = problem.coordinates.hold(infinite & (problem.coordinates.lasso > 0))
+    judged = dataclasses.replace(problem, coordinates=held)
+    point = end.guess._replace(lam=jnp.where(infinite, problem.certificate.g0[0], end.guess.lam))
+    failure = jnp.where(end.failure == Status.MAX_STEPS.value, end.failure, stalled)
+    kkt, status = judge(judged, point, failure, may_separate=True)
+    return Solution.of(problem, null, end.guess.lam[None], point.coef, kkt, status)
+
+
+def _size(problem: Problem, coef: jax.Array) -> jax.Array:
+    """The left side of the constraint."""
+    coordinates = problem.coordinates
+    return jnp.sum(coordinates.l1 * jnp.abs(coef) + coordinates.l2 * coef**2)
+
+
+def _safe_lambda(problem: Problem, start: Point, t: jax.Array) -> jax.Array:
+    """A lambda whose solution meets the constraint: lambda_max, or a bound for ridge."""
+    coordinates, zero = problem.coordinates, jnp.zeros_like(t)
+    pull = jnp.abs(coordinates.steepest(start.coef, start.gradient, zero))
+    real = pull * coordinates.inverse_scale > problem.certificate.threshold(zero)[:, None]
+    pull = jnp.where(real, pull, 0)
+    for_ridge = jnp.linalg.norm(divide_or_zero(pull, jnp.sqrt(coordinates.l2)))
+    for_ridge = jnp.where(for_ridge > 0, for_ridge / jnp.sqrt(jnp.minimum(t, 1e30)), 0)
+    return jnp.max(divide_or_zero(pull, coordinates.l1)) + for_ridge
+
+
+def _on_edge(problem: Problem, inside: Point, outside: Point, t: jax.Array) -> Point:
+    """The point between two solutions whose size is t, with its lambda in proportion."""
+
+    def coef_at(share: jax.Array) -> jax.Array:
+        return inside.coef + share * (outside.coef - inside.coef)
+
+    def halve(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        share, step = state
+        return jnp.where(_size(problem, coef_at(share + step)) <= t, share + step, share), step / 2
+
+    half = jnp.full_like(t, 0.5)
+    share, _ = lax.fori_loop(0, jnp.finfo(t.dtype).nmant, halve, (0 * half, half))
+    return problem.point(inside.lam + share * (outside.lam - inside.lam), coef_at(share))
+
+
+def _solve_differentiably(
+    columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
+) -> Solution:
+    """The solution follows lambda, and lambda moves so as to keep the size at t."""
+    found = _solve(*lax.stop_gradient((columns, data, options, t, valid)))
+    data, options, t = harmless_unless(valid, (data, options, t))
+    problem, null = pose(columns, data.y, data.offset, data.weight[None], options)
+    coef = problem.centred(jnp.where(valid, found.coef, 0))
+    movable = valid & (found.lambdas < jnp.inf)
+    lam, free = jnp.where(movable, found.lambdas, 0), problem.coordinates.is_free(coef)
+    free &= (movable[:, None] & valid) | (problem.coordinates.lasso == 0)
+
+    def size_at(problem: Problem, lam: jax.Array) -> jax.Array:
+        return _size(problem, follow(problem, lam, coef, free))
+
+    _, slope = jax.jvp(
+        functools.partial(size_at, lax.stop_gradient(problem)), (lam,), (jnp.ones_like(lam),)
+    )
+    excess = jnp.where(lam > 0, size_at(problem, lam) - t, 0)
+    lam += divide_or_zero(excess - lax.stop_gradient(excess), -slope)
+    return found.moving_as(problem, null, lam, follow(problem, lam, coef, free), valid)

@@ -1,0 +1,156 @@
+"""From the `methods` of `mccv`, and its options, to `Method` objects."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsparse._core.checks import as_choice, as_count
+from jaxsparse._core.data import Data
+from jaxsparse.families import Family
+from jaxsparse.glm.grid import prepare_grid
+from jaxsparse.glm.options import check_options
+from jaxsparse.rvm import solve as rvm
+from jaxsparse.selection.curves import for_folds
+from jaxsparse.selection.cv import check_metric
+from jaxsparse.selection.forward import Search
+from jaxsparse.selection.methods import RVM, Forward, Method, Penalised, UsersOwn
+from jaxsparse.selection.splits import Splits
+
+_STOPPING = ("tol", "max_steps")
+_PENALISED = (
+    *("penalty", "gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
+    *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
+)
+
+
+class Context(NamedTuple):
+    """What all of a study's methods share."""
+
+    data: Data
+    family: Family
+    fit_intercept: bool
+    kept: np.ndarray
+    splits: Splits
+    options: dict[str, Any]  # as given to `mccv`
+
+
+def _penalised(
+    context: Context, own: dict[str, Any], *, default: Mapping[str, Any] = {}, **fixed: Any
+) -> Method:
+    data = context.data
+    given = {k: v for k, v in context.options.items() if k in _PENALISED}
+    if fixed.get("penalty", given.get("penalty", "lasso")) == "lasso" and "penalty" not in own:
+        given.pop("gamma", None)  # it is meant for the study's other methods
+    settings = {**default, **given, **fixed, **own}
+    lambdas, n_lambdas, ratio = map(settings.pop, ("lambdas", "n_lambdas", "lambda_min_ratio"))
+    grid = prepare_grid(lambdas, n_lambdas, ratio, data.X.dtype)
+    if grid.lambdas is not None:
+        grid = dataclasses.replace(grid, lambdas=-np.sort(-grid.lambdas))
+    n_folds = as_count("n_folds", settings.pop("n_folds"), 2)
+    n_repeats = as_count("n_repeats", settings.pop("n_repeats"), 1)
+    check_metric(metric := settings.pop("metric"), data)
+    context.splits.require_folds(data, n_folds, metric)
+    options = check_options(data, context.family, context.fit_intercept, **settings)
+    if len(context.kept):
+        factor = options.penalty_factor
+        factor = np.ones_like(options.lower) if factor is None else factor.copy()
+        factor[context.kept] = 0
+        options = dataclasses.replace(options, penalty_factor=factor)
+    options = for_folds(options, data, context.splits.sizes[0], settings.get("gamma"))
+    return Penalised(options, grid, n_folds, n_repeats, metric)
+
+
+def _rvm(context: Context, own: dict[str, Any]) -> Method:
+    settings = _stopping(context) | {"max_features": context.options["rvm_max_features"]} | own
+    return RVM(rvm.Options.checked(*context[:3], keep=context.kept, **settings))
+
+
+def _forward(context: Context, own: dict[str, Any]) -> Method:
+    stopping = _stopping(context) | {name: own.pop(name) for name in _STOPPING if name in own}
+    search = Search.checked(context.data, keep=context.kept, **own)
+    return Forward(check_options(*context[:3], **stopping), search)
+
+
+def _stopping(context: Context) -> dict[str, Any]:
+    return {name: context.options[name] for name in _STOPPING if name in context.options}
+
+
+class _Entry(NamedTuple):
+    build: Callable[[Context, dict[str, Any]], Method]
+    options: tuple[str, ...] = _PENALISED
+
+
+METHODS = {
+    "lasso": _Entry(_penalised),
+    "elastic_net": _Entry(
+        functools.partial(_penalised, default={"l1_ratio": 0.5}, penalty="lasso")
+    ),
+    "ridge": _Entry(functools.partial(_penalised, l1_ratio=0.0, penalty="lasso")),
+    **{
+        penalty: _Entry(functools.partial(_penalised, penalty=penalty))
+        for penalty in ("relaxed", "adaptive", "scad", "mcp")
+    },
+    "forward": _Entry(_forward, ("threshold", "criterion", "max_features", *_STOPPING)),
+    "rvm": _Entry(_rvm, ("method", "noise_std", "max_features", *_STOPPING)),
+}
+
+
+def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
+    """`methods` is a name, several, or a mapping from the user's names to descriptions."""
+    if not isinstance(methods, Mapping):
+        listed = [methods] if isinstance(methods, str) or callable(methods) else methods
+        methods = {as_choice("method", name, METHODS): name for name in listed}
+    if not methods:
+        raise ValueError(f"methods is empty; the valid ones are {list(METHODS)}")
+    if not all(isinstance(name, str) for name in methods):
+        raise ValueError(f"the keys of methods must be names, but they are {list(methods)}")
+    return {name: _method(name, entry, context) for name, entry in methods.items()}
+
+
+def _method(name: str, description: Any, context: Context) -> Method:
+    own: Mapping[str, Any]
+    match description:
+        case str(kind):
+            own = {}
+        case (str(kind), Mapping() as own):
+            pass
+        case Mapping() as own:
+            kind = name
+        case function if callable(function):
+            return _users_own(name, function, context)
+        case _:
+            raise ValueError(
+                f"methods[{name!r}] must be a method's name, a (name, options) pair or a function, "
+                f"but it is {description!r}"
+            )
+    entry = METHODS[as_choice("method", kind, METHODS)]
+    for option in own:
+        as_choice(f"option of {kind!r}", option, entry.options)
+    return entry.build(context, dict(own))
+
+
+def _users_own(name: str, function: Callable[..., Any], context: Context) -> Method:
+    """It gets what it asks for, and must take whatever it would be wrong to ignore."""
+    data, splits = context.data, context.splits
+    padded = splits.train.sum(axis=1).min() < splits.sizes[0]
+    needed = {
+        "key": False,
+        "sample_weight": padded or np.any(data.weight[splits.train.any(axis=0)] != 1),
+        "offset": np.any(data.offset),
+        "keep": len(context.kept) > 0,
+    }
+    parameters = inspect.signature(function).parameters
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    keywords = []
+    for keyword, is_needed in needed.items():
+        named = parameters.get(keyword)
+        if is_needed and not (named or takes_any):
+            why = " (splits of unequal size are padded with rows of weight 0)" * bool(padded)
+            raise ValueError(f"methods[{name!r}] must take {keyword}= in this study{why}")
+        if is_needed or (named and (keyword == "key" or named.default in (named.empty, None))):
+            keywords.append(keyword)
+    return UsersOwn(function, tuple(keywords), tuple(context.kept.tolist()), context.family)

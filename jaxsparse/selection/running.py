@@ -1,0 +1,105 @@
+"""Run a study's splits: those that no checkpoint holds, on every device of every process."""
+
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._core import cluster
+from jaxsparse._core.data import Data
+from jaxsparse._core.devices import Chunk, Job, Schedule, plan, progress_bar
+from jaxsparse._core.naming import nameless
+from jaxsparse.selection.checkpoint import Checkpoint
+from jaxsparse.selection.methods import Method, run_split
+from jaxsparse.selection.scores import SCORES, MethodResult
+from jaxsparse.selection.splits import Splits
+
+
+def schedule(
+    data: Data, method: Method, splits: Splits, budget: Any = None, width: int = 0
+) -> Schedule:
+    """How a method's splits are spread over this process's devices."""
+    (n, p), n_train = data.X.shape, splits.sizes[0]
+    copies = 2 if data.gaps is None else 6
+    split_bytes = (n + copies * n_train) * p * data.X.itemsize + method.fit_bytes(n_train, p)
+    return plan(len(splits.train), split_bytes, budget, width)
+
+
+class Run:
+    """One method's splits, and the results so far."""
+
+    def __init__(
+        self, number: int, data: Data, method: Method, splits: Splits, checkpoint: Checkpoint | None
+    ) -> None:
+        self._number, self._data, self._method, self._splits = number, data, method, splits
+        self._checkpoint, self._n_splits = checkpoint, len(splits.train)
+        self._arrays: dict[str, np.ndarray] = {}
+        self._split_seconds = np.full(self._n_splits, np.nan)
+        self._seconds, self._width = 0.0, 0
+        self._job: Job | None = None
+
+    def restore(self) -> None:
+        """Take what the checkpoint holds."""
+        if self._checkpoint is None:
+            return
+        for path in cluster.on_first(self._checkpoint.files, self._number):
+            if (found := cluster.on_first(self._checkpoint.read, path)) is not None:
+                chunk, notes = found
+                self._keep(chunk, notes["elapsed"])
+                if notes["n_splits"] == self._n_splits:
+                    self._width = notes["width"]
+
+    def compile(self, budget: Any) -> None:
+        """Unless nothing is left to do."""
+        if len(self._missing):
+            sized = schedule(self._data, self._method, self._splits, budget, self._width)
+            shared = (nameless(self._data), self._method)
+            self._job = Job(run_split, shared, self._splits.rows, sized)
+
+    def finish(self, name: str, progress: bool | None, true_coef: Any) -> MethodResult:
+        """Run the other splits."""
+        if self._job is not None:
+            self._run(self._job, name, progress)
+        arrays, origin = self._arrays, self._data.origin
+        # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
+        far = np.flatnonzero(origin[0])
+        at_origin = arrays["coef"][:, far] @ origin[:, far].sum(0, float) - self._data.y_origin
+        return MethodResult(
+            _scores={score: arrays.pop(score) for score in SCORES if score in arrays},
+            intercept=arrays.pop("intercept") - at_origin,
+            _test_eta=arrays.pop("test_eta"),
+            _n_rows=arrays.pop("n_rows"),
+            **arrays,
+            split_seconds=self._split_seconds,
+            seconds=self._seconds,
+            _true_coef=true_coef,
+        )
+
+    def _run(self, job: Job, name: str, progress: bool | None) -> None:
+        missing, last = self._missing, time.perf_counter()
+        notes = {"n_splits": self._n_splits, "width": job.schedule.width}
+        with progress_bar(name, self._n_splits, "split", progress) as bar:
+            bar.update(self._n_splits - len(missing))
+            for chunk in job.run(missing):
+                elapsed = time.perf_counter() - last
+                last += elapsed
+                if self._checkpoint is not None:
+                    timed = notes | {"elapsed": elapsed}
+                    cluster.on_first(self._checkpoint.write, self._number, chunk, timed)
+                self._keep(chunk, elapsed)
+                bar.update(len(chunk.numbers))
+
+    @property
+    def _missing(self) -> np.ndarray:
+        return np.flatnonzero(np.isnan(self._split_seconds))
+
+    def _keep(self, chunk: Chunk, elapsed: float) -> None:
+        self._arrays = self._arrays or jax.tree.map(
+            lambda x: np.empty((self._n_splits, *x.shape[1:]), x.dtype), chunk.results
+        )
+        wanted = chunk.numbers < self._n_splits  # a checkpoint may hold a longer study
+        for field, values in chunk.results.items():
+            self._arrays[field][chunk.numbers[wanted]] = values[wanted]
+        self._split_seconds[chunk.numbers[wanted]] = chunk.seconds
+        self._seconds += elapsed * float(wanted.mean())
