@@ -29,3 +29,4 @@ install() {
 install from_conda glmnet
 install from_pip adelie
 install from_pip fastrvm
+install from_pip skglm

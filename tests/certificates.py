@@ -21,6 +21,7 @@ def path_violations(
     upper=np.inf,
     fit_intercept=True,
     standardize=True,
+    penalty="lasso",
 ):
     """Each point's largest violation over the intercept and all features, and g0."""
     X, y, lambdas, intercept, coef = (
@@ -28,24 +29,56 @@ def path_violations(
     )
     w = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
     w = w / w.sum()
-    mean = expit if family == "binomial" else lambda eta: eta
+    mean = {"binomial": expit, "gaussian": lambda eta: eta, "poisson": np.exp}[family]
     varies = np.ptp(X[w > 0], axis=0) > 0
     sd = np.where(varies, np.sqrt(w @ (X - w @ X) ** 2), np.inf)
     Z = (X - fit_intercept * (w @ X)) / sd
     s = np.where(varies, sd if standardize else 1, 0)
 
-    level = brentq(lambda b: w @ (mean(b + offset) - y), -1e3, 1e3) if fit_intercept else 0
+    level = brentq(lambda b: w @ (mean(b + offset) - y), -500, 500) if fit_intercept else 0
     g0 = np.abs((w * (mean(level + offset) - y)) @ Z).max()
 
     residual = w * (mean(intercept[:, None] + coef @ X.T + offset) - y)
     strength = lambdas[:, None] * penalty_factor * s / sd
     smooth = residual @ Z + strength * (1 - l1_ratio) * s * coef
     kink = strength * l1_ratio
+    if penalty != "lasso":
+        kink = kink * concave_slope(penalty, np.abs(s * coef) / lambdas[:, None])
     at_upper, at_lower = (np.isclose(coef, bound, rtol=1e-6, atol=0) for bound in (upper, lower))
     gain_up = np.where(at_upper, 0, -smooth - np.where(coef >= 0, kink, -kink))
     gain_down = np.where(at_lower, 0, smooth + np.where(coef > 0, kink, -kink))
     violation = np.maximum(gain_up, gain_down).clip(0).max(axis=1)
     return np.maximum(violation, fit_intercept * np.abs(residual.sum(axis=1))), g0
+
+
+def concave_slope(penalty, size):
+    """From the papers, for a coefficient of this many lambdas and the default gamma."""
+    if penalty == "mcp":
+        return np.maximum(1 - size / 3, 0)
+    return np.where(size <= 1, 1, np.maximum(3.7 - size, 0) / 2.7)
+
+
+def concave_objective(penalty, Z, y, lambdas, intercept, coef):
+    """Of least squares on standardised columns, with the penalty as the integral of its slope."""
+    size = np.minimum(np.abs(coef) / lambdas[:, None], 3.7)
+    steps = (np.arange(400) + 0.5) / 400
+    cost = size * concave_slope(penalty, size[..., None] * steps).mean(axis=-1)
+    loss = np.mean((y - intercept[:, None] - coef @ Z.T) ** 2, axis=1) / 2
+    return loss + lambdas**2 * cost.sum(axis=1)
+
+
+def gaussian_evidence(fit, X, y, fit_intercept=True, alpha=None, noise_std=None):
+    """The marginal likelihood in closed form, with the intercept integrated out."""
+    alpha = np.asarray(fit.alpha if alpha is None else alpha, float)
+    noise = float(fit.noise_std if noise_std is None else noise_std)
+    covariance = noise**2 * np.eye(len(y)) + (X / alpha) @ X.T
+    inverse = np.linalg.inv(covariance)
+    value = np.linalg.slogdet(2 * np.pi * covariance)[1] + y @ inverse @ y
+    if fit_intercept:
+        value += (
+            np.log(inverse.sum() / (2 * np.pi)) - (inverse.sum(axis=0) @ y) ** 2 / inverse.sum()
+        )
+    return -value / 2
 
 
 def threshold(g0, lambdas, tol, dtype):

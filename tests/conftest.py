@@ -1,11 +1,12 @@
 import gc
 import os
+from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
 
-import jaxsparse as js
+from jaxsparse.data.files import read_npz
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
@@ -53,11 +54,16 @@ def compilations():
 
 
 @pytest.fixture(scope="session")
-def dataset():
-    def load(name):
-        try:
-            return tuple(js.load_dataset(name, download=False))
-        except (FileNotFoundError, ValueError):
-            pytest.skip(f"{name}.npz is not in the folder that JAXSPARSE_DATA names")
+def data_file():
+    def find(name):
+        path = Path(os.environ.get("JAXSPARSE_DATA", "")) / name
+        if not path.exists():
+            pytest.skip(f"{name} is not in the folder that JAXSPARSE_DATA names")
+        return path
 
-    return load
+    return find
+
+
+@pytest.fixture(scope="session")
+def dataset(data_file):
+    return lambda name: tuple(read_npz(data_file(f"{name}.npz")))

@@ -15,6 +15,8 @@ def make(shape, family="binomial", seed=0):
     X = Z * rng.uniform(0.5, 3, p) + rng.uniform(-2, 2, p)
     if family == "gaussian":
         return X, eta + rng.normal(size=n)
+    if family == "poisson":
+        return X, rng.poisson(np.exp(eta / 2)).astype(float)
     return X, (rng.uniform(size=n) < expit(eta)).astype(float)
 
 

@@ -25,7 +25,14 @@ def raises(function, arguments, message):
         function(**{"X": X, "y": y} | arguments)
 
 
-@pytest.mark.parametrize("function", [js.fit_path, fit_glm, js.fit_cv, js.fit_rvm, js.mccv])
+def fit_constrained(X, y, **options):
+    return js.fit_constrained(X, y, options.pop("t", 1.0), **options)
+
+
+FITS = [js.fit_path, fit_glm, fit_constrained, js.fit_cv, js.fit_rvm, js.fit_forward]
+
+
+@pytest.mark.parametrize("function", [*FITS, js.mccv, js.stability_selection])
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -54,6 +61,9 @@ def raises(function, arguments, message):
         ({"sample_weight": np.full(120, 1e-80)}, "sample_weight sums to .* rescale"),
         ({"fit_intercept": "False"}, "fit_intercept must be True or False"),
         ({"family": "gamma"}, "unknown family 'gamma'.*'binomial'"),
+        ({"family": "poisson", "y": y - 1}, r"non-negative under family='poisson'.*y\[\d+\] is -1"),
+        ({"family": "poisson", "y": 0 * y}, "y is 0 on every row"),
+        ({"missing": "mean"}, "unknown missing.*'drop', 'median'"),
         ({"tol": 0}, "tol must be positive"),
         ({"max_steps": 0.5}, "max_steps must be a whole number"),
     ],
@@ -90,12 +100,31 @@ def test_bad_data(function, arguments, message):
         (js.fit_cv, {"key": np.random.default_rng(0)}, "key must be one JAX key"),
         (js.fit_cv, {"lambda_min_ratio": 1e-50}, "once rounded to float32"),
         (js.fit_cv, {"key": 0.5}, "key must be"),
-        (js.mccv, {"methods": ["svm"]}, "unknown method 'svm'.*'lasso', 'rvm'"),
+        (js.mccv, {"methods": ["svm"]}, "unknown method 'svm'.*'lasso', .*'rvm'"),
         (js.mccv, {"y": np.arange(120) < 2}, "too few rows of class 1"),
         (js.mccv, {"y": np.arange(120) < 5}, "only 8 training rows"),
         (js.mccv, {"train_fraction": 1}, "train_fraction"),
         (js.mccv, {"n_splits": 10**13}, "GiB.*lower n_splits"),
         (js.mccv, {"true_coef": np.ones(3)}, "true_coef"),
+        (js.mccv, {"methods": {"a": ("rvm", {"gamma": 1})}}, "unknown option of 'rvm'.*'tol'"),
+        (js.mccv, {"methods": {"a": 3}}, "a method's name, a .* pair or a function"),
+        (js.mccv, {"methods": {"a": lambda X, y: 0}}, r"\(coef, intercept\)"),
+        (js.mccv, {"methods": {"a": lambda X, y: 0}, "keep": [1]}, "must take keep="),
+        (js.mccv, {"keep": ["age"]}, "keep holds 'age'"),
+        (js.mccv, {"row_groups": y}, "under two groups of class"),
+        (js.mccv, {"row_groups": np.arange(120) % 6}, "only 4 training row_groups"),
+        (js.mccv, {"splits": (y < 2, y < 1)}, "row .* on both sides of split 0"),
+        (js.mccv, {"splits": (np.arange(80), np.arange(40))}, "boolean masks"),
+        (js.mccv, {"family": "gaussian", "balance": True}, "balance applies only to classes"),
+        (js.mccv, {"memory_budget": 1000}, "needs about .* GiB.*memory_budget"),
+        (js.fit_path, {"penalty": "l0"}, "unknown penalty.*'scad'"),
+        (js.fit_path, {"penalty": "scad", "gamma": 2}, "gamma must be above 2"),
+        (js.fit_path, {"gamma": 2}, "gamma applies only to"),
+        (fit_constrained, {"t": -1}, "t must be non-negative"),
+        (js.fit_forward, {"threshold": 0}, "threshold must be above 0"),
+        (js.fit_forward, {"criterion": "cp"}, "unknown criterion.*'ebic'"),
+        (js.fit_rvm, {"noise_std": 1}, "noise_std applies only to"),
+        (js.stability_selection, {"threshold": 0.5}, "threshold must be in"),
     ],
 )
 def test_bad_options(function, arguments, message):

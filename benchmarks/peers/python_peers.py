@@ -1,4 +1,4 @@
-"""Times adelie or fastrvm on the request in a folder, inside that peer's own environment."""
+"""Times adelie, fastrvm or skglm on the request in a folder, inside that peer's own environment."""
 
 import json
 import sys
@@ -36,8 +36,11 @@ def adelie(Z, y, request):
 def fastrvm(Z, y, request):
     from fastrvm._sparsebayes_bindings import Likelihood, SparseBayes
 
+    likelihood = (
+        Likelihood.Gaussian if request.get("family") == "gaussian" else Likelihood.Bernoulli
+    )
     fit, seconds = median_time(
-        lambda: SparseBayes(Likelihood.Bernoulli, MAX_ITERATIONS, False).inference(Z, y),
+        lambda: SparseBayes(likelihood, MAX_ITERATIONS, False).inference(Z, y),
         request["budget"],
     )
     return {
@@ -45,6 +48,34 @@ def fastrvm(Z, y, request):
         "finished": bool(fit["n_iter"] < MAX_ITERATIONS),
         "log_evidence": float(np.ravel(fit["log_marginal_likelihood_trace"])[-1]),
         "n_selected": len(fit["relevant_idx"]),
+    }
+
+
+def skglm(Z, y, request):
+    """A Gaussian path of SCAD or MCP, with each point started from the last."""
+    from skglm.datafits import Quadratic
+    from skglm.penalties import SCAD, MCPenalty
+    from skglm.solvers import AndersonCD
+
+    def path():
+        solver, coef, points = (
+            AndersonCD(tol=1e-9, ws_strategy="fixpoint"),
+            np.zeros(Z.shape[1] + 1),
+            [],
+        )
+        for lam in request["lambdas"]:
+            penalty = SCAD(lam, 3.7) if request["penalty"] == "scad" else MCPenalty(lam, 3.0)
+            datafit = Quadratic()
+            datafit.initialize(Z, y)
+            coef = solver.solve(Z, y, datafit, penalty, coef.copy(), Z @ coef[:-1] + coef[-1])[0]
+            points.append(coef)
+        return np.array(points)
+
+    points, seconds = median_time(path, request["budget"])
+    return {
+        "seconds": seconds,
+        "intercept": points[:, -1].tolist(),
+        "coef": points[:, :-1].tolist(),
     }
 
 

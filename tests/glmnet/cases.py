@@ -19,6 +19,8 @@ OPTIONS = (
     "together",
 )
 CASES = list(itertools.product(SHAPES, ("binomial", "gaussian"), OPTIONS))
+CASES += [("tall", "poisson", option) for option in OPTIONS[:7]] + [("wide", "poisson", "together")]
+RELAXED = [("tall", "binomial"), ("tall", "gaussian"), ("wide", "gaussian")]
 FOLDS = np.arange(SHAPES["tall"][0]) % 7
 
 

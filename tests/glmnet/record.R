@@ -27,6 +27,17 @@ answer <- function(request) {
     deviance_ratio = fit$dev.ratio, lambda_max = do.call(glmnet, c(call, nlambda = 5))$lambda[1],
     version = as.character(packageVersion("glmnet"))
   )
+  if (!is.null(request$relax)) {
+    relaxed <- do.call(glmnet, c(call, list(lambda = lambdas, relax = TRUE)))
+    result$relaxed <- unname(t(as.matrix(coef(relaxed, s = lambdas, gamma = 0.25))))
+    if (!is.null(request$folds)) {
+      cv <- do.call(cv.glmnet, c(call, list(
+        lambda = lambdas, foldid = request$folds + 1, relax = TRUE
+      )))
+      result$relaxed_choice <- c(cv$relaxed$lambda.min, cv$relaxed$gamma.min)
+      result$relaxed_curves <- unname(t(sapply(cv$relaxed$statlist, function(s) s$cvm)))
+    }
+  }
   if (!is.null(request$folds)) {
     metrics <- c(deviance = "deviance", mce = "class", auc = "auc")
     for (metric in if (request$family == "binomial") names(metrics) else "deviance") {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.glmnet.cases import CASES, FOLDS, arguments
+from tests.glmnet.cases import CASES, FOLDS, RELAXED, arguments
 
 HERE = Path(__file__).parent
 
@@ -19,6 +19,9 @@ if __name__ == "__main__":
     for case in CASES:
         X, y, lambdas, options = arguments(*case)
         requests["-".join(case)] = {"X": X, "y": y, "lambdas": lambdas, **options}
+    for shape, family in RELAXED:
+        requests[f"{shape}-{family}-lasso"]["relax"] = True
+    requests["tall-gaussian-lasso"]["folds"] = FOLDS
     for family in ("binomial", "gaussian"):
         requests[f"tall-{family}-weights"]["folds"] = FOLDS
     rscript = sys.argv[1] if len(sys.argv) > 1 else "Rscript"

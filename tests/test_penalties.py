@@ -1,0 +1,99 @@
+"""The relaxed and adaptive lasso, SCAD and MCP."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxsparse as js
+from tests.certificates import assert_certified, concave_objective
+from tests.glmnet.cases import FOLDS, RELAXED, arguments
+from tests.problems import SHAPES, make
+from tests.record_peers import ANSWERS, SEEDS, problem
+from tests.test_against_peers import GLMNET, TOL
+
+pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at the small end")
+
+
+@pytest.mark.parametrize(("shape", "family"), RELAXED)
+def test_relaxed_path_matches_glmnet(shape, family, float64):
+    X, y, lambdas, options = arguments(shape, family, "lasso")
+    path = js.fit_path(X, y, lambdas=lambdas, penalty="relaxed", gamma=0.25, tol=TOL, **options)
+    expected = GLMNET[f"{shape}-{family}-lasso/relaxed"]
+    refitted = np.asarray(path.n_nonzero) <= len(y) - 3  # glmnet refits no larger model
+    assert refitted.sum() >= 7
+    found = np.c_[path.intercept, path.coef]
+    np.testing.assert_allclose(found[refitted], expected[refitted], atol=1e-5)
+
+
+def test_relaxed_cross_validation_chooses_as_glmnet_does(float64):
+    X, y, lambdas, options = arguments("tall", "gaussian", "lasso")
+    cv = js.fit_cv(X, y, lambdas=lambdas, folds=FOLDS, penalty="relaxed", tol=TOL, **options)
+    lam, gamma = GLMNET["tall-gaussian-lasso/relaxed_choice"]
+    np.testing.assert_allclose([cv.lambda_min, cv.best.gamma], [lam, gamma])
+    curves = GLMNET["tall-gaussian-lasso/relaxed_curves"]
+    np.testing.assert_allclose(cv.mean, curves[round(4 * gamma)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("penalty", ["scad", "mcp"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_concave_paths_are_stationary_and_as_low_as_skglms(penalty, shape):
+    theirs, ratios = json.loads(ANSWERS.read_text())[f"{penalty}/{shape}"], []
+    for seed in SEEDS:
+        Z, y, lambdas = problem(shape, seed)
+        path = js.fit_path(Z, y, family="gaussian", lambdas=lambdas, penalty=penalty)
+        assert_certified(path, Z, y, family="gaussian", penalty=penalty)
+        model = (np.asarray(field, float) for field in (path.intercept, path.coef))
+        ratios.append(concave_objective(penalty, Z, y, lambdas, *model) / theirs[seed])
+    print(
+        np.mean(ratios),
+        np.min(ratios),
+        np.max(ratios),
+        np.mean(np.abs(np.array(ratios) - 1) < 1e-5),
+    )
+    # With more columns than rows there are many local minima, and either solver may find the lower.
+    assert (np.max if shape == "tall" else np.mean)(ratios) <= 1 + 1e-5
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 10**6))
+def test_logistic_scad_is_stationary(seed):
+    X, y = make("tall", seed=seed)
+    assert_certified(js.fit_glm(X, y, 0.03, penalty="scad"), X, y, penalty="scad")
+
+
+def adaptive_factors(X, y):
+    top = js.fit_path(X, y, family="gaussian").lambdas[0]
+    size = np.abs(js.fit_glm(X, y, top / 100, family="gaussian", tol=1e-6).coef) * X.std(axis=0)
+    with np.errstate(divide="ignore"):
+        return size.max() / size
+
+
+def test_adaptive_weights_come_from_each_folds_own_rows():
+    X, y = make("tall", "gaussian")
+    options = {"family": "gaussian", "tol": 1e-5}
+    cv = js.fit_cv(X, y, penalty="adaptive", folds=np.arange(120) % 4, n_lambdas=20, **options)
+
+    def by_hand(X, y):
+        return js.fit_path(
+            X, y, lambdas=cv.lambdas, penalty_factor=adaptive_factors(X, y), **options
+        )
+
+    np.testing.assert_allclose(cv.path.coef, by_hand(X, y).coef, atol=1e-3)
+    assert cv.path.n_nonzero[0] == 0 < cv.path.n_nonzero[1]
+    errors = [
+        (y[test, None] - np.asarray(by_hand(X[~test], y[~test]).predict(X[test]))) ** 2
+        for test in np.arange(120) % 4 == np.arange(4)[:, None]
+    ]
+    np.testing.assert_allclose(cv.mean, np.concatenate(errors).mean(axis=0), rtol=1e-3)
+
+
+def test_cross_validation_scores_and_counts_separated_folds():
+    X, y = make("tall")
+    X[:, 4] = y
+    with pytest.warns(js.ConvergenceWarning, match=r"4 of 4 folds did not converge \(SEPARATED"):
+        cv = js.fit_cv(X, y, penalty="mcp", n_folds=4, n_lambdas=20)
+    assert np.isfinite(cv.mean).all()
+    assert np.flatnonzero(cv.best.coef).tolist() == [4]
