@@ -227,3 +227,31 @@ def test_training_through_the_solver_lowers_held_out_loss():
     with jax.numpy_dtype_promotion("standard"):  # for optax
         _, held_out = jax.lax.scan(step, (layer, optimizer.init(layer)), length=60)
     assert held_out[-1] < held_out[0] / 2
+
+
+TOOLBOX = {
+    **{
+        penalty: functools.partial(js.fit_glm, lam=0.15, penalty=penalty, tol=1e-12)
+        for penalty in ("scad", "adaptive")
+    },
+    "relaxed": functools.partial(js.fit_glm, lam=0.15, penalty="relaxed", gamma=0.3, tol=1e-12),
+    "constrained": functools.partial(js.fit_constrained, t=2.0, tol=1e-12),
+    "forward": functools.partial(js.fit_forward, tol=1e-12),
+    "rvm": functools.partial(js.fit_rvm, keep=[7], tol=1e-20),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "family"), [*((n, "gaussian") for n in TOOLBOX), ("rvm", "poisson")]
+)
+def test_the_other_methods(name, family, float64):
+    arguments = arguments_for("tall", family)
+    del arguments["l1_ratio"], arguments["penalty_factor"]
+
+    def outputs(arguments):
+        fit = TOOLBOX[name](**arguments, family=family)
+        more = (fit.coef_std, fit.log_evidence) if name == "rvm" else (fit.deviance_ratio,)
+        return flat(fit.coef, fit.intercept, getattr(fit, "lam", 0.0), *more)
+
+    assert_matches_differences(outputs, arguments)

@@ -1,5 +1,7 @@
 """Awkward data that must get the right answer, in float32."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
@@ -17,7 +19,27 @@ def lasso(X, y, **options):
     return js.fit_glm(X, y, 0.03, tol=1e-5, **options)
 
 
-each_solver = pytest.mark.parametrize("solver", [lasso, js.fit_rvm])
+def with_penalty(penalty):
+    return pytest.param(functools.partial(lasso, penalty=penalty), id=penalty)
+
+
+def constrained(X, y, **options):
+    return js.fit_constrained(X, y, 2.0, tol=1e-5, **options)
+
+
+def fixed_point(X, y, **options):
+    return js.fit_rvm(X, y, method="fixed_point", **options)
+
+
+SOLVERS = [lasso, js.fit_rvm, js.fit_forward, constrained, fixed_point]
+SOLVERS += map(with_penalty, ("relaxed", "adaptive", "scad"))
+each_solver = pytest.mark.parametrize("solver", SOLVERS)
+# For tests that compile programs of their own, `make test` takes only the first two.
+each_solver_in_time = pytest.mark.parametrize(
+    "solver",
+    SOLVERS[:2]
+    + [pytest.param(*getattr(s, "values", [s]), marks=pytest.mark.slow) for s in SOLVERS[2:]],
+)
 each_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
@@ -35,7 +57,7 @@ def test_huge_mean_with_small_spread(solver, origin):
     assert_same_model(solver(times, y), times, solver(X, y), X)
 
 
-@each_solver
+@each_solver_in_time
 def test_huge_mean_survives_a_jit_that_closes_over_it_and_a_traced_mask(solver):
     X, y = make("tall")
     X, weight = np.round(10 * X), np.float32(np.arange(len(y)) % 8 > 0)
@@ -66,9 +88,57 @@ def test_huge_mean_and_small_unit_of_the_outcome():
 @given(exponents=st.lists(st.integers(-15, 15), min_size=8, max_size=8), seed=st.integers(0, 99))
 def test_units_and_order_do_not_matter(solver, exponents, seed):
     X, y = make("tall")
-    rows = np.random.default_rng(seed).permutation(len(y))
-    scaled = X * 10.0 ** np.array(exponents)
-    assert_same_model(solver(scaled[rows], y[rows]), scaled, solver(X, y), X)
+    rows, columns = map(np.random.default_rng(seed).permutation, X.shape)
+    scaled = (X * 10.0 ** np.array(exponents))[:, columns]
+    fit, expected = solver(scaled[rows], y[rows]), solver(X, y)
+    np.testing.assert_array_equal(fit.coef != 0, np.asarray(expected.coef != 0)[columns])
+    np.testing.assert_allclose(fit.predict(scaled), expected.predict(X), atol=1e-3)
+
+
+@each_solver
+@given(seed=st.integers(0, 10**6))
+def test_swapping_the_classes_negates_the_model(solver, seed):
+    X, y = make("tall", seed=seed)
+    np.testing.assert_allclose(solver(X, 1 - y).predict(X), 1 - solver(X, y).predict(X), atol=1e-3)
+
+
+@each_solver
+@given(row=st.integers(1, 119))
+def test_repeating_a_row_doubles_its_weight(solver, row):
+    X, y = make("tall")
+    rows = np.r_[row, 1:120]
+    weighted = solver(X, y, sample_weight=np.bincount(rows))
+    assert_same_model(solver(X[rows], y[rows]), X, weighted, X)
+
+
+@pytest.mark.parametrize("solver", [js.fit_rvm, js.fit_forward])
+@pytest.mark.parametrize(("unit", "origin"), [(1e-15, 0), (1e15, 0), (1, 1.7e9)])
+def test_a_quantitys_unit_and_origin_do_not_matter(solver, unit, origin):
+    X, y = make("tall", "gaussian")
+    moved = solver(X, unit * y + origin, family="gaussian")
+    np.testing.assert_allclose(moved.coef / unit, solver(X, y, family="gaussian").coef, atol=1e-3)
+
+
+@pytest.mark.parametrize("solver", [js.fit_rvm, js.fit_forward])
+def test_an_exact_or_constant_quantity(solver):
+    X, _ = make("tall")
+    exact, constant = (
+        solver(X, y, family="gaussian") for y in (2 * X[:, 3] + 1, np.full(120, 0.1))
+    )
+    np.testing.assert_allclose(exact.coef, 2 * (np.arange(8) == 3), atol=1e-4)
+    assert (exact.n_nonzero, constant.n_nonzero) == (1, 0)
+    np.testing.assert_allclose(constant.predict(X), 0.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
+def test_counts_of_any_size_and_zeros_that_a_column_separates(scale):
+    X, y = make("tall", "poisson")
+    assert_certified(
+        js.fit_glm(X, scale * y, scale / 20, family="poisson"), X, scale * y, family="poisson"
+    )
+    X[:, 4] = (y == 0) & (np.arange(120) < 60)
+    with pytest.warns(js.ConvergenceWarning, match="separat"):
+        assert np.isfinite(js.fit_glm(X, scale * y, 0.0, family="poisson").coef).all()
 
 
 @each_solver
@@ -82,7 +152,8 @@ def test_array_forms(solver, form):
     assert_same_model(solver(form(X), y), form(X), solver(X, y), X, atol=1e-6)
 
 
-@each_solver
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
+@each_solver_in_time
 @each_shape
 def test_rows_without_weight_have_no_effect(solver, shape):
     X, y = make(shape)
@@ -94,8 +165,10 @@ def test_rows_without_weight_have_no_effect(solver, shape):
     assert fit.coef[0] == 0
     if solver is lasso:
         assert_certified(fit, X[weight], y[weight])
-    else:
+    elif isinstance(fit, js.RVMFit):
         assert_rvm_certified(fit, X[weight], y[weight])
+    elif shape == "tall":
+        assert_same_model(fit, X, solver(X[weight], y[weight]), X)
 
 
 @each_solver
@@ -106,7 +179,8 @@ def test_integer_weights_repeat_rows(solver):
     assert_same_model(solver(X, y, sample_weight=counts), X, repeated, X)
 
 
-@each_solver
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
+@each_solver_in_time
 @each_shape
 def test_repeated_and_negated_columns(solver, shape):
     X, y = make(shape)
@@ -167,14 +241,33 @@ def test_separation_without_a_penalty_is_named(kind):
     assert np.isfinite(fit.coef).all()
 
 
+@each_solver_in_time
+def test_a_nan_member_and_a_separable_one_leave_the_others_unchanged(solver):
+    X, y = map(np.stack, zip(*(make("tall", seed=seed) for seed in range(4)), strict=True))
+    solve = functools.partial(js.fit_glm, lam=0.0) if solver is lasso else solver
+    batch = jax.jit(jax.vmap(solve))
+    clean = batch(X, y)
+    X[1, 5, 2], X[2, :, 4] = np.nan, y[2]
+    found = batch(X, y)
+    np.testing.assert_array_equal(found.coef[::3], clean.coef[::3])
+    unpenalised = getattr(found, "penalty", "") in ("relaxed", "scad") or solver in (
+        lasso,
+        js.fit_forward,
+    )
+    separable = js.Status.SEPARATED if unpenalised else js.Status.CONVERGED
+    assert found.status.tolist() == [0, js.Status.INVALID_INPUT, separable, 0]
+    assert np.isfinite(found.coef[2]).all() and found.coef[2, 4] > 0
+
+
+@each_solver
 @pytest.mark.parametrize("kind", ["constant", "orthogonal"])
-def test_no_signal_gives_the_intercept_only_model(kind):
+def test_no_signal_gives_the_intercept_only_model(solver, kind):
     X, _ = make("tall")
     y = np.arange(len(X)) % 3 == 0
     X = np.full_like(X, 0.1) if kind == "constant" else X[::3].repeat(3, axis=0)
-    path, rvm = js.fit_path(X, y), js.fit_rvm(X, y)
+    path, single = js.fit_path(X, y), solver(X, y)
     assert path.lambdas[0] == 1
-    for fit in (path, rvm):
+    for fit in (path, single):
         assert not np.any(fit.coef)
         np.testing.assert_allclose(fit.predict(X), 1 / 3, atol=1e-6)
         assert "nan" not in repr(fit)
@@ -198,7 +291,16 @@ def test_two_rows_and_one_column():
     assert js.fit_rvm(X, y).converged
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
 @each_solver
+def test_two_rows_and_one_column_for_every_solver(solver):
+    fit = solver([[0.0], [1.0]], [0, 1])
+    low, high = fit.predict([[0.0], [1.0]])
+    assert 0 <= low <= high and low + high == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:2])
 @pytest.mark.parametrize("kind", ["outlier", "site"])
 def test_a_member_that_other_rows_swamp_is_right_or_says_so(solver, kind):
     X, y = make("tall")
@@ -216,7 +318,7 @@ def test_a_member_that_other_rows_swamp_is_right_or_says_so(solver, kind):
     assert {js.Status.CONVERGED, js.Status.STALLED} <= statuses
 
 
-@each_solver
+@each_solver_in_time
 def test_members_of_a_batch_are_standardised_on_their_own_rows(solver):
     X, y = make("tall")
     first = np.arange(len(y)) < 50

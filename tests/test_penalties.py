@@ -47,14 +47,9 @@ def test_concave_paths_are_stationary_and_as_low_as_skglms(penalty, shape):
         assert_certified(path, Z, y, family="gaussian", penalty=penalty)
         model = (np.asarray(field, float) for field in (path.intercept, path.coef))
         ratios.append(concave_objective(penalty, Z, y, lambdas, *model) / theirs[seed])
-    print(
-        np.mean(ratios),
-        np.min(ratios),
-        np.max(ratios),
-        np.mean(np.abs(np.array(ratios) - 1) < 1e-5),
-    )
     # With more columns than rows there are many local minima, and either solver may find the lower.
-    assert (np.max if shape == "tall" else np.mean)(ratios) <= 1 + 1e-5
+    assert np.mean(np.less_equal(ratios, 1 + 1e-5)) >= (1 if shape == "tall" else 0.99)
+    assert np.max(ratios) < 1.01
 
 
 @settings(max_examples=10)

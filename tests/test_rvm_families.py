@@ -40,7 +40,6 @@ def test_gaussian_evidence_is_as_high_as_fastrvms(shape, float64):
         assert fit.log_evidence == pytest.approx(gaussian_evidence(fit, Z, y, False), abs=1e-4)
         assert ("fit the noise" in repr(fit)) == (shape == "wide")
         ours.append(float(fit.log_evidence))
-    print(np.round(np.subtract(ours, theirs), 2))
     assert (np.min if shape == "tall" else np.mean)(np.subtract(ours, theirs)) > -1e-3
 
 

@@ -143,7 +143,7 @@ def test_derivatives_lower_for_cuda_with_no_host_callback():
 def test_batched_study_lowers_for_cuda_with_no_host_callback(shape):
     data, options = prepare(*make(shape))
     splits = draw_splits(as_key(0), plan_strata(data, 0.7, balance=True), len(data.y), 8)
-    rows = splits.rows(np.arange(8)[None])
+    rows = splits.rows(np.arange(8))
     lasso = Penalised(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
     with accelerator_widths():
         for method in (lasso, RVM(rvm.Options.checked(data, options.family, True))):

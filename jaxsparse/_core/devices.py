@@ -1,4 +1,4 @@
-"""Run one function over many members: `vmap` on a device, `pmap` across devices, in chunks.
+"""Run one function over many members: `vmap` on a device, `shard_map` across devices, in chunks.
 
 In a cluster, each process runs chunks of its own on its own devices, and all get every result.
 """
@@ -91,7 +91,7 @@ def progress_bar(name: str, total: int, unit: str, progress: bool | None) -> tqd
 class Job:
     """`function(shared, member)`, compiled for a schedule. `function` must be hashable.
 
-    `members` maps an array of member numbers to their inputs, with that array's leading axes.
+    `members` maps an array of member numbers to their inputs, which have that leading axis.
     """
 
     def __init__(
@@ -102,9 +102,8 @@ class Job:
         schedule: Schedule,
     ) -> None:
         self._members, self.schedule = members, schedule
-        everywhere = NamedSharding(Mesh(jax.local_devices(), "device"), PartitionSpec())
-        self._shared = jax.device_put(shared, everywhere)
-        leaves, structure = jax.tree.flatten((shared, self._inputs(np.zeros(schedule.chunk, int))))
+        self._shared = jax.device_put(shared, NamedSharding(_mesh(), PartitionSpec()))
+        leaves, structure = jax.tree.flatten((shared, members(np.zeros(schedule.chunk, int))))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         context = (batches_are_wide(), jax.dtypes.canonicalize_dtype(float))
         self._compiled = _compile(function, structure, shapes, schedule.width, context)
@@ -124,18 +123,14 @@ class Job:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _inputs(self, numbers: np.ndarray) -> Any:
-        return self._members(numbers.reshape(self.schedule.n_devices, -1))
-
     def _run_chunk(self, numbers: np.ndarray) -> Chunk | None:
         if not (count := len(numbers)):
             return None
         padded = np.pad(numbers, (0, self.schedule.chunk - count), "edge")
         started = time.perf_counter()
-        results = jax.device_get(self._compiled(self._shared, self._inputs(padded)))
+        results = jax.device_get(self._compiled(self._shared, self._members(padded)))
         seconds = (time.perf_counter() - started) / self.schedule.per_device
-        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-        return Chunk(numbers, flat, seconds)
+        return Chunk(numbers, jax.tree.map(lambda leaf: leaf[:count], results), seconds)
 
 
 def on_each_device(function: Callable[[Any, Any], Any], width: int) -> Callable[[Any, Any], Any]:
@@ -144,7 +139,16 @@ def on_each_device(function: Callable[[Any, Any], Any], width: int) -> Callable[
     def on_device(shared: Any, members: Any) -> Any:
         return map_members(functools.partial(function, shared), members, width)
 
-    return jax.pmap(on_device, "device", in_axes=(None, 0), devices=jax.local_devices())
+    # `pmap` does the same in one process, but in a cluster would tie all processes together.
+    mesh, whole, divided = _mesh(), PartitionSpec(), PartitionSpec("device")
+    program = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(whole, divided), out_specs=divided, check_vma=False
+    )
+    return jax.jit(program, in_shardings=(NamedSharding(mesh, whole), NamedSharding(mesh, divided)))
+
+
+def _mesh() -> Mesh:
+    return Mesh(jax.local_devices(), "device")
 
 
 @functools.lru_cache(maxsize=16)

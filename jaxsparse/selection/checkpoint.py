@@ -31,7 +31,8 @@ def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
             flat[key] = value.name
         elif dataclasses.is_dataclass(value):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            flat |= fingerprint(fields, prefix or f"{name}'s ")
+            fields.pop("folds_are_alike", None)  # no setting: it follows from X
+            flat |= fingerprint(fields, prefix or f"{name}: ")
         elif isinstance(value, np.ndarray | np.generic):
             flat[key] = str(value) if value.ndim == 0 else digest(np.asarray(value))
         else:

@@ -1,0 +1,56 @@
+"""Add a file of each kind for a new format version: `python -m tests.saved.make`.
+
+Files of released versions are never made again.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jaxsparse as js
+from jaxsparse.saving import VERSION
+from tests.problems import make
+
+HERE = Path(__file__).parent
+X, y = make("tall")
+FRAME = pd.DataFrame(X[:, :7], columns=list("abcdefg")).assign(h=np.where(X[:, 7] > 0, "ja", "nö"))
+FRAME.iloc[0, 0] = np.nan
+LABELS = np.where(y == 1, "ill", "healthy")
+STUDY = {"methods": "rvm", "n_splits": 3}
+
+
+def observed(result):
+    """What a user can read from a result, as JSON."""
+    model = getattr(result, "best", getattr(result, "fit", result))
+    seen = {"frame": result.to_frame().to_json(double_precision=6)}
+    if hasattr(model, "predict"):
+        seen["predictions"] = np.asarray(model.predict(FRAME[:3])).tolist()
+    if hasattr(model, "predict_std"):
+        seen["std"] = np.asarray(model.predict_std(FRAME[:3])).tolist()
+    return seen | {"classes": list(getattr(model, "classes", None) or ())}
+
+
+if __name__ == "__main__":
+    folder, data, filled = HERE / f"v{VERSION}", (FRAME, LABELS), {"missing": "median"}
+    folder.mkdir()
+    study = js.mccv(*data, true_coef=np.arange(8) < 4, **STUDY, **filled)
+    results = [
+        js.fit_glm(*data, 0.03, penalty="mcp", **filled),
+        js.fit_path(*data, n_lambdas=3, **filled),
+        js.fit_cv(*data, n_lambdas=6, n_folds=3, **filled),
+        js.fit_rvm(FRAME, make("tall", "gaussian")[1], family="gaussian", **filled),
+        js.fit_forward(*data, **filled),
+        js.tune_penalty(*data, n_steps=2, **filled),
+        js.stability_selection(*data, n_pairs=4, **filled),
+        study,
+        study["rvm"],
+        js.learning_curve(*data, [40], **STUDY, **filled),
+    ]
+    for result in results:
+        js.save(result, folder / f"{type(result).__name__}.npz")
+    expected = {type(result).__name__: observed(result) for result in results}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    options = {"n_splits": 2, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
+    js.mccv(X, y, methods=["lasso", "forward", "rvm"], checkpoint=folder / "checkpoint", **options)

@@ -1,0 +1,36 @@
+"""A study for the tests to kill: `python -m tests.survivor OUT CHECKPOINT [PORT COUNT NUMBER]`."""
+
+import sys
+import time
+
+import jax
+
+import jaxsparse as js
+from jaxsparse.selection.checkpoint import Checkpoint
+from tests.problems import make
+
+N_SPLITS = 500
+HEARTBEAT = 10
+
+
+def study(**options):
+    with jax.enable_x64(True):
+        return js.mccv(*make("tall"), methods="rvm", tol=1e-10, **{"n_splits": N_SPLITS} | options)
+
+
+if __name__ == "__main__":
+    out, checkpoint, *cluster = sys.argv[1:]
+    if cluster:
+        port, count, number = map(int, cluster)
+        address = f"127.0.0.1:{port}"
+        jax.distributed.initialize(
+            address,
+            count,
+            number,
+            coordinator_bind_address=address,
+            heartbeat_timeout_seconds=HEARTBEAT,
+        )
+    # Slow writes leave time to aim.
+    write = Checkpoint.write
+    Checkpoint.write = lambda *arguments: (write(*arguments), time.sleep(0.05))[0]
+    js.save(study(checkpoint=checkpoint), out)

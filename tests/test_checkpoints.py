@@ -1,0 +1,194 @@
+"""Studies that are stopped, resumed, extended, and spread over processes."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxsparse as js
+from jaxsparse._core import devices
+from jaxsparse._core.batching import accelerator_widths
+from jaxsparse.selection import checkpoint
+from tests import survivor
+from tests.saved.make import HERE, X, y
+from tests.test_study import SETTINGS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
+RVM = {"methods": "rvm", "n_splits": 40}
+
+
+def assert_same(study, expected, atol=0):
+    np.testing.assert_array_equal(study.train, expected.train)
+    for method in expected:
+        for field in ("coef", "intercept", "lam", "auc", "log_loss", "status"):
+            found, wanted = (getattr(side[method], field) for side in (study, expected))
+            np.testing.assert_allclose(found, wanted, rtol=0, atol=atol)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def splits_run(monkeypatch):
+    seen, run = [], devices.Job.run
+    monkeypatch.setattr(devices.Job, "run", lambda job, n: (seen.extend(n), run(job, n))[1])
+    return seen
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_a_stopped_study_carries_on(stop, tmp_path, monkeypatch, splits_run):
+    def fsync(_):
+        if len(list(tmp_path.glob("chunk-*"))) == 4:
+            raise stop
+
+    settings = SETTINGS | {"n_splits": 40}
+    with monkeypatch.context() as patch, pytest.raises(type(stop)):
+        patch.setattr(os, "fsync", fsync)
+        js.mccv(X, y, checkpoint=tmp_path, **settings)
+    splits_run.clear()
+    resumed = js.mccv(X, y, checkpoint=tmp_path, **settings)
+    assert 0 < len(splits_run) < 40
+    assert_same(resumed, js.mccv(X, y, **settings))
+
+
+def test_more_splits_add_to_a_study_and_fewer_take_from_it(tmp_path, splits_run):
+    for n_splits in (5, 40, 20):
+        study = js.mccv(X, y, checkpoint=tmp_path, **RVM | {"n_splits": n_splits})
+    assert splits_run == list(range(40))
+    assert_same(study, js.mccv(X, y, **RVM | {"n_splits": 20}))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"X": X + np.eye(*X.shape)}, "X differs"),
+        ({"positive_class": 0}, "y differs"),
+        ({"sample_weight": 1 + y}, "sample_weight differs"),
+        ({"key": 1}, r"key was \[0, 0\], and is now \[0, 1\]"),
+        ({"train_fraction": 0.5}, "train_fraction was 0.7, and is now 0.5"),
+        ({"tol": 1e-3}, "method 'rvm': tol was 1e-05, and is now 0.001"),
+        ({"keep": [2]}, "keep differs"),
+        ({"methods": ["rvm", "forward"]}, "methods was"),
+        ({"methods": {"rvm": lambda X, y: (X[0], y[0])}}, "method 'rvm' differs"),
+    ],
+)
+def test_another_study_is_refused_by_name_and_changes_nothing(change, named, tmp_path):
+    js.mccv(X, y, checkpoint=tmp_path, **RVM)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"another study.*{named}"):
+        js.mccv(**{"X": X, "y": y} | RVM | change, checkpoint=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_function_is_known_by_what_it_computes(tmp_path, splits_run):
+    def run(scale):
+        methods = {"own": lambda X, y: (scale * X[0], y[0])}
+        return js.mccv(X, y, methods=methods, n_splits=2, checkpoint=tmp_path)
+
+    assert_same(run(np.ones(8, np.float32)), run(np.ones(8, np.float32)))
+    assert splits_run == [0, 1]
+    with pytest.raises(ValueError, match="method 'own' differs"):
+        run(np.arange(8, dtype=np.float32))
+
+
+def test_a_damaged_chunk_runs_again_and_a_newer_checkpoint_is_refused(tmp_path, monkeypatch):
+    expected = js.mccv(X, y, checkpoint=tmp_path, **RVM)
+    chunk = sorted(tmp_path.glob("chunk-*"))[1]
+    chunk.write_bytes(chunk.read_bytes()[:-30])
+    with pytest.warns(UserWarning, match="its splits run again"):
+        assert_same(js.mccv(X, y, checkpoint=tmp_path, **RVM), expected)
+    monkeypatch.setattr(checkpoint, "VERSION", 0)
+    with pytest.raises(ValueError, match="newer jaxsparse"):
+        js.mccv(X, y, checkpoint=tmp_path, **RVM)
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("v*/checkpoint")), ids=lambda f: f.parent.name)
+def test_released_checkpoints_resume(folder, tmp_path, splits_run):
+    settings = SETTINGS | {"n_splits": 2}
+    shutil.copytree(folder, tmp_path / "c")
+    study = js.mccv(
+        X, y, methods=["lasso", "forward", "rvm"], checkpoint=tmp_path / "c", **settings
+    )
+    assert not splits_run
+    assert_same(study, js.mccv(X, y, **settings), atol=2e-3)
+
+
+def test_chunks_follow_the_budget_and_keep_their_width_on_resuming():
+    assert devices.plan(100, 2**20, budget=1.5 * 2**20).n_threads == 1
+    with accelerator_widths():
+        assert devices.plan(100, 2**20, budget=10 * 2**20).width == 10
+        assert devices.plan(100, 2**20, budget=10 * 2**20, width=7).width == 7
+        assert devices.plan(100, 2**20, budget=5 * 2**20, width=7).width == 5
+
+
+@pytest.fixture
+def launch(tmp_path):
+    started = []
+
+    def launch(count=0):
+        """One plain process, or a cluster of `count` with two devices each."""
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        devices = {"JAX_NUM_CPU_DEVICES": "2"} if count else {}
+        processes = [
+            subprocess.Popen(
+                [
+                    *(
+                        sys.executable,
+                        "-m",
+                        "tests.survivor",
+                        tmp_path / f"{i}.npz",
+                        tmp_path / "c",
+                    ),
+                    *(map(str, (port, count, i)) if count else ()),
+                ],
+                cwd=Path(__file__).parents[1],
+                env=os.environ | devices | {"JAX_PLATFORMS": "cpu"},
+            )
+            for i in range(count or 1)
+        ]
+        started.extend(processes)
+        return processes
+
+    yield launch
+    for process in started:
+        process.kill()
+
+
+def wait_for_another_chunk(folder, process):
+    count, deadline = len(list(folder.glob("chunk-*"))), time.monotonic() + 200
+    while len(list(folder.glob("chunk-*"))) == count:
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@pytest.mark.parametrize("n_kills", [2, pytest.param(10, marks=pytest.mark.slow)])
+def test_a_study_killed_at_random_moments_equals_the_uninterrupted_one(n_kills, launch, tmp_path):
+    for delay in np.random.default_rng(0).uniform(0, 0.1, n_kills):
+        (process,) = launch()
+        wait_for_another_chunk(tmp_path / "c", process)
+        time.sleep(delay)
+        process.kill()
+        assert process.wait() != 0
+    assert_same(survivor.study(checkpoint=tmp_path / "c"), survivor.study())
+
+
+@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+def test_a_cluster_ends_when_a_process_dies_and_resumes(victim, launch, tmp_path):
+    processes = launch(2)
+    wait_for_another_chunk(tmp_path / "c", processes[0])
+    processes[victim].kill()
+    assert processes[1 - victim].wait(timeout=6 * survivor.HEARTBEAT) != 0
+    assert not list(tmp_path.glob("*.npz"))
+    count = 2 if victim else 3
+    assert [process.wait(timeout=200) for process in launch(count)] == [0] * count
+    for number in range(count):
+        assert_same(js.load(tmp_path / f"{number}.npz"), survivor.study(), atol=1e-9)
