@@ -1,17 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest --numprocesses=auto --dist=loadfile
+WORKERS = --numprocesses=auto --dist=loadfile
+PYTEST = $(BIN)/pytest $(WORKERS)
+JAX_VERSIONS = 3.11/0.10.2 3.12/0.11.2 3.12/newest
 
-.PHONY: demo test lint bench bench-devices protocol paper
+.PHONY: demo test test-all matrix lint bench bench-devices bench-scale protocol paper toolbox
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
 
-# The first pass compiles without optimising; the second checks certificates on optimised code.
 test: $(VENV)/installed-dev
-	$(PYTEST) --ignore=tests/test_real_data.py
+	$(PYTEST) -m "not slow"
+
+# Tests compile without optimising. The last pass checks certificates on the code that users get.
+test-all: test
+	$(PYTEST) -m slow
 	XLA_FLAGS= $(PYTEST) tests/test_real_data.py tests/test_path.py
+
+# `make test` on each Python/JAX, in an environment of its own. `make test-3.12/newest` runs one.
+matrix: $(addprefix test-,$(JAX_VERSIONS))
+
+$(addprefix test-,$(JAX_VERSIONS)): test-%:
+	python$(*D) -m venv .venvs/$*
+	.venvs/$*/bin/pip install --quiet --upgrade --editable '.[dev]' \
+		$(if $(filter newest,$(*F)),jax jaxlib,jax==$(*F) jaxlib==$(*F))
+	.venvs/$*/bin/pytest $(WORKERS) -m "not slow"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -25,6 +39,12 @@ bench: $(VENV)/installed
 bench-devices: $(VENV)/installed
 	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[cuda]'; fi
 	$(BIN)/python -m benchmarks.devices $(ARGS)
+
+bench-scale: $(VENV)/installed
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+toolbox: $(VENV)/installed
+	$(BIN)/python -m benchmarks.toolbox $(ARGS)
 
 protocol: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)

@@ -102,6 +102,8 @@ class _Classifier(ClassifierMixin, _Estimator):
                 "wrap the estimator in OneVsRestClassifier"
             )
         self.classes_, encoded = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class ({self.classes_.tolist()[0]!r}), but needs two")
         return encoded.astype(float)
 
     def decision_function(self, X: Any) -> np.ndarray:

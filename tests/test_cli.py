@@ -126,7 +126,7 @@ def trial(tmp_path):
     """Eight features, with text, gaps and Unix times among them."""
     frame, _ = with_text()
     frame = frame.assign(e=1.7e9 + 10 * frame.e + 30 * y, outcome=np.where(y == 1, "=ill", "well"))
-    frame.loc[[3, 40], "$x_{"], frame.loc[7, "site"] = np.nan, None
+    frame.loc[[3, 40], "=1+1"], frame.loc[7, "site"] = np.nan, None
     frame.to_csv(tmp_path / "trial.csv", index=False, sep=";", decimal=",")
     return frame, tmp_path / "trial.csv"
 
@@ -136,9 +136,9 @@ def test_json_scores_rows_as_predict_does(method, trial, tmp_path, run):
     frame, path = trial
     flags = ["--target", "Outcome ", "--positive", "=ILL", "--missing", "median", "--folds", 4]
     printed = run("fit", path, *flags, "--method", method, "--json", "--out", tmp_path / "m")
-    assert "Filling 3 missing values" in printed.err
+    assert "filled with medians: 3" in printed.err
     model = json.loads(printed.out)
-    assert {"e", "$x_{", "smokes=yes"} <= set(model["coef"])
+    assert {"e", "=1+1", "smokes=yes"} <= set(model["coef"])
     eta = model["intercept"]
     for name, coef in model["coef"].items():
         column, level, fill = model["features"][name].values()
@@ -186,7 +186,7 @@ def test_rows_that_were_dropped_get_no_prediction(trial, tmp_path, run):
         ("--target outcom", r"is it 'outcome'\?"),
         (
             "--target outcome",
-            "3 missing values.*row 5, column '.x_.*--missing drop.*--missing median",
+            "3 missing values.*row 5, column '=1.1'.*--missing drop.*--missing median",
         ),
         ("--target outcome --drop nothing", "--drop is 'nothing'"),
         ("--target outcome --positive sick", "--positive is 'sick'"),
@@ -207,7 +207,7 @@ def test_compare_takes_a_table_with_groups_and_covariates(trial, tmp_path, run):
     flags = (
         "--target outcome --missing median --row-groups patient --keep f --methods rvm --splits 3"
     )
-    assert "site=Cork" in run("compare", path, *flags.split(), "--out", tmp_path).out
+    assert "smokes=yes" in run("compare", path, *flags.split(), "--out", tmp_path).out
     study = js.load(tmp_path / "study.npz")
     assert study.to_frame().rvm_frequency["f"] == 1
     assert not np.any(study.train.reshape(3, -1, 3).any(2) & study.test.reshape(3, -1, 3).any(2))
@@ -219,7 +219,7 @@ def test_compare_takes_a_table_with_groups_and_covariates(trial, tmp_path, run):
     [
         ("raw/SAheart.data", "--target chd", 462, "famhist"),
         ("raw/prostate.data", "--target lpsa --family gaussian", 97, "lcavol"),
-        ("raw/a1a", "", 1605, "x40"),
+        ("raw/a1a", "", 1605, "f40"),
         ("secom.npz", "--missing median", 1567, "x59"),
     ],
 )

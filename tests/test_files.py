@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
@@ -24,7 +24,7 @@ CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
 
 
 def read(path, target="has_disease", drop=(), categorical=(), **dialect):
-    table = read_table(path, Dialect(as_text=categorical, **dialect))
+    table = read_table(path, Dialect(as_written=categorical, **dialect))
     data, _ = prepare(*features_and_outcome(table, target, drop, categorical))
     return data.schema.feature_names, data.X.tolist(), data.y.tolist()
 
@@ -53,6 +53,7 @@ def test_the_ordinary_ways_to_save_text(
     tmp_path_factory, marks, line_end, encoding, title, blank, quoting
 ):
     sep, decimal = marks
+    assume(not (sep == " " and title.startswith("#")))  # its words would pass for names
     lines = TABLE.to_csv(index=False, sep=sep, decimal=decimal, quoting=quoting).splitlines(True)
     text = "".join(
         [title.format(sep), *lines[:4], blank.format(sep), *lines[4:], blank.format(sep)]
@@ -103,7 +104,7 @@ def test_workbooks_and_parquet(tmp_path):
 def test_svmlight_names_features_by_their_index(tmp_path, zero_based):
     _, X, y = EXPECTED
     dump_svmlight_file(X, 2 * np.array(y) - 1, str(tmp_path / "t"), zero_based=zero_based)
-    names = tuple(f"x{j + 1 - zero_based}" for j in range(5))
+    names = tuple(f"f{j + 1 - zero_based}" for j in range(5))
     assert read(tmp_path / "t", None) == (names, X, y)
 
 
@@ -122,7 +123,7 @@ def test_a_file_without_a_header(tmp_path):
         (CLEAN.replace(",12,", ",n/a,", 2), "2 missing values.*row 5, column 'größe'", None),
         (CLEAN.replace(",12,", ",", 1), "row 5 has 3 cells", None),
         (CLEAN.replace(",12,", ",1,2,", 1), "row 5 has 5 cells", None),
-        (CLEAN + "Total,75,,\n", "row 14 starts with 'Total'", None),
+        (CLEAN + "Total,75,,\nSource: lab,,,\n", "row 14 starts with 'Total'", None),
         (CLEAN.replace("größe", "HAS DISEASE"), "could mean any of", None),
         (CLEAN.split("\n")[0], "no rows", None),
         ("\n", "empty", None),
@@ -168,3 +169,42 @@ def test_numbers_can_be_declared_categories(tmp_path):
     path = write(tmp_path, CLEAN.replace(",12,", ",012,"))
     names, _, _ = read(path, drop=["site,blood pressure"], categorical=["Größe"])
     assert names == ("größe=012", "größe=3", "größe=7")
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "expected"),
+    [
+        ("a\n1.0\nNA\n\n2.0\n", {}, [1, np.nan, 2]),
+        ("a\n1,5\n2,5\n", {}, [1.5, 2.5]),
+        ("5,,1\n6,7,0\n7,7,1\n", {}, [5, 6, 7]),
+        ('a,b\n0.5,"1,2"\n1.5,x\n2,y\n', {}, [0.5, 1.5, 2]),
+        ("a,b\nNA,1\nEU,2\n", {"as_written": ["a"]}, ["NA", "EU"]),
+        ("a,b\n1,low\n,average\n", {}, [1, np.nan]),
+    ],
+)
+def test_no_row_or_value_is_lost(tmp_path, content, flags, expected):
+    column = read_table(write(tmp_path, content), Dialect(**flags)).frame.iloc[:, 0]
+    np.testing.assert_equal(column.tolist(), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("n;note\n1,125;2.1\n2,125;a\n3,125;b\n", {}),
+        ("n;code\n1,125;2.1\n2,125;1.1\n", {}),
+        ("n;other\n1.304;0,5\n0.126;1\n2.118;2\n", {"decimal": ","}),
+    ],
+)
+def test_no_column_is_multiplied_by_a_thousand(tmp_path, content, flags):
+    with pytest.raises(ValueError, match="decimal"):
+        read_table(write(tmp_path, content), Dialect(**flags))
+
+
+def test_a_level_is_one_however_its_number_is_written(tmp_path):
+    path = write(tmp_path, CLEAN.replace(",12,", ",12.0,", 1))
+    assert read(path, categorical=["größe"])[0][1:4] == ("größe=12", "größe=3", "größe=7")
+
+
+def test_rows_longer_than_a_cell_may_be(tmp_path):
+    wide = pd.DataFrame(np.full((2, 2500), 0.5), columns=[f"{j:060}g" for j in range(2500)])
+    assert read_table(write(tmp_path, wide.to_csv(index=False)), Dialect()).frame.shape == (2, 2500)

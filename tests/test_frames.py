@@ -122,6 +122,7 @@ def test_every_kind_of_column_is_read_as_what_it_holds():
         ([*range(5), "high", *range(114)], "'e' should hold numbers, but has 'high' in row 5"),
         ([f"{i} kg" for i in range(120)], "should hold numbers, but has '0 kg'"),
         (pd.date_range("2020", periods=120), "'e' holds dates"),
+        (pd.to_timedelta([1, 2] * 60, "D"), "'e' holds dates or times"),
         ([[1, 2]] * 120, "'e' holds a list"),
         ([0, np.inf] * 60, "has inf at row 1, column 'e'"),
         (["a", "b", "c", None] * 30, "30 missing values in 30 of its 120 rows.*row 3, column 'e'"),

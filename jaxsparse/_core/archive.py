@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
@@ -34,6 +35,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with scratch.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, scratch)
             yield file
             file.flush()
             os.fsync(file.fileno())

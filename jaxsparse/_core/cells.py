@@ -20,6 +20,7 @@ _DATE = re.compile(
 )
 # Such as "12.5 kg", "$3", "(4.2)", "<0.1" and "1.234,5"; but not "20-29" or "rs123".
 _DRESSED_NUMBER = re.compile(r"[-+(<>~$€£¥ ]*[.,]?\d[\d., ']*[^\d]{0,8}")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
 _AS_CATEGORIES = "if it holds categories, say so with astype('category')"
 
 
@@ -49,13 +50,18 @@ def holds_numbers(dtype: Any) -> bool:
 
 def as_text(value: Any) -> str:
     """One spelling for what people would call the same word."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def mostly_numbers(number_counts: Any, word_counts: Any) -> bool:
+    """By cells or by distinct values, from how often each distinct number and word occurs."""
+    return sum(number_counts) >= sum(word_counts) or len(number_counts) >= len(word_counts)
 
 
 def texts(column: Any) -> Any:
     """Each cell as text, or missing."""
+    _require_single_values(column)
     codes, distinct = column.factorize()
     spelled = np.array([*(as_text(value) or None for value in distinct), None], object)
     return type(column)(spelled[codes], column.index, object, column.name)
@@ -78,19 +84,21 @@ def levels_of(column: Any) -> tuple[str, ...] | None:
     if hasattr(column.dtype, "categories"):
         used = column.cat.remove_unused_categories().cat.categories
         return tuple(filter(None, dict.fromkeys(map(as_text, used))))
+    if column.dtype.kind in "mM" or column.dtype.name.startswith("period"):
+        raise ValueError(_dates(column.name, str(column.iloc[0])))
     parsed, words = _parse(column)
     if not len(words):
         return None
     known, counts = parsed[~np.isnan(parsed)], Counter(words)
-    if len(known) >= len(words) or len(np.unique(known)) >= len(counts):
+    if mostly_numbers(Counter(known).values(), counts.values()):
         raise ValueError(f"{_stray_word(words)}; {_AS_CATEGORIES}")
     if 2 * sum(bool(_DATE.fullmatch(word)) for word in counts) > len(counts):
-        raise ValueError(
-            f"column {column.name!r} holds dates or times, such as {words.iloc[0]!r}; "
-            "turn them into numbers, or drop the column"
-        )
+        raise ValueError(_dates(column.name, words.iloc[0]))
     if 2 * sum(bool(_DRESSED_NUMBER.fullmatch(word)) for word in counts) > max(len(counts), 5):
         raise ValueError(f"{_stray_word(words)}; {_AS_CATEGORIES}")
+    if len(known):
+        mixed = f"column {column.name!r} has numbers among its words, such as {known[0]:g}"
+        warnings.warn(f"{mixed}; they count as categories", stacklevel=2)
     return tuple(sorted(set(texts(column).dropna())))
 
 
@@ -123,11 +131,23 @@ def _parse(column: Any) -> tuple[np.ndarray, Any]:
     import pandas as pd
 
     column = column.astype(object)
-    if len(nested := column[[not pd.api.types.is_scalar(cell) for cell in column]]):
-        raise ValueError(f"column {column.name!r} holds a {type(nested.iloc[0]).__name__} per cell")
+    _require_single_values(column)
     parsed = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
     words = texts(column[np.isnan(parsed)]).dropna()
     return parsed, words[words.str.lower() != "nan"]
+
+
+def _require_single_values(column: Any) -> None:
+    for cell in column if column.dtype.kind == "O" else ():
+        if isinstance(cell, list | tuple | dict | set | np.ndarray):
+            raise ValueError(f"column {column.name!r} holds a list in a cell; drop the column")
+
+
+def _dates(name: str, example: str) -> str:
+    return (
+        f"column {name!r} holds dates or times, such as {example!r}; turn them into numbers, "
+        "or drop the column"
+    )
 
 
 def _stray_word(words: Any) -> str:

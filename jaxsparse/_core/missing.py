@@ -105,12 +105,16 @@ def name_cell(row: int, feature: int, schema: Schema, row_labels: Any) -> str:
 def _count_gaps(gaps: np.ndarray, schema: Schema, row_labels: Any) -> str:
     row, feature = divmod(int(np.argmax(gaps)), gaps.shape[1])
     first = name_cell(row, feature, schema, row_labels)
+    most = ""
     if schema.columns is not None:
         # A gap in a text column is one missing value, however many indicators the column has.
         gaps = gaps[:, np.unique([f.column for f in schema.features], return_index=True)[1]]
+        if (shares := gaps.mean(axis=0)).max() > 0.5:
+            name = schema.columns[np.argmax(shares)]
+            most = f". Column {name!r} is mostly empty; you could drop the column"
     return (
         f"X must be finite, but has {_values(gaps.sum())} in {gaps.any(axis=1).sum():,} of its "
-        f"{len(gaps):,} rows, first at {first}; {_REMEDIES}"
+        f"{len(gaps):,} rows, first at {first}; {_REMEDIES}{most}"
     )
 
 

@@ -79,7 +79,12 @@ class Schema:
     def encode(self, frame: Any, needed: np.ndarray | None = None) -> np.ndarray:
         """A frame's features, with NaN for a gap. Those that are not `needed` may be left at 0."""
         assert self.columns is not None
-        same_columns = self.columns == tuple(map(str, frame.columns))
+        present = tuple(map(str, frame.columns))
+        # pandas' default labels are no names: with nothing to match, columns go by position.
+        numbered = self.columns == tuple(map(str, range(len(present))))
+        same_columns = self.columns == present or (
+            numbered and set(present).isdisjoint(self.columns)
+        )
         if same_columns and not any(self.levels) and _is_plain(frame):
             return frame.to_numpy()
         features = self.features

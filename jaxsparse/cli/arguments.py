@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _FLAGS = {
     "astype('category')": "--categorical",
     "drop the column": "leave it out with --drop",
     "lambda_min_ratio": "--lambda-min-ratio",
-    ", or extend lambdas": "",
+    "or extend lambdas": "which sets its end",
     "n_folds": "--folds",
     "n_repeats": "--repeats",
     "memory_budget": "--memory",
@@ -33,7 +34,8 @@ _FLAGS = {
 def in_flags(message: str) -> str:
     """A message of the library's, as it applies on the command line."""
     for argument, flag in _FLAGS.items():
-        message = message.replace(argument, flag)
+        # Within quotation marks, it is one of the user's own names.
+        message = re.sub(rf"(?<!['\w]){re.escape(argument)}(?!['\w])", flag, message)
     return message
 
 

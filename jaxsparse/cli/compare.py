@@ -10,13 +10,13 @@ from jaxsparse._core.status import ConvergenceWarning
 from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
+    load_arrays,
     model_arguments,
     progress,
-    read_arrays,
     read_training,
     require_writable,
 )
-from jaxsparse.cli.tables import write_study
+from jaxsparse.cli.outputs import write_study
 from jaxsparse.data.names import Names
 from jaxsparse.data.simulate import simulate
 from jaxsparse.data.tables import features_and_outcome
@@ -30,6 +30,8 @@ def run(options: argparse.Namespace) -> None:
     """Run the study, print its summary, and write its tables and plots if asked."""
     default_splits = DEMO_SPLITS if options.data is None else FILE_SPLITS
     n_splits = as_count("--splits", default_splits if options.splits is None else options.splits, 1)
+    if options.memory is not None and not options.memory > 0:
+        raise ValueError(f"--memory must be positive, but it is {options.memory:g}")
     key, data = checked_seed(options), _data(options)
     require_writable(options.out and options.out / "study.npz", options.data or "")
     if sys.stderr.isatty():
@@ -66,7 +68,7 @@ def _data(options: argparse.Namespace) -> dict[str, Any]:
         X, y, coef = simulate("independent", n=_DEMO_ROWS, p=_DEMO_FEATURES, key=options.seed)
         print(f"Simulated {len(X)} rows of {len(coef)} features; {(coef != 0).sum()} are true.\n")
         return {"X": X, "y": y, "true_coef": coef}
-    if not names_columns and (arrays := read_arrays(options.data)) is not None:
+    if not names_columns and (arrays := load_arrays(options.data)) is not None:
         return vars(arrays)
     grouping = [options.row_groups] if options.row_groups else []
     table = read_training(options, grouping)
@@ -74,7 +76,9 @@ def _data(options: argparse.Namespace) -> dict[str, Any]:
     frame, outcome = features_and_outcome(
         table, options.target, options.drop + grouping, options.categorical
     )
-    data = {"X": frame, "y": outcome, "keep": Names(frame.columns).find_all(options.keep, "--keep")}
+    indicators = [name for name in options.keep if "=" in name and name not in frame]
+    columns = Names(frame.columns).find_all(set(options.keep) - set(indicators), "--keep")
+    data = {"X": frame, "y": outcome, "keep": columns + indicators}
     for name in grouping:
         data["row_groups"] = table.frame[name]
     return data

@@ -25,6 +25,8 @@ from jaxsparse.selection.cv import fit_cv
 def run(options: argparse.Namespace) -> None:
     """Fit, save if asked, and print every selected feature."""
     key = checked_seed(options)
+    if options.method == "rvm" and (options.one_se or options.lambda_min_ratio is not None):
+        raise ValueError("--one-se and --lambda-min-ratio apply only to the lasso")
     table = read_training(options)
     X, y = features_and_outcome(table, options.target, options.drop, options.categorical)
     require_writable(options.out, options.data)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsparse._core.cells import as_text
+from jaxsparse._core.cells import as_text, numbers
 from jaxsparse._core.schema import listing
 from jaxsparse.data.files import Dataset, read_npz
 from jaxsparse.data.layout import parse_number
@@ -25,14 +25,19 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def dialect_of(options: argparse.Namespace, as_text: Sequence[str]) -> Dialect:
+def dialect_of(options: argparse.Namespace, as_written: Sequence[str]) -> Dialect:
     """What the flags say of the file."""
     return Dialect(
-        options.encoding, options.sep, options.decimal, options.header_row, options.sheet, as_text
+        options.encoding,
+        options.sep,
+        options.decimal,
+        options.header_row,
+        options.sheet,
+        as_written,
     )
 
 
-def read_arrays(data: str) -> Dataset | None:
+def load_arrays(data: str) -> Dataset | None:
     """An npz file, or a data set: a bare word is a name, unless there is such a file."""
     path = Path(data)
     if path.stem == data and not path.is_file():
@@ -40,11 +45,11 @@ def read_arrays(data: str) -> Dataset | None:
     return read_npz(path) if path.suffix.lower() == ".npz" else None
 
 
-def read_training(options: argparse.Namespace, as_text: Sequence[str] = ()) -> Table:
+def read_training(options: argparse.Namespace, as_written: Sequence[str] = ()) -> Table:
     """The table that `fit` or `compare` was given."""
-    if (arrays := read_arrays(options.data)) is not None:
+    if (arrays := load_arrays(options.data)) is not None:
         return table_of_arrays(arrays.X, arrays.y, arrays.feature_names)
-    return read_table(Path(options.data), dialect_of(options, [*options.categorical, *as_text]))
+    return read_table(Path(options.data), dialect_of(options, [*options.categorical, *as_written]))
 
 
 def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
@@ -54,9 +59,13 @@ def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, An
         if options.missing == "drop":
             left_out = left_out | gaps.any(axis=1)
         elif count := gaps[~left_out].sum():
-            progress(f"Filling {count:,} missing values with medians.")
+            progress(f"Missing values filled with medians: {count:,}.")
         if 0 < left_out.sum() < len(y):
             progress(f"Leaving out {left_out.sum():,} of {len(y):,} rows, for missing values.")
+    if options.family != "binomial" and isinstance(y, pd.Series):
+        y = pd.Series(numbers(y), y.index, name=y.name)
+        if options.family == "poisson" and (y < 0).any():
+            raise ValueError(f"counts cannot be negative, but row {y.idxmin()} has {y.min():g}")
     positive = None if options.positive is None else _class_named(options.positive, y)
     return {"family": options.family, "positive_class": positive, "missing": options.missing}
 

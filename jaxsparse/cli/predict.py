@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxsparse._core import cells
 from jaxsparse._core.schema import listing
 from jaxsparse.cli.inputs import dialect_of, require_writable
-from jaxsparse.cli.tables import as_csv, write_csv
+from jaxsparse.cli.outputs import as_csv, write_csv
+from jaxsparse.data.layout import MISSING
 from jaxsparse.data.names import Names
 from jaxsparse.data.tables import Table, read_table
 from jaxsparse.models import Model
@@ -39,12 +41,14 @@ def run(options: argparse.Namespace) -> None:
     mean = np.asarray(model.predict(_as_in_training(table, model)))
     if unknown := np.isnan(mean).sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)
+    if skipped := np.ptp(table.frame.index) + 1 - len(mean):
+        warnings.warn(f"the output skips the file's {skipped:,} blank rows", stacklevel=1)
     result = pd.DataFrame({"prediction" if model.classes is None else "probability": mean})
     if model.classes is not None:
         called = np.array(model.classes, object)[(mean > threshold).astype(int)]
         result["prediction"] = np.where(np.isnan(mean), np.array(None), called)
     for name in Names(table.frame.columns).find_all(ids, "--id"):
-        result.insert(0, name, table.frame[name].to_numpy(), allow_duplicates=True)
+        result.insert(0, name, _identifiers(table.frame[name]), allow_duplicates=True)
     if options.out is None:
         sys.stdout.write(as_csv(result))
     else:
@@ -70,9 +74,11 @@ def _as_in_training(table: Table, model: Model) -> Any:
                 f"without names, columns go by their order, so the file must have the model's "
                 f"{len(model.coef)}; it has {frame.shape[1]}"
             )
+        if table.is_named:
+            warnings.warn("the model has no names, so columns go by their order", stacklevel=1)
         return frame.to_numpy()
     if table.is_sparse:
-        if not all(re.fullmatch(r"x\d+", name) for name in schema.columns or ["unnamed"]):
+        if not all(re.fullmatch(r"f\d+", name) for name in schema.columns or ["unnamed"]):
             raise ValueError("an svmlight file needs a model that was fitted to one")
         return frame.reindex(columns=schema.columns, fill_value=0)
     assert schema.columns is not None
@@ -85,4 +91,17 @@ def _as_in_training(table: Table, model: Model) -> Any:
             f"the model needs columns that are missing: {listing(absent)}; "
             f"the file has {listing(frame.columns)}"
         )
-    return frame[list(found.values())].set_axis(list(found), axis=1)
+    frame = frame[list(found.values())].set_axis(list(found), axis=1)
+    for name, levels in zip(schema.columns, schema.levels, strict=True):
+        if levels and name in found:
+            frame[name] = frame[name].mask(frame[name].isin(set(MISSING) - set(levels)))
+    return frame
+
+
+def _identifiers(column: pd.Series) -> np.ndarray:
+    """Whole numbers as numbers, so that -5 needs no apostrophe; but 007 as it is written."""
+    texts = cells.texts(column)
+    is_whole = texts.str.fullmatch(r"-?[1-9]\d*", na=False).to_numpy(bool)
+    kept = column.to_numpy(object, copy=True)
+    kept[is_whole] = [int(text) for text in texts[is_whole]]
+    return kept

@@ -1,5 +1,6 @@
 """Read delimited text and workbooks, as people save them, into frames indexed by row number."""
 
+import itertools
 import json
 import warnings
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 import python_calamine
 
-from jaxsparse._core.cells import as_text, holds_numbers
+from jaxsparse._core.cells import as_text, holds_numbers, mostly_numbers
 from jaxsparse._core.schema import listing
 from jaxsparse.data import layout
 from jaxsparse.data.names import Names, distinct
@@ -18,6 +19,8 @@ from jaxsparse.data.names import Names, distinct
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2**21
 # pandas saves memory by parsing a few rows at a time, which is slow if the rows are long.
 _WIDE = 2000
+_FOOTER_ROWS = 8
+_FLAGS = ({"true"}, {"false"}, {"true", "false"})
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
@@ -29,7 +32,7 @@ class Dialect(NamedTuple):
     decimal: str | None = None
     header_row: int | None = None  # counted from 1; 0 if there is none
     sheet: str | None = None
-    as_text: Sequence[str] = ()  # columns to leave as they are written, where they exist
+    as_written: Sequence[str] = ()  # columns to leave as they are written, where they exist
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
@@ -54,7 +57,10 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
     decimal = dialect.decimal or layout.find_decimal(rows[start:], separator)
     width = max(map(len, [header, *rows[first:]]))
     names = _names(header, width)
-    as_written = _places(names, dialect.as_text)
+    as_written = _places(names, dialect.as_written)
+    gaps: Any = layout.MISSING
+    if as_written:
+        gaps = {j: [""] if j in as_written else gaps for j in range(width)}
 
     with open_text(path, dialect.encoding) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `_tidy` sees to mixed columns
@@ -67,32 +73,37 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
                 names=range(width),
                 dtype=dict.fromkeys(as_written, object) or None,
                 decimal=decimal or ".",
-                na_values=layout.MISSING,
+                na_values=gaps,
                 keep_default_na=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=width < _WIDE,
             )
         except pd.errors.ParserError as error:
-            _require_even_rows(path, dialect, separator, start, len(header) or width)
+            _scan_rows(path, dialect, separator, start, len(header) or width)
             raise ValueError(f"{error}".strip() + "; is a quotation mark unmatched?") from None
+    blank: list[int] = []
     # pandas pads a short row, which would hide a lost cell that has shifted the others.
     if frame[max(len(header) or width, 1) - 1].isna().any() or width > len(header) > 0:
-        _require_even_rows(path, dialect, separator, start, len(header) or width)
-    return _finish(frame, names, header, start, decimal, as_written)
+        blank = _scan_rows(path, dialect, separator, start, len(header) or width)
+    return _finish(_numbered(frame, start, blank), names, header, decimal, as_written)
 
 
-def _require_even_rows(
-    path: Path, dialect: Dialect, separator: str, start: int, width: int
-) -> None:
+def _scan_rows(path: Path, dialect: Dialect, separator: str, start: int, width: int) -> list[int]:
+    """Refuse a row of another length, and list the blank ones."""
+    blank = []
     with open_text(path, dialect.encoding) as file:
-        for number, row in enumerate(layout.split(file, separator), 1):
-            uneven = len(row) < width or layout.filled(row[width:])
-            if number > start and uneven and layout.filled(row):
+        for number, row in itertools.islice(
+            enumerate(layout.split(file, separator), 1), start, None
+        ):
+            if not any(map(str.strip, row)):
+                blank.append(number)
+            elif len(row) < width or layout.filled(row[width:]):
                 raise ValueError(
                     f"row {number} has {len(row)} cells, but the table has {width} columns; mend "
                     "the row, or pass --sep or --header-row if the file was misread"
                 )
+    return blank
 
 
 def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
@@ -109,7 +120,9 @@ def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
     decimal = dialect.decimal or layout.find_decimal(sample[start:], None)
     names = _names(header, len(rows[first]))
     frame = pd.DataFrame(rows[start:], columns=range(len(names)))
-    return _finish(frame, names, header, start, decimal, _places(names, dialect.as_text))
+    blank = [i for i, row in enumerate(rows, 1) if i > start and not layout.filled(row)]
+    as_written = _places(names, dialect.as_written)
+    return _finish(_numbered(frame, start, blank), names, header, decimal, as_written)
 
 
 def _choose_sheet(book: Any, name: str | None) -> list[list[Any]]:
@@ -150,53 +163,70 @@ def _places(names: list[str], wanted: Sequence[str]) -> set[int]:
     return {j for j, name in enumerate(names) if name in found}
 
 
+def _numbered(frame: pd.DataFrame, start: int, blank: list[int]) -> pd.DataFrame:
+    """The rows that are not blank, under the numbers that a spreadsheet gives them."""
+    frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
+    if len(blank) >= len(frame):
+        raise ValueError("it has no rows of data")
+    return frame.drop(index=blank, errors="ignore") if blank else frame
+
+
 def _finish(
     frame: pd.DataFrame,
     names: list[str],
     header: list[str],
-    start: int,
     decimal: str | None,
     as_written: set[int],
 ) -> pd.DataFrame:
-    """Read numbers that are written as text, name the columns, and drop what is empty."""
-    frame.index = pd.RangeIndex(start + 1, start + 1 + len(frame))
+    """Name the columns, read numbers that are written as text, and drop what is no column."""
+    frame.columns = pd.Index(names)
     for j, dtype in enumerate(frame.dtypes):
         if not holds_numbers(dtype) and dtype.kind != "M":
-            frame[j] = _tidy(frame[j], decimal, j in as_written)
-    present = frame.notna().to_numpy()
-    if not present.any():
-        raise ValueError("it has no rows of data")
-    nameless = [j for j in range(len(names)) if j >= len(header) or not header[j]]
-    frame.columns = pd.Index(names)
-    if empty := [names[j] for j in nameless if not present[:, j].any()]:
+            frame[names[j]] = _tidy(frame[names[j]], decimal, j in as_written)
+    nameless = [name for j, name in enumerate(names) if j >= len(header) or not header[j]]
+    if empty := [name for name in nameless if frame[name].isna().all()]:
         frame = frame.drop(columns=empty)
-    if not present.any(axis=1).all():
-        frame = frame[present.any(axis=1)]
-    frame.attrs["nameless"] = [names[j] for j in nameless] if header else []
-    label = as_text(frame.iloc[-1].dropna().iloc[0])
-    if label.casefold().rstrip(":") in _TOTALS and (frame.iloc[:-1, 0] != label).all():
-        raise ValueError(f"row {frame.index[-1]} starts with {label!r}, so is no data; delete it")
+    frame.attrs["nameless"] = nameless if header else []
+    for name in frame.columns[:1]:
+        for row, label in frame[name].iloc[-_FOOTER_ROWS:].items():
+            if (
+                as_text(label).casefold().rstrip(":") in _TOTALS
+                and (frame[name] == label).sum() == 1
+            ):
+                raise ValueError(f"row {row} starts with {label!r}, so is no data; delete it")
     return frame
 
 
 def _tidy(column: pd.Series, decimal: str | None, as_written: bool) -> pd.Series:
     """Mark the gaps. In a column that is mostly numbers, also read those."""
     codes, found = column.factorize()
-    cells: list[Any] = [cell.strip() if isinstance(cell, str) else cell for cell in found]
-    cells = [None if cell in layout.MISSING else cell for cell in cells]
-    known = [cell for cell in cells if cell is not None]
-    if not as_written:
-        if known and all(str(cell).lower() in ("true", "false") for cell in known):
-            flags = [None if cell is None else str(cell).lower() == "true" for cell in cells]
-            return pd.Series(np.array([*flags, None], object)[codes], column.index, "boolean")
-        values = [_as_number(cell, decimal) for cell in cells]
-        is_number = np.array([value is not None for value in values] + [False])
-        is_word = np.array([cell is not None for cell in cells] + [False]) & ~is_number
-        if not is_word.any():
-            return pd.Series(np.array([*values, None], float)[codes], column.index)
-        if is_number.sum() >= is_word.sum() or is_number[codes].sum() >= is_word[codes].sum():
-            cells = [cell if v is None else v for cell, v in zip(cells, values, strict=True)]
-    return pd.Series(np.array([*cells, None], object)[codes], column.index, object)
+
+    def spread(distinct: list[Any], dtype: Any) -> pd.Series:
+        return pd.Series(np.array([*distinct, None], object)[codes], column.index, dtype)
+
+    written = [cell.strip() if isinstance(cell, str) else cell for cell in found]
+    cells = [None if cell in layout.MISSING else cell for cell in written]
+    values = [_as_number(cell, decimal) for cell in cells]
+    is_number = np.array([value is not None for value in values] + [False])
+    is_word = np.array([cell is not None for cell in cells] + [False]) & ~is_number
+    if as_written:
+        # Among words that the user vouches for, "NA" is one more.
+        codes_only = is_number.any() and not is_word.any()
+        return spread(cells if codes_only else [None if c == "" else c for c in written], object)
+    if {str(cell).lower() for cell in cells if cell is not None} in _FLAGS:
+        return spread([None if c is None else str(c).lower() == "true" for c in cells], "boolean")
+    if not is_word.any():
+        return spread(values, float)
+    counts = np.bincount(codes % len(is_word), minlength=len(is_word))
+    if not mostly_numbers(counts[is_number], counts[is_word]):
+        return spread(cells, object)
+    mixed = spread([c if v is None else v for c, v in zip(cells, values, strict=True)], object)
+    for row, cell in mixed[is_word[codes]].items():
+        if decimal == "," and layout.parse_number(str(cell), ".") is not None:
+            raise ValueError(
+                f"column {column.name!r} has {cell!r} in row {row}, among decimal commas"
+            )
+    return mixed
 
 
 def _as_number(cell: Any, decimal: str | None) -> float | None:

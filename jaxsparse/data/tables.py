@@ -35,6 +35,8 @@ class Table(NamedTuple):
 def read_table(path: Path, dialect: Dialect) -> Table:
     """Parquet, npz and workbooks are known by their suffix, and svmlight by its content."""
     path.open("rb").close()
+    if not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device, but must be a file: it is read twice")
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return table_of_arrays(*read_arrays(path))
@@ -49,7 +51,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
     except UnicodeError:
         raise ValueError(
             f"cannot read {path}: it is not {dialect.encoding or 'UTF-8'} text; name its encoding, "
-            "as in --encoding cp1252, or give it the suffix of its format"
+            "as in --encoding cp1252, or unpack it, or give it the suffix of its format"
         ) from None
     except (ValueError, LookupError, OverflowError, csv.Error) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
@@ -65,6 +67,8 @@ def table_of_arrays(X: np.ndarray, y: np.ndarray | None, feature_names: np.ndarr
 
 def _read_parquet(path: Path) -> Table:
     frame = pd.read_parquet(path)
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
     frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), frame.columns.map(str)
     return Table(frame)
 
@@ -82,7 +86,7 @@ def _read_svmlight(path: Path, dialect: Dialect) -> Table:
         X, y = load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True)
     used, X_indices = np.unique(X.indices, return_inverse=True)
     X = as_numbers("X", type(X)((X.data, X_indices, X.indptr), (len(y), len(used))))
-    frame = pd.DataFrame(X, pd.RangeIndex(1, len(y) + 1), [f"x{j}" for j in used], copy=False)
+    frame = pd.DataFrame(X, pd.RangeIndex(1, len(y) + 1), [f"f{j}" for j in used], copy=False)
     return Table(frame, y, is_sparse=True)
 
 
@@ -90,7 +94,7 @@ def features_and_outcome(
     table: Table, target: str | None, drop: Sequence[str], categorical: Sequence[str]
 ) -> tuple[pd.DataFrame, pd.Series | np.ndarray]:
     """X and y, with a warning for each column that may be no feature."""
-    frame, names = table.frame, Names(table.frame.columns)
+    frame, names = table.frame.copy(deep=False), Names(table.frame.columns)
     dropped = names.find_all(drop, "--drop")
     for name in names.find_all(categorical, "--categorical"):
         frame[name] = cells.texts(frame[name]).astype("category")
@@ -118,6 +122,8 @@ def features_and_outcome(
             stacklevel=2,
         )
     X = X.drop(columns=[*empty, *row_names]) if empty or row_names else X
+    if X.shape[1] == 0:
+        raise ValueError("no column is left to be a feature")
     for name in _identifiers(X):
         cells.warn_of_identifier(name)
     return X, y

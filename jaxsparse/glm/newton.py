@@ -48,7 +48,8 @@ def proximal_newton(
     def step(state: _Newton) -> _Newton:
         point = state.point
         # The floor keeps the model bounded where every probability has rounded to 0 or 1.
-        curvature = problem.curvature(point.eta) + eps * jnp.abs(problem.residual(point.eta))
+        floor = eps * jnp.minimum(jnp.abs(problem.residual(point.eta)), problem.weight)
+        curvature = problem.curvature(point.eta) + floor
         n_solves = jnp.minimum(1 + state.steps // 8, _MAX_SOLVES)
         convex = problem.tangent(point.coef, lam)
         proposal = minimise_model(convex, point, curvature, n_solves, unfinished(state))

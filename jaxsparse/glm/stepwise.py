@@ -42,6 +42,7 @@ class _Best(NamedTuple):
     coef: jax.Array  # (K + 2,): of the slots, and then of the candidate
     status: jax.Array
     untried: jax.Array  # (P,), with -1 for the others
+    cut_short: jax.Array  # some refit ran out of steps, and might have been the best
 
 
 def select_forward(
@@ -64,11 +65,12 @@ def select_forward(
         places = jnp.append(state.slots, best.candidate)
         coef = state.coef.at[0, places].set(best.coef, mode="drop", wrap_negative_indices=False)
         p_value = rule.p_value(best.gain, deviance, size)
-        # Rows that one feature has separated stay so, however flat the loss has become there.
-        status = jnp.where(state.status == Status.SEPARATED.value, state.status, best.status)
+        # A doubt about one step stays, as do separated rows, however flat their loss has become.
+        so_far = jnp.maximum(state.status, jnp.where(best.cut_short, Status.MAX_STEPS.value, 0))
+        status = jnp.where(so_far == Status.CONVERGED.value, best.status, so_far)
         p_values = state.p_values.at[size + 1].set(p_value, mode="drop")
         enters, full = is_enough(best.gain), size == capacity
-        limited = jnp.where(enters, Status.MAX_FEATURES.value, state.status)
+        limited = jnp.where(enters, Status.MAX_FEATURES.value, so_far)
         return select(
             enters & ~full,
             Selection(slots, p_values, coef, status, enters),
@@ -113,11 +115,15 @@ def _best_candidate(
         coef, left, status = _refit(problem, state, candidates, wanted, max_steps)
         gains = jnp.where(wanted, deviance - left, 0)
         i, untried = jnp.argmax(gains), best.untried.at[candidates].set(-1)
-        found = _Best(gains[i], candidates[i], coef[i], status[i, None], untried)
-        return select(found.gain > best.gain, found, best._replace(untried=untried))
+        cut_short = best.cut_short | jnp.any(wanted & (status == Status.MAX_STEPS.value))
+        found = _Best(gains[i], candidates[i], coef[i], status[i, None], untried, cut_short)
+        best = best._replace(untried=untried, cut_short=cut_short)
+        return select(found.gain > best.gain, found, best)
 
     no_coef = jnp.zeros(len(state.slots) + 1, eta.dtype)
-    nothing = _Best(jnp.zeros_like(deviance), jnp.int32(-1), no_coef, state.status, priority)
+    nothing = _Best(
+        jnp.zeros_like(deviance), jnp.int32(-1), no_coef, state.status, priority, jnp.bool_(False)
+    )
     return lax.while_loop(unfinished, refit_next, nothing)
 
 

@@ -23,14 +23,15 @@ def follow(problem: Problem, found: Model) -> tuple[Problem, Model]:
     """`found`, and the problem's precision, as functions of the problem."""
     m = len(found.coef)
 
-    def at(problem: Problem, unknowns: jax.Array) -> tuple[Problem, Model]:
-        model = found._replace(alpha=found.alpha * jnp.exp(unknowns[m : 2 * m]), coef=unknowns[:m])
+    def at(given: tuple[Problem, Model], unknowns: jax.Array) -> tuple[Problem, Model]:
+        problem, model = given
+        model = model._replace(alpha=model.alpha * jnp.exp(unknowns[m : 2 * m]), coef=unknowns[:m])
         precision = problem.precision * jnp.exp(jnp.sum(unknowns[2 * m :]))
         return dataclasses.replace(problem, precision=precision), model
 
-    def conditions(problem: Problem, unknowns: jax.Array) -> jax.Array:
-        limited = problem.precision >= noise.largest_precision(unknowns.dtype)
-        problem, model = at(problem, unknowns)
+    def conditions(given: tuple[Problem, Model], unknowns: jax.Array) -> jax.Array:
+        limited = given[0].precision >= noise.largest_precision(unknowns.dtype)
+        problem, model = at(given, unknowns)
         posterior = approximate(problem, model)
         mismatch = model.alpha * model.coef**2 - posterior.gamma
         values = [-posterior.gradient, jnp.where(found.is_estimated, mismatch, unknowns[m : 2 * m])]
@@ -39,9 +40,9 @@ def follow(problem: Problem, found: Model) -> tuple[Problem, Model]:
             values.append(jnp.where(limited, unknowns[-1:], problem.precision * squares - degrees))
         return jnp.concatenate(values)
 
-    fixed = lax.stop_gradient(problem)
+    fixed = lax.stop_gradient((problem, found))
     root = jnp.pad(found.coef, (0, m + problem.estimates_noise))
-    jacobian = _jacobian(fixed, found)
+    jacobian = _jacobian(*fixed)
     if problem.estimates_noise:
         last = jnp.zeros_like(root).at[-1].set(1)
         _, column = jax.jvp(functools.partial(conditions, fixed), (root,), (last,))
@@ -53,8 +54,8 @@ def follow(problem: Problem, found: Model) -> tuple[Problem, Model]:
         solve=lambda _, target: lu_solve(factors, target),
         transpose_solve=lambda _, target: lu_solve(factors, target, trans=1),
     )
-    moving = functools.partial(conditions, problem)
-    return at(problem, lax.custom_root(moving, root, lambda _, root: root, tangent_solve))
+    moving = functools.partial(conditions, (problem, found))
+    return at((problem, found), lax.custom_root(moving, root, lambda _, root: root, tangent_solve))
 
 
 def _jacobian(problem: Problem, model: Model) -> jax.Array:

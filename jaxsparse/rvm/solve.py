@@ -273,8 +273,20 @@ def _follow_slots(
         problem = dataclasses.replace(problem, precision=found.estimates.precision)
     slot = jnp.arange(size, dtype=jnp.int32)
     forced = (slot > 0) & (slot <= len(options.kept))
+    # But a kept feature's prior is on the standardised scale, and so moves with it.
+    spread = _variance(problem.columns, data.weight, options.fit_intercept)
+    if options.family == GAUSSIAN:
+        spread = divide_or_zero(
+            spread, _variance(problem.y[None], data.weight, options.fit_intercept)
+        )
+    alpha = with_derivative_of(alpha, alpha * spread, forced)
     problem, model = follow(problem, Model(jnp.where(column < 0, -1, slot), alpha, coef, forced))
     root, spare = approximate(problem, model).root, (0, len(found.column) - size)
     evidence = log_evidence(problem, model, root)
     alpha, coef, root = (jnp.pad(field, spare) for field in (model.alpha, model.coef, root))
     return _Estimates(alpha, coef, root, evidence, problem.precision)
+
+
+def _variance(rows: jax.Array, weight: jax.Array, centred: bool) -> jax.Array:
+    share = weight / jnp.sum(weight)
+    return dot(rows**2, share) - (dot(rows, share) ** 2 if centred else 0)
