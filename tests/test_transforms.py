@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
+from jaxsparse._core import batching
 from jaxsparse._core.batching import accelerator_widths
 from jaxsparse._core.checks import as_key
+from jaxsparse._core.columns import make_columns, moments
 from jaxsparse._core.devices import on_each_device
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
@@ -87,6 +89,20 @@ def test_nested_maps_stay_within_an_accelerators_memory():
     with accelerator_widths():
         memory = jax.jit(probes).lower(X, outcomes).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 16 * 2**30
+
+
+def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
+    X, y = map(np.float32, make("wide"))
+    X[:, 3] += 1e3 * y
+    weights = np.stack([y / y.sum(), (1 - y) / (1 - y).sum()])
+
+    def prepared(X):
+        columns = make_columns(X, np.ones_like(y), True)
+        return columns, moments(columns, weights)
+
+    whole = jax.jit(prepared)(X)
+    monkeypatch.setattr(batching, "_LARGEST_WHOLE", 100)
+    chex.assert_trees_all_close(jax.jit(lambda X: prepared(X))(X), whole, atol=1e-5)
 
 
 def test_pmap():

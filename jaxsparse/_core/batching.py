@@ -1,6 +1,7 @@
 """How many problems run side by side, and control flow that stays cheap when they do."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ T = TypeVar("T")
 
 # For a device that does not say how much it has.
 _ASSUMED_MEMORY = 16 * 2**30
+
+_LARGEST_WHOLE, _BLOCKS = 2**26, 32
 
 _forced_wide = False
 
@@ -54,6 +57,38 @@ def map_members(function: Callable[[Any], T], members: Any, width: int) -> T:
     padded = jnp.arange(n_batches * width).clip(max=count - 1)
     results = lax.map(function, jax.tree.map(lambda x: x[padded], members), batch_size=width)
     return jax.tree.map(lambda x: x[:count], results)
+
+
+def in_blocks(
+    function: Callable[..., T], size: int, *arrays: tuple[jax.Array, int], head: int | None = None
+) -> T:
+    """`function` of the arrays, each cut into blocks along its axis if `size` numbers are many.
+
+    The leading axis of each result follows the cut. XLA holds whole intermediates, so this keeps
+    those of a large X small. A `head` fills one more row, at the start of each result.
+    """
+    first, axis = arrays[0]
+    if size <= _LARGEST_WHOLE:
+        whole = function(*(array for array, _ in arrays))
+        if head is None:
+            return whole
+        return jax.tree.map(lambda x: jnp.concatenate([jnp.full_like(x[:1], head), x]), whole)
+    count = first.shape[axis]
+    width, extra = -(-count // _BLOCKS), int(head is not None)
+
+    def of_block(start: Any) -> T:
+        return function(*(lax.dynamic_slice_in_dim(a, start, width, axis) for a, axis in arrays))
+
+    def fill(number: jax.Array, whole: T) -> T:
+        start = jnp.minimum(number * width, count - width)  # the last block may overlap
+        put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=start + extra, axis=0)
+        return jax.tree.map(put, whole, of_block(start))
+
+    shapes = jax.eval_shape(of_block, 0)
+    blank = jax.tree.map(
+        lambda part: jnp.full((count + extra, *part.shape[1:]), head or 0, part.dtype), shapes
+    )
+    return lax.fori_loop(0, -(-count // width), fill, blank)
 
 
 def with_bounded_vmap(solve: Callable[..., T], member_bytes: int) -> Callable[..., T]:

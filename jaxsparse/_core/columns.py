@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.batching import pooled_over_vmap, run_if
+from jaxsparse._core.batching import in_blocks, pooled_over_vmap, run_if
 from jaxsparse._core.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._core.linalg import inner
 
@@ -31,15 +31,18 @@ def make_columns(X: jax.Array, weight: jax.Array, fit_intercept: bool) -> Column
     """Bring each column near [-1, 1], so that neither its mean nor its unit costs digits."""
     # Members of a vmap that share X then share its columns.
     pooled = pooled_over_vmap(_total_share, weight)
-    # A NaN makes the fit invalid, which its status says; here it would only spoil derivatives.
-    given, X = lax.stop_gradient(X), jnp.where(jnp.isfinite(X), X, 0)
-    shift = typical_row(X, pooled) if fit_intercept else jnp.zeros_like(X[0])
     used = pooled[:, None] > 0
-    reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
-    unit = jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] - 1)
-    features = jnp.where(used, (X - shift[None]) / unit[None], 0)
-    intercept = jnp.full((1, len(X)), fit_intercept, X.dtype)
-    return Columns(jnp.concatenate([intercept, features.T]), shift, unit, given)
+
+    def of_columns(X: jax.Array) -> tuple[jax.Array, ...]:
+        # A NaN makes the fit invalid, which its status says; here it would only spoil derivatives.
+        X = jnp.where(jnp.isfinite(X), X, 0)
+        shift = typical_row(X, pooled) if fit_intercept else jnp.zeros_like(X[0])
+        reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
+        unit = jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] - 1)
+        return jnp.where(used, (X - shift[None]) / unit[None], 0).T, shift, unit
+
+    values, shift, unit = in_blocks(of_columns, X.size, (X, 1), head=int(fit_intercept))
+    return Columns(values, shift[1:], unit[1:], lax.stop_gradient(X))
 
 
 def typical_row(X: jax.Array, weight: jax.Array) -> jax.Array:
@@ -72,8 +75,10 @@ class Moments(NamedTuple):
 
 def moments(columns: Columns, weights: jax.Array) -> Moments:
     """The moments for each row of `weights`, which sums to 1."""
-    mean = inner(weights, columns.values)
-    variance = inner(weights, columns.values**2) - mean**2
+    values = columns.values
+    mean = inner(weights, values)
+    squares = in_blocks(lambda block: inner(weights, block**2).T, values.size, (values, 0)).T
+    variance = squares - mean**2
     exact, resolved = _look_closely(*lax.stop_gradient((columns, weights, mean, variance)))
     return Moments(
         mean, safe_sqrt(jnp.where(exact > 0, with_derivative_of(exact, variance), 0)), resolved
@@ -89,7 +94,11 @@ def _look_closely(
 
     def of_member(member: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         weight, centre = member
-        variance = jnp.sum((columns.values - centre[:, None]) ** 2 * weight[None], axis=1)[1:]
+
+        def spread(values: jax.Array, centre: jax.Array) -> jax.Array:
+            return jnp.sum((values - centre[:, None]) ** 2 * weight[None], axis=1)
+
+        variance = in_blocks(spread, columns.X.size, (columns.values, 0), (centre, 0))[1:]
         own_row = columns.X[jnp.argmax(weight)]
         varies = jnp.any((own_row[None] != columns.X) & (weight[:, None] > 0), axis=0)
         coarse = variance < jnp.maximum((_FEWEST_LEVELS * limits.eps * centre[1:]) ** 2, underflows)

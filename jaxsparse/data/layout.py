@@ -10,6 +10,7 @@ from typing import Any
 
 # Where two fit equally well, the earlier is less likely to occur within a cell.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
+_SAMPLE_COLUMNS = 2000
 MISSING = (
     *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?"),
@@ -108,7 +109,8 @@ def find_decimal(rows: Sequence[Sequence[Any]], separator: str | None) -> str | 
     """The mark by which alone some cell of a number column is a number; None if none has a mark."""
     needs: dict[str, str] = {}
     doubtful: dict[str, str] = {}  # by their own mark, in columns where no cell settles it
-    for column in itertools.zip_longest(*rows, fillvalue=""):
+    columns = list(itertools.zip_longest(*rows, fillvalue=""))
+    for column in columns[:: len(columns) // _SAMPLE_COLUMNS + 1]:
         cells = {" ".join(cell.split()) for cell in column if isinstance(cell, str)} - set(MISSING)
         fitting = {cell: [m for m in ".," if _NUMBERS[m].fullmatch(cell)] for cell in sorted(cells)}
         numbers = {cell: marks for cell, marks in fitting.items() if marks}

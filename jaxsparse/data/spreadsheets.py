@@ -83,6 +83,8 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
             _scan_rows(path, dialect, separator, start, len(header) or width)
             raise ValueError(f"{error}".strip() + "; is a quotation mark unmatched?") from None
     blank: list[int] = []
+    if width >= _WIDE:
+        frame = frame.copy()  # which joins the columns into a few blocks, for all that follows
     # pandas pads a short row, which would hide a lost cell that has shifted the others.
     if frame[max(len(header) or width, 1) - 1].isna().any() or width > len(header) > 0:
         blank = _scan_rows(path, dialect, separator, start, len(header) or width)
