@@ -5,7 +5,7 @@ WORKERS = --numprocesses=auto --dist=loadfile
 PYTEST = $(BIN)/pytest $(WORKERS)
 JAX_VERSIONS = 3.11/0.10.2 3.12/0.11.2 3.12/newest
 
-.PHONY: demo test test-all matrix lint bench bench-devices bench-scale protocol paper toolbox
+.PHONY: demo test test-all matrix lint bench bench-devices bench-scale protocol paper toolbox api
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -26,6 +26,9 @@ $(addprefix test-,$(JAX_VERSIONS)): test-%:
 	.venvs/$*/bin/pip install --quiet --upgrade --editable '.[dev]' \
 		$(if $(filter newest,$(*F)),jax jaxlib,jax==$(*F) jaxlib==$(*F))
 	.venvs/$*/bin/pytest $(WORKERS) -m "not slow"
+
+api: $(VENV)/installed
+	$(BIN)/python -m docs.make_api
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

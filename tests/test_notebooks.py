@@ -32,6 +32,7 @@ assert all(study["rvm"].converged.all() for studies in measured.values() for stu
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path):
     notebook = nbformat.read(path, 4)
