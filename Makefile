@@ -5,7 +5,7 @@ WORKERS = --numprocesses=auto --dist=loadfile
 PYTEST = $(BIN)/pytest $(WORKERS)
 JAX_VERSIONS = 3.11/0.10.2 3.12/0.11.2 3.12/newest
 
-.PHONY: demo test test-all matrix lint bench bench-devices bench-scale protocol paper toolbox api
+.PHONY: demo test test-all test-install matrix lint bench bench-devices bench-scale protocol paper toolbox api
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -17,6 +17,9 @@ test: $(VENV)/installed-dev
 test-all: test
 	$(PYTEST) -m slow
 	XLA_FLAGS= $(PYTEST) tests/test_real_data.py tests/test_path.py
+
+test-install:
+	sh tests/install.sh $(PYTHON)
 
 # `make test` on each Python/JAX, in an environment of its own. `make test-3.12/newest` runs one.
 matrix: $(addprefix test-,$(JAX_VERSIONS))

@@ -40,4 +40,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test-all
+      - run: make test-all test-install
