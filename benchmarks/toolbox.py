@@ -20,6 +20,7 @@ def methods():
     }
     options = {"methods": chosen, "n_samples": 200, "n_splits": 1, "n_repeats": 1, "n_lambdas": 50}
     options |= {"metric": "deviance", "lambda_min_ratio": 0.01}
+    chosen["mcp, gamma 15"] = ("mcp", {"gamma": 15})
     chosen["ridge"] = ("ridge", {"lambda_min_ratio": 1e-5})
     studies = {
         letter: [

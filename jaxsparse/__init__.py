@@ -18,6 +18,8 @@ else:
             api = importlib.import_module("jaxsparse._api")
             if name == "__all__" or name in api.__all__:
                 return globals().setdefault(name, getattr(api, name))
+            if name in globals():  # a submodule, which that import has bound
+                return globals()[name]
         raise AttributeError(f"module 'jaxsparse' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -119,6 +119,12 @@ class Model(Fit):
     def _headline(self) -> list[str]:
         raise NotImplementedError
 
+    def _verdict(self, quality: str, certificate: str) -> str:
+        return (
+            f"{self.n_nonzero} of {len(self.coef)} features; {quality}; {certificate} "
+            f"({Status(int(self.status)).name})"
+        )
+
     def _lines(self, most: int | None = 10) -> list[str]:
         return [*self._headline(), *self._feature_lines(most)]
 

@@ -1,5 +1,6 @@
 """A study for the tests to kill: `python -m tests.survivor OUT CHECKPOINT [PORT COUNT NUMBER]`."""
 
+import os
 import sys
 import time
 
@@ -14,8 +15,11 @@ HEARTBEAT = 10
 
 
 def study(**options):
+    X, y = make("tall")
+    if os.environ.get("PROCESS_WITH_A_GAP") == str(jax.process_index()):
+        X[0, 0] = float("nan")
     with jax.enable_x64(True):
-        return js.mccv(*make("tall"), methods="rvm", tol=1e-10, **{"n_splits": N_SPLITS} | options)
+        return js.mccv(X, y, methods="rvm", tol=1e-10, **{"n_splits": N_SPLITS} | options)
 
 
 if __name__ == "__main__":

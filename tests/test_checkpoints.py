@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -71,7 +72,7 @@ def test_more_splits_add_to_a_study_and_fewer_take_from_it(tmp_path, splits_run)
         ({"X": X + np.eye(*X.shape)}, "X differs"),
         ({"positive_class": 0}, "y differs"),
         ({"sample_weight": 1 + y}, "sample_weight differs"),
-        ({"key": 1}, r"key was \[0, 0\], and is now \[0, 1\]"),
+        ({"key": 1}, r"key .* was \[0, 0\], and is now \[0, 1\]"),
         ({"train_fraction": 0.5}, "train_fraction was 0.7, and is now 0.5"),
         ({"tol": 1e-3}, "method 'rvm': tol was 1e-05, and is now 0.001"),
         ({"keep": [2]}, "keep differs"),
@@ -96,6 +97,22 @@ def test_a_function_is_known_by_what_it_computes(tmp_path, splits_run):
     assert splits_run == [0, 1]
     with pytest.raises(ValueError, match="method 'own' differs"):
         run(np.arange(8, dtype=np.float32))
+
+
+def test_a_function_whose_globals_changed_is_compiled_again():
+    scale = [1.0]
+
+    def own(X, y):
+        return scale[0] + 0 * X[0], y[0]
+
+    for scale[0] in (1.0, 2.0):
+        assert np.all(js.mccv(X, y, methods={"own": own}, n_splits=2)["own"].coef == scale[0])
+
+
+def test_another_way_of_drawing_splits_is_refused(tmp_path):
+    js.mccv(X, y, checkpoint=tmp_path, **RVM)
+    with jax.threefry_partitionable(False), pytest.raises(ValueError, match="splits differs"):
+        js.mccv(X, y, checkpoint=tmp_path, **RVM)
 
 
 def test_a_damaged_chunk_runs_again_and_a_newer_checkpoint_is_refused(tmp_path, monkeypatch):
@@ -132,7 +149,7 @@ def test_chunks_follow_the_budget_and_keep_their_width_on_resuming():
 def launch(tmp_path):
     started = []
 
-    def launch(count=0):
+    def launch(count=0, **popen):
         """One plain process, or a cluster of `count` with two devices each."""
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
@@ -152,6 +169,7 @@ def launch(tmp_path):
                 ],
                 cwd=Path(__file__).parents[1],
                 env=os.environ | devices | {"JAX_PLATFORMS": "cpu"},
+                **popen,
             )
             for i in range(count or 1)
         ]
@@ -192,3 +210,9 @@ def test_a_cluster_ends_when_a_process_dies_and_resumes(victim, launch, tmp_path
     assert [process.wait(timeout=200) for process in launch(count)] == [0] * count
     for number in range(count):
         assert_same(js.load(tmp_path / f"{number}.npz"), survivor.study(), atol=1e-9)
+
+
+def test_one_process_with_bad_data_ends_them_all(launch, monkeypatch):
+    monkeypatch.setenv("PROCESS_WITH_A_GAP", "1")
+    for process in launch(2, stderr=subprocess.PIPE):
+        assert b"1 missing value" in process.communicate(timeout=100)[1]

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxsparse as js
+from jaxsparse.glm.options import prepare
+from jaxsparse.selection.folds import prepare_folds
+from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import SHAPES, make
 
@@ -119,6 +122,24 @@ def test_a_quantitys_unit_and_origin_do_not_matter(solver, unit, origin):
     np.testing.assert_allclose(moved.coef / unit, solver(X, y, family="gaussian").coef, atol=1e-3)
 
 
+def test_a_weak_feature_beside_a_very_strong_one_is_found_or_warned_of():
+    X, noise = make("tall")[0], np.random.default_rng(1).normal(size=120)
+    y = 3000 * X[:, 0] + X[:, 1] + noise / 10
+    assert js.fit_forward(X, y, family="gaussian").order[:2].tolist() == [0, 1]
+    with pytest.warns(js.ConvergenceWarning, match="weak features may be pruned"):
+        js.fit_rvm(X, y, family="gaussian")
+
+
+@given(key=st.integers(0, 1000))
+def test_rare_counts_reach_every_fit(key):
+    y = np.isin(np.arange(120), [5, 50, 77]).astype(float)
+    data, _ = prepare(make("tall")[0], y, family="poisson")
+    assert len(set(prepare_folds(data, key, 4, 1, None)[0][0, y > 0].tolist())) == 3
+    splits = draw_splits(jax.random.key(key), plan_strata(data, 0.7, balance=False), 120, 5)
+    assert np.all(splits.train @ y == 2)
+
+
+@pytest.mark.filterwarnings("ignore:The noise is below")
 @pytest.mark.parametrize("solver", [js.fit_rvm, js.fit_forward])
 def test_an_exact_or_constant_quantity(solver):
     X, _ = make("tall")

@@ -52,6 +52,16 @@ def test_concave_paths_are_stationary_and_as_low_as_skglms(penalty, shape):
     assert np.max(ratios) < 1.01
 
 
+def test_a_gap_in_the_grid_leads_to_the_minimum_that_the_whole_path_finds():
+    for seed in SEEDS:
+        Z, y, lambdas = problem("wide", seed)
+        whole, gappy = (
+            js.fit_path(Z, y, family="gaussian", lambdas=grid, penalty="mcp")
+            for grid in (lambdas[0] * 0.9 ** np.arange(30), np.full(30, lambdas[0] * 0.9**29))
+        )
+        np.testing.assert_allclose(gappy.coef[0], whole.coef[-1], atol=2e-2)
+
+
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
 def test_logistic_scad_is_stationary(seed):
@@ -61,7 +71,7 @@ def test_logistic_scad_is_stationary(seed):
 
 def adaptive_factors(X, y):
     top = js.fit_path(X, y, family="gaussian").lambdas[0]
-    size = np.abs(js.fit_glm(X, y, top / 100, family="gaussian", tol=1e-6).coef) * X.std(axis=0)
+    size = np.abs(js.fit_glm(X, y, top / 1e4, family="gaussian", tol=1e-6).coef) * X.std(axis=0)
     with np.errstate(divide="ignore"):
         return size.max() / size
 

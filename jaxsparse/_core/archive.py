@@ -32,6 +32,8 @@ DAMAGE = (
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new file that takes `path`'s place only once all of it is on the disk."""
     target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is a folder, a pipe or a device, so cannot be replaced by a file")
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with scratch.open("xb") as file:

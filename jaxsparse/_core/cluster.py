@@ -3,9 +3,10 @@
 Every process must make the same calls in the same order, from one thread.
 """
 
+import contextlib
 import pickle
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -30,20 +31,22 @@ def gather(value: T) -> list[T]:
     return [pickle.loads(row.tobytes()) for row in process_allgather(padded)]
 
 
-def together(action: Callable[[], T]) -> list[T]:
-    """Every process's result. An error in one is raised in all, so that none is left waiting."""
-    outcome: Any
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """An error in one process's block is raised in all, so that none is left waiting."""
     try:
-        outcome = action()
-    except (ValueError, OSError) as error:
-        outcome = error
-    outcomes = gather(outcome)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
-    return outcomes
+        yield
+    except Exception as error:
+        gather(error if isinstance(error, ValueError | OSError) else RuntimeError(repr(error)))
+        raise
+    for number, other in enumerate(gather(cast(Exception | None, None))):
+        if isinstance(other, Exception):
+            other.add_note(f"This happened in process {number}.")
+            raise other
 
 
 def on_first(action: Callable[..., T], *arguments: Any) -> T:
     """The result, on every process, of an action that only the first one takes."""
-    return together(lambda: action(*arguments) if is_first() else None)[0]  # type: ignore[return-value]
+    with together():
+        result: Any = action(*arguments) if is_first() else None
+    return gather(result)[0]

@@ -64,16 +64,25 @@ class Data:
         )
         return dataclasses.replace(self, X=None, y=y, weight=weight, offset=offset)
 
+    def require_counts(self, purpose: str) -> None:
+        """Refuse normalised weights where their sum stands for the number of rows."""
+        if not is_traced(self.weight) and self.weight.sum() < min(3, np.count_nonzero(self.weight)):
+            raise ValueError(
+                f"sample_weight sums to {self.weight.sum():.3g}, but {purpose} takes weights as "
+                "counts of rows; rescale them to a mean of 1"
+            )
+
     def per_feature(self, name: str, values: Any) -> Array:
         """(p,) values, given for each feature or for each column of a frame."""
         values = self.schema.per_feature(as_numbers(name, values))
         return as_vector(name, values, self.X.shape[1], "column")
 
     def features_named(self, name: str, chosen: Any) -> np.ndarray:
-        """The features that names, column numbers or a mask refer to, in order."""
+        """The features that names, positions in `coef` or a mask refer to, in order."""
         if is_traced(chosen):
             raise ValueError(f"{name} sets a shape, so under jit it must be a constant")
-        p, listed = self.X.shape[1], [] if chosen is None else np.atleast_1d(chosen).tolist()
+        p, items = self.X.shape[1], np.array([] if chosen is None else chosen, object).ravel()
+        listed = [item.item() if isinstance(item, np.generic) else item for item in items]
         if listed and all(isinstance(item, bool) for item in listed):
             return np.flatnonzero(self.per_feature(name, listed)).astype(np.int32)
         features: list[int] = []
@@ -84,6 +93,8 @@ class Data:
                 features.append(item)
             else:
                 raise ValueError(f"{name} holds {item!r}, which is none of the {p} features of X")
+        if len(set(listed)) < len(listed):
+            raise ValueError(f"{name} repeats a feature; if it is a mask, make it boolean")
         return np.unique(np.array(features, np.int32))
 
     def take(self, rows: jax.Array) -> "Data":

@@ -64,12 +64,14 @@ def plan(n_members: int, member_bytes: int, budget: Any = None, width: int = 0) 
     require_memory(needed, remedy)
     room, most = max(1, free_memory() // (2 * needed)), free_memory() // needed
     if budget is not None:
+        if isinstance(budget, str):
+            raise ValueError(f"memory_budget is {budget!r}, but must be in bytes, as in 8 * 2**30")
         rule = "a positive number of bytes"
         budget = as_scalar("memory_budget", budget, np.dtype(float), lambda b: b > 0, rule)
         if needed > budget:
             raise ValueError(
-                f"one split needs about {needed / 2**30:.3g} GiB of memory, but memory_budget is "
-                f"{budget / 2**30:.3g} GiB; raise it, or {remedy}"
+                f"one split needs about {needed:,} bytes of memory, but memory_budget is "
+                f"{budget:,.0f} bytes; raise it, or {remedy}"
             )
         room = most = max(1, int(min(budget / needed, most)))
     if batches_are_wide():
@@ -92,6 +94,7 @@ class Job:
     """`function(shared, member)`, compiled for a schedule. `function` must be hashable.
 
     `members` maps an array of member numbers to their inputs, which have that leading axis.
+    `reuse` is False where the same function may trace differently next time.
     """
 
     def __init__(
@@ -100,13 +103,16 @@ class Job:
         shared: Any,
         members: Callable[[np.ndarray], Any],
         schedule: Schedule,
+        *,
+        reuse: bool = True,
     ) -> None:
         self._members, self.schedule = members, schedule
         self._shared = jax.device_put(shared, NamedSharding(_mesh(), PartitionSpec()))
         leaves, structure = jax.tree.flatten((shared, members(np.zeros(schedule.chunk, int))))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         context = (batches_are_wide(), jax.dtypes.canonicalize_dtype(float))
-        self._compiled = _compile(function, structure, shapes, schedule.width, context)
+        compile_program = _compile if reuse else _compile.__wrapped__
+        self._compiled = compile_program(function, structure, shapes, schedule.width, context)
 
     def run(self, numbers: np.ndarray) -> Iterator[Chunk]:
         """These members' results, in order."""
@@ -118,7 +124,10 @@ class Job:
         try:
             # LAPACK's own threads would fight ours for the same cores.
             with threadpool_limits(1, user_api="blas"):
-                for chunk in pool.map(self._run_chunk, own):
+                chunks = pool.map(self._run_chunk, own)
+                for _ in starts:
+                    with cluster.together():
+                        chunk = next(chunks)
                     yield from filter(None, cluster.gather(chunk))
         finally:
             pool.shutdown(cancel_futures=True)

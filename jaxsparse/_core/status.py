@@ -10,7 +10,10 @@ from jax.typing import ArrayLike
 
 
 class Status(enum.IntEnum):
-    """The values in a result's `status`. They are never renumbered."""
+    """The values in a result's `status`. They are never renumbered.
+
+    Where one status stands for several fits, as for a split and its folds, it is their largest.
+    """
 
     CONVERGED = 0
     MAX_STEPS = 1

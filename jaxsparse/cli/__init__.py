@@ -31,7 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"jaxsparse: error: {in_flags(str(error) or 'out of memory')}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("jaxsparse: interrupted", file=sys.stderr)
+        kept = "; the same command carries on" if getattr(options, "checkpoint", None) else ""
+        print(f"jaxsparse: interrupted{kept}", file=sys.stderr)
         return 130
     return 0
 

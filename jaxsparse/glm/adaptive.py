@@ -19,8 +19,7 @@ from jaxsparse.glm.options import Options
 from jaxsparse.glm.path import solve_path
 from jaxsparse.glm.problem import Point, Problem
 
-# The pilot is the lasso at the last of these shares of lambda_max, reached through the others.
-_PILOT = np.geomspace(1, 0.01, 16)
+_PILOT_STEPS = np.linspace(0, 1, 16)
 
 
 def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) -> Problem:
@@ -33,7 +32,10 @@ def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) 
         _times(problem, top[:, None]),
         certificate=problem.certificate._replace(lam_scale=problem.certificate.lam_scale * top),
     )
-    shares = jnp.where(valid, _PILOT.astype(top.dtype), jnp.nan)
+    # With rows to spare, the pilot is nearly unpenalised, as in the paper.
+    many_rows = jnp.min(jnp.sum(problem.weight > 0, axis=1)) >= 4 * (len(problem.columns) - 1)
+    end = jnp.where(many_rows, 1e-4, 0.01).astype(top.dtype)
+    shares = jnp.where(valid, end ** _PILOT_STEPS.astype(top.dtype), jnp.nan)
     coef, status = when_differentiated(_fit, _fit_differentiably)(pilot, start, shares, options)
 
     penalised = problem.coordinates.lasso > 0
@@ -65,5 +67,5 @@ def _fit_differentiably(
     problem: Problem, start: Point, lambdas: jax.Array, options: Options
 ) -> tuple[jax.Array, jax.Array]:
     coef, status = _fit(*lax.stop_gradient((problem, start, lambdas, options)))
-    last = jnp.full(1, _PILOT[-1], coef.dtype)
+    last = jnp.nan_to_num(lambdas[-1:])
     return follow(problem, last, coef, problem.coordinates.is_free(coef)), status

@@ -25,6 +25,7 @@ from jaxsparse.glm.working_set import choose_tier, plan_tiers, propose, screen
 _BLOCK = 8
 # Rounds in a row that may certify nothing before the general solver takes over.
 _MAX_SETBACKS = 8
+_STRIDE, _MAX_STRIDES = 0.9, 100
 
 
 class Path(NamedTuple):
@@ -196,15 +197,30 @@ def _fill_generally(
         proposal, failure, point = state
         row = proposal.solved
         max_steps = jnp.where(row == 0, block.max_steps, options.max_steps)
-        point, status, steps = proximal_newton(
-            problem,
-            point._replace(lam=block.lambdas[row]),
-            jnp.where(unfinished(state), max_steps, 0),
-        )
+        max_steps = jnp.where(unfinished(state), max_steps, 0)
+        point, status, steps = _descend_to(problem, point, block.lambdas[row], max_steps)
         return proposal.extend(point, wanted, steps), failure.at[row].set(status), point
 
     failure = jnp.zeros(proposal.eta.shape[:2], jnp.int32)
     return lax.while_loop(unfinished, solve_next, (proposal, failure, block.start))[:2]
+
+
+def _descend_to(
+    problem: Problem, start: Point, lam: jax.Array, max_steps: jax.Array
+) -> tuple[Point, jax.Array, jax.Array]:
+    """`proximal_newton` at `lam`. A concave penalty's minimum depends on the start, so there a gap
+    in the grid is crossed in short strides."""
+    if problem.concavity is None:
+        return proximal_newton(problem, start._replace(lam=lam), max_steps)
+
+    def stride(state: tuple[Point, jax.Array, jax.Array]) -> tuple[Point, jax.Array, jax.Array]:
+        point, _, count = state
+        between = jnp.where(count < _MAX_STRIDES, jnp.maximum(_STRIDE * point.lam, lam), lam)
+        point, status, _ = proximal_newton(problem, point._replace(lam=between), max_steps)
+        return point, status, count + 1
+
+    first = (start, jnp.zeros(len(start.coef), jnp.int32), jnp.int32(0))
+    return lax.while_loop(lambda state: (state[0].lam > lam) | (state[2] == 0), stride, first)
 
 
 def _is_no_worse(problem: Problem, points: Point, row: jax.Array, start: Point) -> jax.Array:

@@ -10,6 +10,7 @@ from jaxsparse._core.batching import batches_are_wide
 from jaxsparse._core.columns import Columns
 from jaxsparse._core.data import Data
 from jaxsparse.glm.adaptive import reweight
+from jaxsparse.glm.grid import lambda_max
 from jaxsparse.glm.options import Options
 from jaxsparse.glm.path import Path, solve_generally, solve_path
 from jaxsparse.glm.problem import Point, Problem, pose
@@ -39,6 +40,8 @@ def solve_penalised(
     may_separate: bool,
 ) -> Path:
     """`solve_path`, with any refit that follows it."""
+    if problem.concavity is not None:
+        start = start._replace(lam=jnp.max(lambda_max(problem, start, options)))
     if options.penalty != "relaxed":
         return solve_path(problem, start, lambdas, options, keep, may_separate=may_separate)
     lasso = solve_path(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsparse._core.checks import as_numbers, cast, require_finite
 from jaxsparse._core.naming import nameless
 from jaxsparse._core.report import feature_labels, ranked, table
-from jaxsparse._core.status import Status, describe_failures
+from jaxsparse._core.status import describe_failures
 from jaxsparse.models import Fit, Model
 
 
@@ -37,8 +37,7 @@ class GLMFit(Model):
     def _headline(self) -> list[str]:
         return [
             f"Penalised fit ({describe_penalty(self)}) at lambda {self.lam:.4g}",
-            f"{self.n_nonzero} of {len(self.coef)} features; deviance explained "
-            f"{self.deviance_ratio:.1%}; kkt {self.kkt:.1e} ({Status(int(self.status)).name})",
+            self._verdict(f"deviance explained {self.deviance_ratio:.1%}", f"kkt {self.kkt:.1e}"),
         ]
 
     def _problems(self) -> list[str]:

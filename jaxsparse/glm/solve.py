@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxsparse._core.batching import with_bounded_vmap
@@ -19,7 +18,7 @@ from jaxsparse._core.linalg import divide_or_zero
 from jaxsparse._core.linear import Linear
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
-from jaxsparse.glm.grid import Grid, lambda_max, lay_out
+from jaxsparse.glm.grid import Grid, lay_out
 from jaxsparse.glm.implicit import follow_path
 from jaxsparse.glm.options import Options
 from jaxsparse.glm.path import member_floats, workspace_bytes
@@ -27,8 +26,6 @@ from jaxsparse.glm.penalties import pose_penalised, solve_penalised
 from jaxsparse.glm.problem import Point, Problem, recentred_outcome
 from jaxsparse.glm.relaxed import follow_relaxed
 from jaxsparse.glm.results import PathFit
-
-_APPROACH = np.linspace(0, 1, 32, endpoint=False)
 
 
 class Solution(NamedTuple):
@@ -132,26 +129,18 @@ def _solve_member(
     lambdas = jnp.where(valid, lambdas, jnp.nan)
     order = None if grid.lambdas is None or grid.size == 1 else jnp.argsort(-lambdas)
     walk = lambdas if order is None else lambdas[order]
-    if problem.concavity is not None and grid.lambdas is not None:
-        walk = jnp.concatenate([_approach(lambda_max(problem, null, options)[0], walk[0]), walk])
 
     def keep(point: Point) -> tuple[jax.Array, jax.Array]:
         return problem.uncentred(point.coef), _explained(problem, null, point.eta)
 
     may_separate = grid.may_separate(options)
     path = solve_penalised(problem, start, walk, options, keep, may_separate=may_separate)
-    path = jax.tree.map(lambda leaf: leaf[-grid.size :, 0], path)
+    path = jax.tree.map(lambda leaf: leaf[:, 0], path)
     if order is not None:
         path = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], path)
     coef, explained = path.kept
     inverse_scale = problem.coordinates.inverse_scale[0]
     return Solution(lambdas, coef, explained, path.kkt, path.status, inverse_scale)
-
-
-def _approach(top: jax.Array, first: jax.Array) -> jax.Array:
-    """Lambdas down to the user's first, since a concave penalty's minimum depends on its start."""
-    top = jnp.maximum(top, first)
-    return top * jnp.maximum(first / top, 1e-4) ** _APPROACH.astype(top.dtype)
 
 
 def _solve_differentiably(

@@ -18,7 +18,7 @@ from jaxsparse._core.batching import select
 from jaxsparse._core.linalg import divide_or_zero, dot, inner, inverse_cholesky, weighted_sum
 from jaxsparse._core.status import Status
 from jaxsparse.glm.path import judge, solve_generally
-from jaxsparse.glm.problem import Point, Problem
+from jaxsparse.glm.problem import ROUNDING_ALLOWANCE, Point, Problem
 from jaxsparse.glm.stopping import Rule
 
 _REFITS_AT_ONCE = 16
@@ -54,8 +54,9 @@ def select_forward(
     def step(state: Selection) -> Selection:
         eta = problem.predictor(state.coef)
         deviance, size = problem.deviance(eta)[0], jnp.sum(state.slots > 0, dtype=jnp.int32)
-        # Once the fit is exact, what is left of the deviance is rounding.
-        searching = state.running & (deviance > jnp.finfo(eta.dtype).eps * null_deviance)
+        # Below this, no feature's gradient is larger than the certificate's allowance for rounding.
+        exact = (2 * ROUNDING_ALLOWANCE * jnp.finfo(eta.dtype).eps) ** 2 * null_deviance
+        searching = state.running & (deviance > exact)
 
         def is_enough(gain: jax.Array) -> jax.Array:
             return searching & rule.admits(gain, deviance, size)

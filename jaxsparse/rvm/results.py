@@ -6,14 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import logistic, norm
 
 from jaxsparse._core.derivatives import safe_sqrt
 from jaxsparse._core.linalg import inner
-from jaxsparse._core.status import Status, describe_failures
+from jaxsparse._core.status import describe_failures
 from jaxsparse.families import BINOMIAL, POISSON
 from jaxsparse.models import Model
 
+_FLOORED = (
+    "The noise is below what the working precision can estimate, so weak features may be pruned; "
+    "turn on float64, or pass noise_std."
+)
 _COLLAPSED = (
     "The features are many enough to fit the noise, so trust neither its estimate nor the "
     "intervals; pass noise_std"
@@ -42,6 +47,7 @@ class RVMFit(Model):
     max_gain: jax.Array
     barred: jax.Array
     noise_std: jax.Array
+    _noise_is_least: jax.Array  # its estimate has met the floor
     _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
     _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
 
@@ -76,13 +82,21 @@ class RVMFit(Model):
         )
         return [
             f"Relevance vector machine ({self._outcome}){noise}",
-            f"{self.n_nonzero} of {len(self.coef)} features; log evidence {self.log_evidence:.2f}; "
-            f"max_gain {self.max_gain:.1e} ({Status(int(self.status)).name}){barred}",
-            *([_COLLAPSED] if noise and 2 * self.n_nonzero > self._linear.n_rows else []),
+            self._verdict(f"log evidence {self.log_evidence:.2f}", f"max_gain {self.max_gain:.1e}")
+            + barred,
+            *([_COLLAPSED] if noise and self._is_crowded else []),
         ]
 
+    @property
+    def _is_crowded(self) -> np.ndarray:
+        return 2 * np.asarray(self.n_nonzero) > np.asarray(self._linear.n_rows)
+
     def _problems(self) -> list[str]:
-        return describe_failures(self.status, "RVM fits")
+        least = np.asarray(self._noise_is_least)
+        floored = least.any() and np.any(
+            least & ~self._is_crowded & (np.asarray(self.n_nonzero) > 0)
+        )
+        return describe_failures(self.status, "RVM fits") + [_FLOORED] * bool(floored)
 
 
 @jax.jit

@@ -22,6 +22,7 @@ from jaxsparse._core.status import Status
 from jaxsparse.families import GAUSSIAN, Family
 from jaxsparse.rvm.fixed_point import prune_from_all
 from jaxsparse.rvm.implicit import follow
+from jaxsparse.rvm.noise import largest_precision
 from jaxsparse.rvm.posterior import Model, Problem, approximate, log_evidence
 from jaxsparse.rvm.results import RVMFit
 from jaxsparse.rvm.search import capacities, empty_model, maximise_evidence
@@ -69,6 +70,8 @@ class Options:
             noise_std = as_scalar(
                 "noise_std", noise_std, dtype, _is_deviation, "positive and finite"
             )
+        elif family == GAUSSIAN:
+            data.require_counts("the Gaussian RVM")
         method = as_choice("method", method, ("sequential", "fixed_point"))
         tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
         return cls(tol, max_steps, noise_std, kept, family, method, fit_intercept, max_features)
@@ -161,6 +164,8 @@ def solve(data: Data, options: Options) -> RVMFit:
         status=found.status,
         _linear=Linear.from_solver(data, columns, coef[None]),
         _scale=by_column(divide_or_zero(1, per_unit), 0)[1:],
+        _noise_is_least=(options.noise_std is None)
+        & (estimates.precision >= largest_precision(noise_std.dtype)),
         _slots=found.column,
         _root=if_valid(unstandardised(estimates.root) / unit[None]),
         _labels=data.labels,

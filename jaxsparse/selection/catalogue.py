@@ -16,13 +16,13 @@ from jaxsparse.glm.options import check_options
 from jaxsparse.rvm import solve as rvm
 from jaxsparse.selection.curves import for_folds
 from jaxsparse.selection.cv import check_metric
-from jaxsparse.selection.forward import Search
+from jaxsparse.selection.forward import ForwardOptions
 from jaxsparse.selection.methods import RVM, Forward, Method, Penalised, UsersOwn
 from jaxsparse.selection.splits import Splits
 
 _STOPPING = ("tol", "max_steps")
 _PENALISED = (
-    *("penalty", "gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
+    *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
     *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
 )
 
@@ -43,7 +43,7 @@ def _penalised(
 ) -> Method:
     data = context.data
     given = {k: v for k, v in context.options.items() if k in _PENALISED}
-    if fixed.get("penalty", given.get("penalty", "lasso")) == "lasso" and "penalty" not in own:
+    if "penalty" not in fixed:
         given.pop("gamma", None)  # it is meant for the study's other methods
     settings = {**default, **given, **fixed, **own}
     lambdas, n_lambdas, ratio = map(settings.pop, ("lambdas", "n_lambdas", "lambda_min_ratio"))
@@ -66,13 +66,16 @@ def _penalised(
 
 def _rvm(context: Context, own: dict[str, Any]) -> Method:
     settings = _stopping(context) | {"max_features": context.options["rvm_max_features"]} | own
-    return RVM(rvm.Options.checked(*context[:3], keep=context.kept, **settings))
+    settings["keep"] = context.kept
+    return RVM(rvm.Options.checked(context.data, context.family, context.fit_intercept, **settings))
 
 
 def _forward(context: Context, own: dict[str, Any]) -> Method:
     stopping = _stopping(context) | {name: own.pop(name) for name in _STOPPING if name in own}
-    search = Search.checked(context.data, keep=context.kept, **own)
-    return Forward(check_options(*context[:3], **stopping), search)
+    search = ForwardOptions.checked(context.data, keep=context.kept, **own)
+    return Forward(
+        check_options(context.data, context.family, context.fit_intercept, **stopping), search
+    )
 
 
 def _stopping(context: Context) -> dict[str, Any]:
@@ -86,10 +89,8 @@ class _Entry(NamedTuple):
 
 METHODS = {
     "lasso": _Entry(_penalised),
-    "elastic_net": _Entry(
-        functools.partial(_penalised, default={"l1_ratio": 0.5}, penalty="lasso")
-    ),
-    "ridge": _Entry(functools.partial(_penalised, l1_ratio=0.0, penalty="lasso")),
+    "elastic_net": _Entry(functools.partial(_penalised, default={"l1_ratio": 0.5})),
+    "ridge": _Entry(functools.partial(_penalised, l1_ratio=0.0)),
     **{
         penalty: _Entry(functools.partial(_penalised, penalty=penalty))
         for penalty in ("relaxed", "adaptive", "scad", "mcp")
@@ -102,13 +103,24 @@ METHODS = {
 def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
     """`methods` is a name, several, or a mapping from the user's names to descriptions."""
     if not isinstance(methods, Mapping):
-        listed = [methods] if isinstance(methods, str) or callable(methods) else methods
+        listed = (
+            list(methods) if np.iterable(methods) and not isinstance(methods, str) else [methods]
+        )
+        if not all(isinstance(name, str) for name in listed):
+            raise ValueError(
+                "methods must be names, or a mapping such as {'mine': ('mcp', {'gamma': 2})} or "
+                "{'mine': function}"
+            )
         methods = {as_choice("method", name, METHODS): name for name in listed}
     if not methods:
         raise ValueError(f"methods is empty; the valid ones are {list(METHODS)}")
     if not all(isinstance(name, str) for name in methods):
         raise ValueError(f"the keys of methods must be names, but they are {list(methods)}")
-    return {name: _method(name, entry, context) for name, entry in methods.items()}
+    chosen = {name: _method(name, entry, context) for name, entry in methods.items()}
+    shaped = (isinstance(m, Penalised) and m.options.penalty != "lasso" for m in chosen.values())
+    if context.options.get("gamma") is not None and not any(shaped):
+        raise ValueError("gamma applies only to the methods relaxed, adaptive, scad and mcp")
+    return chosen
 
 
 def _method(name: str, description: Any, context: Context) -> Method:

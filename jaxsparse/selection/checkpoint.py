@@ -3,69 +3,28 @@
 Each file is written once, atomically, so a study can be stopped at any moment.
 """
 
-import dataclasses
 import hashlib
 import json
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxsparse._core.archive import DAMAGE, read_archive, replacing, write_archive
 from jaxsparse._core.devices import Chunk
-from jaxsparse.families import Family
+from jaxsparse.selection.fingerprint import differences
 
 VERSION = 1
 _SETTINGS = "settings.json"
-# The arguments of `mccv`, where a method's fields have other names.
-_ARGUMENTS = {"min_ratio": "lambda_min_ratio", "size": "n_lambdas", "kept": "keep"}
-
-
-def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Named values as JSON, with a digest for each array and an entry for each nested field."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        key = prefix + _ARGUMENTS.get(name, name)
-        if isinstance(value, Family):
-            flat[key] = value.name
-        elif dataclasses.is_dataclass(value):
-            fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            fields.pop("folds_are_alike", None)  # no setting: it follows from X
-            flat |= fingerprint(fields, prefix or f"{name}: ")
-        elif isinstance(value, np.ndarray | np.generic):
-            flat[key] = str(value) if value.ndim == 0 else digest(np.asarray(value))
-        else:
-            flat[key] = value
-    return json.loads(json.dumps(flat))
-
-
-def digest(*arrays: np.ndarray) -> str:
-    """Of shapes and values, whatever their order in memory."""
-    total = hashlib.sha256()
-    for array in arrays:
-        total.update(f"{array.dtype.name}{array.shape}".encode())
-        total.update(np.ascontiguousarray(array).data)
-    return f"sha256:{total.hexdigest()}"
-
-
-def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """The settings that differ, in words; empty if none does."""
-
-    def describe(name: str) -> str:
-        if any(str(side.get(name)).startswith("sha256:") for side in (old, new)):
-            return f"{name} differs"
-        return f"{name} was {old.get(name)}, and is now {new.get(name)}"
-
-    changed = [name for name in old | new if old.get(name) != new.get(name)]
-    return "; ".join(map(describe, ["methods"] if "methods" in changed else changed))
 
 
 class Checkpoint:
-    """The chunks in one folder. Methods go by their number, since their names are the user's."""
+    """The chunks in one folder. File names give a method's number, as its name may be any text."""
 
-    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        self._folder, self._settings = folder, settings
+    def __init__(self, folder: Any, settings: dict[str, Any]) -> None:
+        if not isinstance(folder, str | os.PathLike) or folder == "" or Path(folder).is_file():
+            raise ValueError(f"checkpoint must name a folder, but it is {folder!r}")
+        self._folder, self._settings = Path(folder), settings
 
     def claim(self) -> None:
         """Start a new checkpoint, or check that the folder's is of this very study."""
@@ -91,6 +50,7 @@ class Checkpoint:
                 f"checkpoint {self._folder} is of another study, and is left as it is: {changed}. "
                 "Use the same data and settings, or another folder"
             )
+        self._settings = record["settings"]  # as its chunks know them
 
     def files(self, method: int) -> list[Path]:
         """A method's chunks."""

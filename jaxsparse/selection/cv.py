@@ -89,6 +89,11 @@ class CVFit(Summarised):
         return folds & jnp.all(self.path.converged, axis=-1)
 
     @property
+    def family(self) -> str:
+        """The name of the likelihood."""
+        return self.path.family
+
+    @property
     def feature_names(self) -> tuple[str, ...] | None:
         """The features' names, (p,), if X was a data frame."""
         return self.path.feature_names

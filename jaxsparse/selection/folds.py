@@ -49,9 +49,11 @@ def with_row_groups(data: Data, row_groups: Any) -> Data:
 def strata_of_groups(group: Array, data: Data) -> jax.Array:
     """For each of n group numbers: 0 if it is all negative, 1 if mixed, 2 if all positive.
 
-    One with no row of any weight gets 3. In this order, the groups that hold a class are adjacent.
+    A count is positive above 0. One with no row of any weight gets 3.
+    In this order, the groups that hold a class are adjacent.
     """
-    counted, positive = data.weight > 0, (data.y > 0.5) & (data.labels is not None)
+    counted = data.weight > 0
+    positive = data.y > {"classes": 0.5, "counts": 0, "quantities": np.inf}[data.outcome]
     has_negative, has_positive = (
         jnp.zeros(len(group), bool).at[group].max(counted & rows) for rows in (~positive, positive)
     )
@@ -119,20 +121,29 @@ def count_units(rows: np.ndarray, data: Data) -> int:
     return int(rows.sum()) if data.row_groups is None else len(np.unique(data.row_groups[rows]))
 
 
+def essential_rows(data: Data) -> dict[str, np.ndarray]:
+    """The kinds of row without which nothing can be fitted, and words for each."""
+    if data.labels is not None:
+        return {f" of class {c!r}": data.y == value for value, c in enumerate(data.labels.classes)}
+    return (
+        {" with a count above 0": data.y > 0} if data.outcome == "counts" else {"": data.weight > 0}
+    )
+
+
 def require_enough_rows(data: Data, n_folds: int) -> None:
     """Refuse data from which `draw_folds` could not make the folds."""
     n, noun = len(data.y), "row" if data.row_groups is None else "group"
     known = not is_traced(data.weight, data.row_groups)
     if (count := count_units(np.ones(n, bool), data) if known else n) < n_folds:
-        raise ValueError(f"n_folds is {n_folds}, but there are only {count} {noun}s with weight")
-    if data.labels is None or is_traced(data.y) or not known:
+        raise ValueError(f"there are only {count} {noun}s with weight, too few for {n_folds} folds")
+    if is_traced(data.y) or not known:
         return
-    require_whole_classes(data, "to stratify the folds (or use family='gaussian')")
-    for value, label in enumerate(data.labels.classes):
-        if count_units(data.y == value, data) < 2:
+    if data.labels is not None:
+        require_whole_classes(data, "to stratify the folds (or use family='gaussian')")
+    for kind, rows in essential_rows(data).items():
+        if count_units(rows, data) < 2:
             raise ValueError(
-                f"y has only one {noun} of class {label!r}; cross-validation needs two, "
-                "so that every training fold has both classes"
+                f"y has only one {noun}{kind}; resampling needs two, so that every fit has one"
             )
 
 

@@ -15,7 +15,7 @@ from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.derivatives import harmless_unless, when_differentiated
 from jaxsparse._core.naming import without_names
-from jaxsparse._core.status import Status, describe_failures, warn_of_problems
+from jaxsparse._core.status import describe_failures, warn_of_problems
 from jaxsparse.families import GAUSSIAN
 from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.newton import proximal_newton
@@ -60,8 +60,7 @@ class ForwardFit(Model):
     def _headline(self) -> list[str]:
         return [
             f"Forward selection ({self._outcome}); its p-values are not valid after selection",
-            f"{self.n_nonzero} of {len(self.coef)} features; deviance explained "
-            f"{self.deviance_ratio:.1%}; kkt {self.kkt:.1e} ({Status(int(self.status)).name})",
+            self._verdict(f"deviance explained {self.deviance_ratio:.1%}", f"kkt {self.kkt:.1e}"),
         ]
 
     def _problems(self) -> list[str]:
@@ -70,7 +69,7 @@ class ForwardFit(Model):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Search:
+class ForwardOptions:
     """Where the search starts, and when it stops."""
 
     threshold: Array
@@ -86,8 +85,9 @@ class Search:
         criterion: str = "test",
         max_features: int | None = None,
         keep: Any = None,
-    ) -> "Search":
+    ) -> "ForwardOptions":
         """From the user's arguments."""
+        data.require_counts("forward selection")
         kept = data.features_named("keep", keep)
         if max_features is not None:
             max_features = as_count("max_features", max_features, len(kept))
@@ -135,7 +135,7 @@ def fit_forward(
             allows for p) go on while that criterion falls.
         max_features: The model's capacity; by default `min(p, n, 255)`. Where it binds, the status
             is `MAX_FEATURES`.
-        keep: Features to start with: names, column numbers or a (p,) mask.
+        keep: Features to start with: names, positions or a boolean mask.
         sample_weight: (n,) counts: the tests take their sum as the number of rows.
         offset: This and the other arguments are those of `fit_path`.
 
@@ -160,7 +160,7 @@ def fit_forward(
         tol=tol,
         max_steps=max_steps,
     )
-    search = Search.checked(data, threshold, criterion, max_features, keep)
+    search = ForwardOptions.checked(data, threshold, criterion, max_features, keep)
     require_memory(search.fit_bytes(*data.X.shape), "lower max_features, or use fewer columns")
     fit = solve_forward(data, options, search)
     warn_of_problems(fit)
@@ -173,7 +173,7 @@ def _is_level(threshold: Array) -> Array:
 
 @without_names
 @jit
-def solve_forward(data: Data, options: Options, search: Search) -> ForwardFit:
+def solve_forward(data: Data, options: Options, search: ForwardOptions) -> ForwardFit:
     """The pure function behind `fit_forward`."""
     solver = when_differentiated(_solve, _solve_differentiably)
     path, (slots, p_values) = solve_with(solver, data, options, search, _is_level(search.threshold))
@@ -191,14 +191,14 @@ def solve_forward(data: Data, options: Options, search: Search) -> ForwardFit:
 
 
 def _solve(
-    columns: Columns, data: Data, options: Options, search: Search, valid: jax.Array
+    columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
 ) -> Solution:
     member = with_bounded_vmap(_solve_member, search.fit_bytes(len(data.y), len(columns.unit)))
     return member(columns, data, options, search, valid)
 
 
 def _solve_member(
-    columns: Columns, data: Data, options: Options, search: Search, valid: jax.Array
+    columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
 ) -> Solution:
     weight, p = jnp.where(valid, data.weight, jnp.nan), len(columns.unit)
     problem, null = pose(columns, data.y, data.offset, weight[None], options)
@@ -221,7 +221,7 @@ def _solve_member(
 
 
 def _solve_differentiably(
-    columns: Columns, data: Data, options: Options, search: Search, valid: jax.Array
+    columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
 ) -> Solution:
     found = _solve(*lax.stop_gradient((columns, data, options, search, valid)))
     data = harmless_unless(valid, data)

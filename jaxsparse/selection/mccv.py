@@ -1,12 +1,8 @@
 """`mccv`: the Monte Carlo comparison of Zanon, Zambonin, Susto and McLoone (2020), Algorithm 1."""
 
 import dataclasses
-import functools
-import hashlib
 import os
-import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,14 +19,13 @@ from jaxsparse._core.checks import (
     require_memory,
 )
 from jaxsparse._core.data import Data
-from jaxsparse._core.naming import nameless
 from jaxsparse._core.status import is_traced, warn_of_problems
 from jaxsparse.glm.options import prepare
+from jaxsparse.selection import fingerprint
 from jaxsparse.selection.catalogue import Context, choose_methods
-from jaxsparse.selection.checkpoint import Checkpoint, differences, digest, fingerprint
+from jaxsparse.selection.checkpoint import Checkpoint
 from jaxsparse.selection.folds import require_whole_classes, with_row_groups
-from jaxsparse.selection.methods import Method, UsersOwn, run_split
-from jaxsparse.selection.running import Run, schedule
+from jaxsparse.selection.running import run_methods
 from jaxsparse.selection.splits import (
     Splits,
     draw_grouped_splits,
@@ -94,7 +89,7 @@ def mccv(
         family: "binomial", "gaussian" or "poisson".
         balance: Whether each split undersamples the larger class; by default drawn splits do.
         metric: What chooses lambda, as in `fit_cv`: "mce" if balanced, else "deviance".
-        keep: Features that every model holds, unpenalised: names, column numbers or a (p,) mask.
+        keep: Features that every model holds, unpenalised: names, positions or a boolean mask.
         row_groups: (n,) labels. Rows that share one stay on one side of every split and fold.
         splits: Your own `(train, test)` boolean masks, each (n_splits, n).
         true_coef: (p,) known coefficients, for measuring how well each method finds them.
@@ -108,9 +103,9 @@ def mccv(
         memory_budget: The bytes of working memory on each accelerator, or for all of a process's
             CPU cores; by default half of what is free.
         progress: Whether to show a progress bar; by default only on a terminal.
-        **options: The other options of `fit_path`, except `max_features`. `sample_weight`,
-            `offset`, `missing`, `fit_intercept`, `positive_class`, `tol` and `max_steps` apply to
-            every method, and the rest to the penalised ones.
+        **options: The other options of `fit_path`, except `penalty` and `max_features`.
+            `sample_weight`, `offset`, `missing`, `fit_intercept`, `positive_class`, `tol` and
+            `max_steps` apply to every method, and the rest to the penalised ones.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -125,66 +120,53 @@ def mccv(
         raise ValueError("mccv drives the devices from the host, so call it outside jit and vmap")
     if "max_features" in options:
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
-    # Each method checks `gamma` against its own penalty.
-    shared = {name: value for name, value in options.items() if name != "gamma"}
-    data, checked = prepare(X, y, family=family, **shared)
-    data, key = with_row_groups(data, row_groups), as_key(key)
-    (n, p), labels = data.X.shape, as_names(feature_names, data.X.shape[1])
-    truth = _true_coef(true_coef, data)
-    protocol = _Protocol.checked(data, train_fraction, balance, n_samples, splits)
-    n_splits = as_count("n_splits", n_splits, 1)
-    n_methods = len(methods) if isinstance(methods, Sequence | Mapping) else 1
-    result_bytes = n_splits * (2 * n + n_methods * (n + p) * data.X.itemsize)
-    require_memory(result_bytes if splits is None else 0, "lower n_splits", on_host=True)
-    drawn = (
-        protocol.draw(key, data, n_splits) if splits is None else given_splits(key, splits, data)
-    )
-
-    options |= {
-        "lambdas": lambdas,
-        "n_lambdas": n_lambdas,
-        "lambda_min_ratio": lambda_min_ratio,
-        "n_folds": n_folds,
-        "n_repeats": n_repeats,
-        "metric": metric if metric is not None else "mce" if protocol.balance else "deviance",
-        "rvm_max_features": rvm_max_features,
-    }
-    named = dataclasses.replace(data, schema=data.schema.named(labels))
-    kept = named.features_named("keep", keep)
-    context = Context(data, checked.family, checked.fit_intercept, kept, drawn, options)
-    chosen = choose_methods(methods, context)
-    cluster.together(lambda: [schedule(data, m, drawn, memory_budget) for m in chosen.values()])
-
-    store = None
-    if checkpoint is not None or jax.process_count() > 1:
-        settings = _settings(key, data, protocol, drawn if splits is not None else None)
-        settings |= _method_settings(chosen, data, drawn)
-        _require_one_study(
-            settings | {"n_splits": len(drawn.train), "checkpoint": bool(checkpoint)}
-        )
-        if checkpoint is not None:
-            store = Checkpoint(Path(checkpoint), settings)
-            cluster.on_first(store.claim)
-    runs = [
-        Run(number, data, method, drawn, store) for number, method in enumerate(chosen.values())
-    ]
-    for run in runs:
-        run.restore()
-    started = time.perf_counter()
-    for run in runs:
-        cluster.together(functools.partial(run.compile, memory_budget))
+    if "penalty" in options:
+        raise ValueError("mccv takes no penalty; name it in methods")
+    with cluster.together():
+        # Each method checks `gamma` against its own penalty.
+        shared = {name: value for name, value in options.items() if name != "gamma"}
+        data, checked = prepare(X, y, family=family, **shared)
+        data, key = with_row_groups(data, row_groups), as_key(key)
+        names, truth = as_names(feature_names, data.X.shape[1]), _true_coef(true_coef, data)
+        data = dataclasses.replace(data, schema=data.schema.named(names))
+        protocol = _Protocol.checked(data, train_fraction, balance, n_samples, splits)
+        if splits is None:
+            n_methods = len(methods) if isinstance(methods, list | tuple | Mapping) else 1
+            drawn = protocol.draw(key, data, as_count("n_splits", n_splits, 1), n_methods)
+        else:
+            drawn = given_splits(key, splits, data)
+        options |= {
+            "lambdas": lambdas,
+            "n_lambdas": n_lambdas,
+            "lambda_min_ratio": lambda_min_ratio,
+            "n_folds": n_folds,
+            "n_repeats": n_repeats,
+            "metric": metric if metric is not None else "mce" if protocol.balance else "deviance",
+            "rvm_max_features": rvm_max_features,
+        }
+        kept = data.features_named("keep", keep)
+        context = Context(data, checked.family, checked.fit_intercept, kept, drawn, options)
+        chosen, settings = choose_methods(methods, context), {}
+        if checkpoint is not None or jax.process_count() > 1:
+            settings = fingerprint.of_data(data, key) | dataclasses.asdict(protocol)
+            settings |= fingerprint.of_splits(drawn, are_given=splits is not None)
+            settings |= fingerprint.of_methods(chosen, data, drawn)
+        store = None if checkpoint is None else Checkpoint(checkpoint, settings)
+    call = {"n_splits": len(drawn.train), "checkpoint": store is not None}
+    fingerprint.require_same_everywhere(settings | call)
+    results, seconds = run_methods(chosen, data, drawn, store, memory_budget, progress, truth)
     study = Study(
         train=drawn.train,
         test=drawn.test,
-        compile_seconds=time.perf_counter() - started,
-        _results=tuple(r.finish(m, progress, truth) for r, m in zip(runs, chosen, strict=True)),
+        compile_seconds=seconds,
+        _results=results,
         _y=data.y,
         _weight=data.weight,
         _labels=data.labels,
         methods=tuple(chosen),
         family=family,
         balanced=protocol.balance,
-        feature_names=labels or data.schema.feature_names,
+        feature_names=data.schema.feature_names,
     )
     warn_of_problems(study)
     return study
@@ -221,11 +203,14 @@ class _Protocol:
         )
         return cls(float(fraction), balance, n_samples)
 
-    def draw(self, key: jax.Array, data: Data, n_splits: int) -> Splits:
+    def draw(self, key: jax.Array, data: Data, n_splits: int, n_methods: int) -> Splits:
+        n, p = data.X.shape
+        result_bytes = n_splits * (2 * n + n_methods * (n + p) * data.X.itemsize)
+        require_memory(result_bytes, "lower n_splits", on_host=True)
         if data.row_groups is not None:
             return draw_grouped_splits(key, data, self.train_fraction, self.balance, n_splits)
         strata = plan_strata(data, self.train_fraction, self.balance, self.n_samples)
-        return draw_splits(key, strata, len(data.y), n_splits)
+        return draw_splits(key, strata, n, n_splits)
 
 
 def _true_coef(true_coef: Any, data: Data) -> np.ndarray | None:
@@ -234,49 +219,3 @@ def _true_coef(true_coef: Any, data: Data) -> np.ndarray | None:
     true_coef = data.per_feature("true_coef", true_coef)
     require_finite("true_coef", true_coef)
     return true_coef.astype(float)
-
-
-def _settings(
-    key: jax.Array, data: Data, protocol: _Protocol, own: Splits | None
-) -> dict[str, Any]:
-    """All but the methods that decides the result of split number i."""
-    gaps = [] if data.gaps is None else [data.gaps]
-    return fingerprint(
-        {
-            "precision": data.X.dtype.name,
-            "X": digest(data.X, data.origin, *gaps),
-            "y": digest(data.y, np.asarray(data.y_origin)),
-            "sample_weight": data.weight,
-            "offset": data.offset,
-            "row_groups": data.row_groups,
-            "splits": own and digest(own.train, own.test),
-            "key": np.asarray(jax.random.key_data(key)).tolist(),
-            **dataclasses.asdict(protocol),
-        }
-    )
-
-
-def _method_settings(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, Any]:
-    def described(method: Method) -> Any:
-        if not isinstance(method, UsersOwn):
-            return method
-        # A function is known by the program that it traces to, with the values that it closes over.
-        program = jax.jit(functools.partial(_run_own, method))
-        text = program.lower(nameless(data), splits.rows(np.array(0))).as_text()
-        return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
-
-    settings: dict[str, Any] = {"methods": list(methods)}
-    for name, method in methods.items():
-        settings |= fingerprint({f"method {name!r}": described(method)})
-    return settings
-
-
-def _run_own(method: Method, data: Data, rows: Any) -> Any:
-    return run_split((data, method), rows)
-
-
-def _require_one_study(settings: dict[str, Any]) -> None:
-    first, *others = cluster.gather(settings)
-    for number, other in enumerate(others, 1):
-        if changed := differences(first, other):
-            raise ValueError(f"process {number} is running another study than process 0: {changed}")

@@ -32,7 +32,7 @@ from jaxsparse.selection.curves import (
 )
 from jaxsparse.selection.cv import CVFit
 from jaxsparse.selection.folds import draw_folds
-from jaxsparse.selection.forward import Search, solve_forward
+from jaxsparse.selection.forward import ForwardOptions, solve_forward
 from jaxsparse.selection.splits import SplitRows
 
 
@@ -135,7 +135,7 @@ class Forward:
     """One search, which its own rule stops."""
 
     options: glm.Options
-    search: Search
+    search: ForwardOptions
 
     @property
     def family(self) -> Family:

@@ -1,6 +1,7 @@
 """Run a study's splits: those that no checkpoint holds, on every device of every process."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,22 +12,49 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Chunk, Job, Schedule, plan, progress_bar
 from jaxsparse._core.naming import nameless
 from jaxsparse.selection.checkpoint import Checkpoint
-from jaxsparse.selection.methods import Method, run_split
+from jaxsparse.selection.methods import Method, UsersOwn, run_split
 from jaxsparse.selection.scores import SCORES, MethodResult
 from jaxsparse.selection.splits import Splits
 
+# On an accelerator, all splits may fit in one chunk, and a checkpoint would then keep nothing.
+_WIDEST_CHECKPOINTED = 256
+
 
 def schedule(
-    data: Data, method: Method, splits: Splits, budget: Any = None, width: int = 0
+    data: Data, method: Method, splits: Splits, budget: Any = None, width: int = 0, count: int = 0
 ) -> Schedule:
-    """How a method's splits are spread over this process's devices."""
+    """How a method's splits, or `count` of them at a time, are spread over the devices."""
     (n, p), n_train = data.X.shape, splits.sizes[0]
     copies = 2 if data.gaps is None else 6
     split_bytes = (n + copies * n_train) * p * data.X.itemsize + method.fit_bytes(n_train, p)
-    return plan(len(splits.train), split_bytes, budget, width)
+    return plan(count or len(splits.train), split_bytes, budget, width)
 
 
-class Run:
+def run_methods(
+    methods: Mapping[str, Method],
+    data: Data,
+    splits: Splits,
+    checkpoint: Checkpoint | None,
+    memory_budget: Any,
+    progress: bool | None,
+    true_coef: Any,
+) -> tuple[tuple[MethodResult, ...], float]:
+    """Each method's result, and the seconds of compiling. What cannot fit is refused first."""
+    runs = [_Run(i, data, method, splits, checkpoint) for i, method in enumerate(methods.values())]
+    if checkpoint is not None:
+        cluster.on_first(checkpoint.claim)
+        for run in runs:
+            run.restore(checkpoint)
+    started = time.perf_counter()
+    with cluster.together():
+        for run, sized in [(run, run.plan(memory_budget)) for run in runs]:
+            run.compile(sized)
+    seconds = time.perf_counter() - started
+    named = zip(methods, runs, strict=True)
+    return tuple(run.finish(name, progress, true_coef) for name, run in named), seconds
+
+
+class _Run:
     """One method's splits, and the results so far."""
 
     def __init__(
@@ -39,23 +67,31 @@ class Run:
         self._seconds, self._width = 0.0, 0
         self._job: Job | None = None
 
-    def restore(self) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         """Take what the checkpoint holds."""
-        if self._checkpoint is None:
-            return
-        for path in cluster.on_first(self._checkpoint.files, self._number):
-            if (found := cluster.on_first(self._checkpoint.read, path)) is not None:
+        for path in cluster.on_first(checkpoint.files, self._number):
+            if (found := cluster.on_first(checkpoint.read, path)) is not None:
                 chunk, notes = found
                 self._keep(chunk, notes["elapsed"])
                 if notes["n_splits"] == self._n_splits:
                     self._width = notes["width"]
 
-    def compile(self, budget: Any) -> None:
-        """Unless nothing is left to do."""
-        if len(self._missing):
-            sized = schedule(self._data, self._method, self._splits, budget, self._width)
-            shared = (nameless(self._data), self._method)
-            self._job = Job(run_split, shared, self._splits.rows, sized)
+    def plan(self, budget: Any) -> Schedule | None:
+        """None if nothing is left to do."""
+        if not (count := len(self._missing)):
+            return None
+        if self._checkpoint is not None:
+            count = min(count, _WIDEST_CHECKPOINTED * jax.device_count())
+        return schedule(self._data, self._method, self._splits, budget, self._width, count)
+
+    def compile(self, sized: Schedule | None) -> None:
+        """Build the program for a chunk."""
+        if sized is not None:
+            shared, reuse = (
+                (nameless(self._data), self._method),
+                not isinstance(self._method, UsersOwn),
+            )
+            self._job = Job(run_split, shared, self._splits.rows, sized, reuse=reuse)
 
     def finish(self, name: str, progress: bool | None, true_coef: Any) -> MethodResult:
         """Run the other splits."""

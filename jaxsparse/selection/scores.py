@@ -94,7 +94,7 @@ class MethodResult:
     @property
     def n_selected(self) -> np.ndarray:
         """How many features each split selected."""
-        return np.count_nonzero(self.coef, axis=1)
+        return self._selected.sum(axis=1)
 
     @property
     def n_nonzero(self) -> np.ndarray:
@@ -109,29 +109,33 @@ class MethodResult:
     @property
     def selection_frequency(self) -> np.ndarray:
         """(p,) the share of splits that selected each feature."""
-        return np.mean(self.coef != 0, axis=0)
+        return np.mean(self._selected, axis=0)
 
     @property
     def support_sensitivity(self) -> np.ndarray:
         """The share of the true features that were selected. Needs `true_coef`."""
-        return _share(self.coef != 0, among=self._truth)
+        return _share(self._selected, among=self._truth)
 
     @property
     def support_specificity(self) -> np.ndarray:
         """The share of the other features that were left out. Needs `true_coef`."""
-        return _share(self.coef == 0, among=~self._truth)
+        return _share(~self._selected, among=~self._truth)
 
     @property
     def support_precision(self) -> np.ndarray:
         """The share of the selected features that are true; NaN if none. Needs `true_coef`."""
-        return _share(self._truth, among=self.coef != 0)
+        return _share(self._truth, among=self._selected)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each split."""
         import pandas as pd
 
-        fields = [*self._score_names, "lam", "converged"]
+        fields = [*self._score_names, "lam", "converged", "gamma", "sparsity_ratio"]
         return pd.DataFrame({field: getattr(self, field) for field in fields}).rename_axis("split")
+
+    @property
+    def _selected(self) -> np.ndarray:
+        return np.abs(self.coef) > 0  # which NaN is not
 
     @property
     def _truth(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsparse._core.checks import Array
 from jaxsparse._core.data import Data
-from jaxsparse.selection.folds import count_units, strata_of_groups
+from jaxsparse.selection.folds import count_units, essential_rows, strata_of_groups
 
 _SPLITS_AT_ONCE = 64
 # Multiplying by it gives noise a second, unrelated order (Knuth's multiplicative hash).
@@ -62,10 +62,12 @@ class Stratum(NamedTuple):
 
 
 def _classes(data: Data) -> list[np.ndarray]:
-    """The rows with weight, by class if there are classes."""
-    if data.labels is None:
-        return [np.flatnonzero(data.weight > 0)]
-    return [np.flatnonzero((data.y == value) & (data.weight > 0)) for value in (0, 1)]
+    """The rows with weight, by class. Counts that are mostly 0 have two classes as well."""
+    counted = data.weight > 0
+    zero, positive = (np.flatnonzero(counted & rows) for rows in (data.y == 0, data.y > 0))
+    if data.labels is not None or (data.outcome == "counts" and len(zero) > len(positive)):
+        return [zero, positive]
+    return [np.flatnonzero(counted)]
 
 
 def rows_per_class(data: Data, balance: bool, n_samples: int | None) -> list[int]:
@@ -87,7 +89,7 @@ def plan_strata(
     """Undersample the classes as asked, and take the same share of each for training."""
     sizes = rows_per_class(data, balance, n_samples)
     source = "y" if n_samples is None else f"a sample of {n_samples}"
-    kinds = [f" of class {label!r}" for label in data.labels.classes] if data.labels else [""]
+    kinds = ["", *essential_rows(data)][-2:] if len(sizes) == 2 else [""]
     strata = []
     for rows, size, kind in sorted(
         zip(_classes(data), sizes, kinds, strict=True), key=lambda c: len(c[0])
@@ -175,9 +177,7 @@ def given_splits(key: jax.Array, masks: Any, data: Data) -> Splits:
 
 def _checked(splits: Splits, data: Data, source: str) -> Splits:
     noun = "rows" if data.row_groups is None else "groups"
-    kinds = {"": data.weight > 0}
-    if data.labels is not None:
-        kinds = {f" of class {c!r}": data.y == value for value, c in enumerate(data.labels.classes)}
+    kinds = essential_rows(data)
     for number, (train, test) in enumerate(zip(splits.train, splits.test, strict=True)):
         for kind, rows in kinds.items():
             if count_units(train & rows, data) < 2:

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsparse._core import cluster
 from jaxsparse._core.batching import batch_width, map_members
-from jaxsparse._core.checks import as_count, as_key, as_scalar
+from jaxsparse._core.checks import as_count, as_key, as_scalar, require
 from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Job, plan, progress_bar
 from jaxsparse._core.labels import Labels
@@ -30,6 +31,7 @@ from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of
 from jaxsparse.glm.grid import Grid, prepare_grid
 from jaxsparse.glm.options import Options, prepare
 from jaxsparse.glm.solve import path_bytes, solve
+from jaxsparse.selection.fingerprint import fingerprint, of_data, require_same_everywhere
 from jaxsparse.selection.folds import draw_folds, require_enough_rows, with_row_groups
 
 
@@ -163,7 +165,10 @@ def stability_selection(
     aim = float(as_scalar("max_false", max_false, real, lambda v: 0 < v < np.inf, "positive"))
     factor = np.ones(data.X.shape[1]) if checked.penalty_factor is None else checked.penalty_factor
     scale = (2 * level - 1) * max(int(np.sum((factor > 0) & (factor < np.inf))), 1)
-    q = max(1, math.isqrt(int(aim * scale + 1e-9))) if max_features is None else max_features
+    if max_features is None and aim * scale < 1:
+        raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
+    require("l1_ratio", checked.l1_ratio, lambda ratio: ratio > 0, "above 0 to select features")
+    q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
     q = as_count("max_features", q, 1)
     checked = dataclasses.replace(checked, max_features=q + int(np.sum(factor == 0)))
 
@@ -175,7 +180,11 @@ def stability_selection(
         select = functools.partial(_select_on_pair, shared)
         chosen, status = map_members(select, numbers, batch_width(n_pairs, pair_bytes))
     else:
-        sized = plan(n_pairs, pair_bytes, memory_budget)
+        if jax.process_count() > 1:
+            settings = {"lasso": checked, "grid": grid, "n_pairs": n_pairs}
+            require_same_everywhere(of_data(data, as_key(key)) | fingerprint(settings))
+        with cluster.together():
+            sized = plan(n_pairs, pair_bytes, memory_budget)
         job, chunks = Job(_select_on_pair, jax.device_get(shared), np.uint32, sized), []
         with progress_bar("stability", n_pairs, "pair", progress) as bar:
             for chunk in job.run(numbers):

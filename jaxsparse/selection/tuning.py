@@ -25,7 +25,7 @@ from jaxsparse.glm.problem import pose, recentred_outcome
 from jaxsparse.glm.results import GLMFit
 from jaxsparse.glm.solve import solve
 from jaxsparse.selection.curves import cross_validate, folds_bytes
-from jaxsparse.selection.folds import folds_are_valid, prepare_folds
+from jaxsparse.selection.folds import folds_are_valid, prepare_folds, with_row_groups
 
 _TUNABLE = ("lam", "l1_ratio", "group_factors")
 # Logarithms and logits stay within this of their start, so that no optimiser can overflow them.
@@ -114,6 +114,7 @@ def tune_penalty(
     n_folds: int = 5,
     n_repeats: int = 1,
     folds: Any = None,
+    row_groups: Any = None,
     **options: Any,
 ) -> TunedPenalty:
     """Tune a penalty by descending its cross-validated deviance (Bertrand et al., 2022).
@@ -136,6 +137,7 @@ def tune_penalty(
         n_folds: As in `fit_cv`.
         n_repeats: As in `fit_cv`.
         folds: As in `fit_cv`.
+        row_groups: As in `fit_cv`.
         **options: The other options of `fit_glm`, except `max_features`, `penalty` and `gamma`.
 
     Example:
@@ -163,7 +165,9 @@ def tune_penalty(
     start = prepare_grid(None, 1, None, dtype) if lam is None else single_lambda(lam, dtype)
     if start.lambdas is not None and "lam" in names:
         require("lam", start.lambdas[0], lambda lam: lam > 0, "positive to be tuned")
-    folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
+    folds, n_folds = prepare_folds(
+        with_row_groups(data, row_groups), key, n_folds, n_repeats, folds
+    )
     needed = folds_bytes(data.X.shape, len(folds) * n_folds, checked)
     require_memory(needed, "lower n_repeats, or use fewer columns")
     optimizer = _DEFAULT_OPTIMIZER if optimizer is None else optimizer
