@@ -1,6 +1,6 @@
 """Sparse logistic and linear regression in JAX: the lasso path, the RVM, and their comparison."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
@@ -12,14 +12,12 @@ else:
 
     def __getattr__(name: str) -> object:
         # Loading on first use spares `jaxsparse --help` JAX, and a fit matplotlib and scikit-learn.
-        if name in ("estimators", "plot"):
+        if not name.startswith("_") and importlib.util.find_spec(f"jaxsparse.{name}"):
             return importlib.import_module(f"jaxsparse.{name}")
         if name == "__all__" or not name.startswith("_"):
             api = importlib.import_module("jaxsparse._api")
             if name == "__all__" or name in api.__all__:
                 return globals().setdefault(name, getattr(api, name))
-            if name in globals():  # a submodule, which that import has bound
-                return globals()[name]
         raise AttributeError(f"module 'jaxsparse' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -146,11 +146,11 @@ def test_json_scores_rows_as_predict_does(method, trial, tmp_path, run):
         eta += coef * values.where(frame[column].notna(), fill)
 
     needed = sorted({feature["column"] for feature in model["features"].values()})
-    frame[needed].rename(columns=str.upper).assign(who="@me").to_excel(
-        tmp_path / "new.xlsx", index=False
+    frame[needed].rename(columns=str.upper).assign(who="@me").to_csv(
+        tmp_path / "new.csv", index=False
     )
     printed = run(
-        "predict", tmp_path / "m", tmp_path / "new.xlsx", "--threshold", 0.8, "--id", "who"
+        "predict", tmp_path / "m", tmp_path / "new.csv", "--threshold", 0.8, "--id", "who"
     )
     scores = pd.read_csv(io.StringIO(printed.out))
     np.testing.assert_allclose(scores.probability, expit(eta), atol=1e-5)

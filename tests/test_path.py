@@ -138,3 +138,10 @@ def test_a_mistyped_option_lists_the_valid_ones():
 def test_status_numbers_never_change():
     names = ["CONVERGED", "MAX_STEPS", "MAX_FEATURES", "SEPARATED", "STALLED", "INVALID_INPUT"]
     assert [js.Status[name] for name in names] == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@given(seed=st.integers(0, 10**6), tol=st.sampled_from([1e-4, 1e-5]))
+def test_rounding_selects_nothing_at_lambda_max(shape, seed, tol):
+    X, y = make(shape, seed=seed)
+    assert js.fit_path(X, y, tol=tol, lambda_min_ratio=0.5).n_nonzero[0] == 0

@@ -13,7 +13,7 @@ def test_every_point_of_the_default_path_is_certified(dataset, name):
     assert_certified(js.fit_path(X, y), X, y)
 
 
-@pytest.mark.parametrize("l1_ratio", [0.0, 0.1])
+@pytest.mark.parametrize("l1_ratio", [pytest.param(0.0, marks=pytest.mark.slow), 0.1])
 def test_support_may_outgrow_every_working_set(dataset, l1_ratio):
     X, y = dataset("arcene")
     path = js.fit_path(X, y, l1_ratio=l1_ratio)

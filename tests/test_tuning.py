@@ -29,6 +29,7 @@ def test_a_start_at_either_end_of_l1_ratio_descends(l1_ratio):
     assert tuned.loss < js.fit_cv(X, y, family="gaussian", folds=tuned.folds).mean.min() * 1.1
 
 
+@pytest.mark.slow
 def test_lbfgs_reaches_a_minimum_of_the_curve():
     lbfgs = {"optimizer": optax.lbfgs(), "n_steps": 15}
     tuned = js.tune_penalty(X, y, family="gaussian", tune="lam", **lbfgs)

@@ -45,6 +45,7 @@ def solve_block(problem: Problem, block: Block, score: jax.Array) -> Proposal:
     coordinates, lambdas = problem.coordinates, block.lambdas
     metric = _shared_metric(problem, block.start, score)
     max_steps = jnp.minimum(block.max_steps, _PATIENCE)
+    rounding = 4 * jnp.finfo(lambdas.dtype).eps * problem.certificate.g0
 
     def step(state: _State) -> _State:
         last, behind = state.point, state.behind
@@ -58,7 +59,8 @@ def solve_block(problem: Problem, block: Block, score: jax.Array) -> Proposal:
         # A lambda that needs many Newton steps usually needs more exact ones.
         n_iterations = 8 + 4 * state.steps_here
         coef, dual = _admm(coordinates, metric, coef, gradient, dual, lam, n_iterations)
-        residue = jnp.abs(coef) * metric.rho * coordinates.inverse_scale < target[:, None] / 256
+        negligible = jnp.clip(rounding, target / 256, target / 4)
+        residue = jnp.abs(coef) * metric.rho * coordinates.inverse_scale < negligible[:, None]
         coef = jnp.where((last.coef == 0) & residue, 0, coef)
 
         point = problem.point(lam, coef)
