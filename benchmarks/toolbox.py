@@ -43,11 +43,10 @@ def methods():
             *(cell(method, letter) for letter in "abcd"),
             f"{mean(method, 'n_selected', 'abcd'):.0f}",
             f"{mean(method, 'converged', 'abcd'):.0%}",
-            f"{mean(method, 'seconds', 'abcd'):.2f}",
         ]
         for method in chosen
     ]
-    header = ["Method", "(a)", "(b)", "(c)", "(d)", "Selected", "Converged", "Seconds"]
+    header = ["Method", "(a)", "(b)", "(c)", "(d)", "Selected", "Converged"]
     print(markdown.table(header, rows))
 
 
