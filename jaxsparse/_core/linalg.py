@@ -12,8 +12,9 @@ def _full_precision(dtype: jnp.dtype) -> lax.Precision | lax.DotAlgorithmPreset:
     """Recent GPUs round float32 products to TF32, unless told not to."""
     if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 11):
         # These say the same as HIGHEST, with which a product with a vector is ten times slower.
-        presets = lax.DotAlgorithmPreset
-        return presets.F32_F32_F32 if dtype == jnp.float32 else presets.F64_F64_F64
+        # JAX 0.11 cannot compile the preset for float64, which no backend rounds anyway.
+        single = dtype == jnp.float32
+        return lax.DotAlgorithmPreset.F32_F32_F32 if single else lax.Precision.DEFAULT
     return lax.Precision.HIGHEST
 
 

@@ -20,10 +20,11 @@ def without_names(solve: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(solve)
     def call(data: Data, *arguments: Any) -> T:
-        result = solve(
-            *nameless((dataclasses.replace(data, gaps=None, row_groups=None), *arguments))
-        )
-        return _renamed(result, data.schema, data.labels.names if data.labels else None)
+        data = dataclasses.replace(data, gaps=None, row_groups=None)
+        classes = data.labels.names if data.labels else None
+        if classes is None and data.schema == Schema():
+            return solve(data, *arguments)
+        return _renamed(solve(*nameless((data, *arguments))), data.schema, classes)
 
     return call
 
