@@ -11,11 +11,11 @@ from docs import make_api
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+WITH_EXAMPLES = [page for page in PAGES if "```python" in page.read_text("utf-8")]
 
 
 @pytest.mark.slow
-@each_page
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_examples_run(page, tmp_path, data_file):
     # A block marked `py` needs a cluster or a setting of its own.
     script = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
@@ -24,7 +24,7 @@ def test_examples_run(page, tmp_path, data_file):
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
