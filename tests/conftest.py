@@ -67,3 +67,12 @@ def data_file():
 @pytest.fixture(scope="session")
 def dataset(data_file):
     return lambda name: tuple(read_npz(data_file(f"{name}.npz")))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_enough_programs():
+    """Each compiled program takes memory mappings, and Linux allows a process 65,530 by default."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()
