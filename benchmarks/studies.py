@@ -14,7 +14,7 @@ from jaxsparse._core.columns import make_columns
 from jaxsparse._core.linear import Linear
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
-from jaxsparse.rvm import solve as rvm
+from jaxsparse.rvm import options as rvm
 from jaxsparse.selection.curves import solve_folds
 from jaxsparse.selection.folds import draw_folds, held_out
 from jaxsparse.selection.methods import RVM, Penalised, run_split

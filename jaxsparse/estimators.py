@@ -20,7 +20,7 @@ from jaxsparse._core.checks import as_choice, as_numbers, as_vector
 from jaxsparse.glm.fit import fit_glm
 from jaxsparse.glm.options import MAX_STEPS
 from jaxsparse.models import Model
-from jaxsparse.rvm import solve as rvm
+from jaxsparse.rvm import options as rvm
 from jaxsparse.rvm.fit import fit_rvm
 from jaxsparse.selection.cv import fit_cv
 

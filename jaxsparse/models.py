@@ -66,10 +66,6 @@ class Fit(Summarised):
     def _batch_shape(self) -> tuple[int, ...]:
         return self._scale.shape[:-1]
 
-    def _frame(self, **columns: Any) -> Any:
-        self._require_one("to_frame")
-        return feature_frame(columns, self.feature_names, self.classes)
-
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Model(Fit):
@@ -107,9 +103,10 @@ class Model(Fit):
         """A pandas frame with a row for each feature."""
         self._require_one("to_frame")
         standardised = np.asarray(self.coef) * np.asarray(self._scale)
-        return self._frame(**self._columns(), standardised_coef=standardised)
+        columns = self._columns() | {"standardised_coef": standardised}
+        return feature_frame(columns, self.feature_names, self.classes)
 
-    def _columns(self) -> dict[str, jax.Array]:
+    def _columns(self) -> dict[str, Any]:
         """What is shown of each feature, (p,)."""
         return {"coef": self.coef}
 

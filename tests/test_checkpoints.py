@@ -88,6 +88,12 @@ def test_another_study_is_refused_by_name_and_changes_nothing(change, named, tmp
     assert contents(tmp_path) == before
 
 
+def test_a_study_that_cannot_fit_leaves_the_folder_free_for_a_smaller_one(tmp_path):
+    with pytest.raises(ValueError, match="memory_budget"):
+        js.mccv(np.hstack([X, X]), y, checkpoint=tmp_path, memory_budget=1000, **RVM)
+    assert js.mccv(X, y, checkpoint=tmp_path, **RVM).converged
+
+
 def test_a_function_is_known_by_what_it_computes(tmp_path, splits_run):
     def run(scale):
         methods = {"own": lambda X, y: (scale * X[0], y[0])}
@@ -155,18 +161,10 @@ def launch(tmp_path):
             free.bind(("127.0.0.1", 0))
             port = free.getsockname()[1]
         devices = {"JAX_NUM_CPU_DEVICES": "2"} if count else {}
+        command = [sys.executable, "-m", "tests.survivor"]
         processes = [
             subprocess.Popen(
-                [
-                    *(
-                        sys.executable,
-                        "-m",
-                        "tests.survivor",
-                        tmp_path / f"{i}.npz",
-                        tmp_path / "c",
-                    ),
-                    *(map(str, (port, count, i)) if count else ()),
-                ],
+                [*command, tmp_path / f"{i}.npz", tmp_path / "c", *map(str, [port, count, i])],
                 cwd=Path(__file__).parents[1],
                 env=os.environ | devices | {"JAX_PLATFORMS": "cpu"},
                 **popen,
@@ -212,7 +210,12 @@ def test_a_cluster_ends_when_a_process_dies_and_resumes(victim, launch, tmp_path
         assert_same(js.load(tmp_path / f"{number}.npz"), survivor.study(), atol=1e-9)
 
 
-def test_one_process_with_bad_data_ends_them_all(launch, monkeypatch):
+@pytest.mark.parametrize(
+    "function",
+    ["mccv", *(pytest.param(f, marks=pytest.mark.slow) for f in survivor.OTHER_STUDIES)],
+)
+def test_one_process_with_bad_data_ends_them_all(function, launch, monkeypatch):
+    monkeypatch.setenv("STUDY", function)
     monkeypatch.setenv("PROCESS_WITH_A_GAP", "1")
     for process in launch(2, stderr=subprocess.PIPE):
         assert b"1 missing value" in process.communicate(timeout=100)[1]

@@ -95,6 +95,13 @@ def test_adaptive_weights_come_from_each_folds_own_rows():
     np.testing.assert_allclose(cv.mean, np.concatenate(errors).mean(axis=0), rtol=1e-3)
 
 
+@pytest.mark.parametrize("penalty", ["relaxed", "adaptive", "scad"])
+def test_running_out_of_steps_at_any_stage_is_called_that(penalty):
+    with pytest.warns(js.ConvergenceWarning, match="raise max_steps"):
+        fit = js.fit_glm(*make("tall"), 0.03, penalty=penalty, max_steps=1, tol=1e-5)
+    assert fit.status == js.Status.MAX_STEPS.value
+
+
 def test_cross_validation_scores_and_counts_separated_folds():
     X, y = make("tall")
     X[:, 4] = y

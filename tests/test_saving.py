@@ -27,7 +27,10 @@ def test_released_files_open_whole_and_save_again(path, tmp_path):
     expected = expected[type(result).__name__]
     ours, theirs = (pd.read_json(io.StringIO(side.pop("frame"))) for side in (seen, expected))
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, atol=1e-5)
-    assert seen.pop("classes") == expected.pop("classes")
+    classes = expected.pop("classes")
+    if isinstance(result, js.LearningCurve):
+        classes = ["healthy", "ill"]  # its first record holds none, though its studies had these
+    assert seen["classes"] == classes
     for name, values in expected.items():
         np.testing.assert_allclose(seen[name], values, atol=1e-5)
     js.save(result, tmp_path / "again")
@@ -35,6 +38,15 @@ def test_released_files_open_whole_and_save_again(path, tmp_path):
     np.testing.assert_equal(
         *map(jax.device_get, map(jax.tree.leaves, (js.load(tmp_path / "again"), result)))
     )
+
+
+@pytest.mark.parametrize("kind", [kind for kind in RESULTS if kind is not js.MethodResult])
+def test_every_result_answers_to_the_same_names(kind):
+    result = js.load(HERE / "v1" / f"{kind.__name__}.npz")
+    assert np.asarray(result.converged).dtype == bool
+    assert (result.classes is None) == (result.family != "binomial")
+    assert result.feature_names is None or isinstance(result.feature_names, tuple)
+    assert len(result.to_frame()) and result.summary() == repr(result)
 
 
 def test_every_kind_of_result_has_a_file():

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxsparse._core.checks import listing
+
 MOST_LEVELS = 1000
 # With fewer rows, any column may hold a different value in each by chance.
 FEWEST_TO_IDENTIFY = 10
@@ -114,7 +116,7 @@ def check_levels(column: Any, levels: tuple[str, ...]) -> None:
         warn_of_identifier(name)
     spellings = Counter(level.casefold().rstrip(".") for level in levels)
     if alike := [level for level in levels if spellings[level.casefold().rstrip(".")] > 1]:
-        listed = ", ".join(map(repr, alike[:4]))
+        listed = listing(alike, 4)
         warnings.warn(f"column {name!r} has {listed}, which count as different", stacklevel=2)
 
 

@@ -132,11 +132,16 @@ def as_stopping_rule(tol: Any, max_steps: Any, dtype: np.dtype) -> tuple[Array, 
     return tol, max_steps.astype(np.int32)
 
 
+def listing(names: Any, most: int = 20) -> str:
+    """Quoted names, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name) for name in names[:most]) + more
+
+
 def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """One of a few names."""
     if not isinstance(value, str) or value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"unknown {name} {value!r}; the valid ones are {listed}")
+        raise ValueError(f"unknown {name} {value!r}; the valid ones are {listing([*choices])}")
     return value
 
 

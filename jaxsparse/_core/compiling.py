@@ -23,13 +23,14 @@ def jit(function: Callable[..., T], **settings: Any) -> Callable[..., T]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
-        eager_on_cpu = jax.default_backend() == "cpu" and _outside_any_transform()
+        eager_on_cpu = jax.default_backend() == "cpu" and outside_any_transform()
         return (quick if eager_on_cpu else plain)(*arguments)
 
     return call
 
 
-def _outside_any_transform() -> bool:
+def outside_any_transform() -> bool:
+    """Whether this call is eager. Under `jit`, even concrete arguments give traced results."""
     with jax.core.eval_context():
         eager = get_opaque_trace_state()
     return get_opaque_trace_state() == eager

@@ -150,8 +150,11 @@ def prepare_data(
     (n, p), dtype = X.shape, working_dtype(X)
     require_memory(3 * n * p * dtype.itemsize, "use fewer rows or columns of X, or float32")
     weight = _weights(sample_weight, n, dtype)
-    X, y, weight, gaps, schema = settle_missing(X, y, weight, schema, missing, row_labels)
-    if not is_traced(X) and X.dtype.kind == "f" and np.isinf([X.min(), X.max()]).any():
+    # Its extremes clear a finite X without a mask of its size.
+    suspect = not is_traced(X) and X.dtype.kind == "f" and not np.isfinite([X.min(), X.max()]).all()
+    gaps = np.isnan(X) if suspect and np.isnan(X.min()) else None
+    X, y, weight, gaps, schema = settle_missing(X, gaps, y, weight, schema, missing, row_labels)
+    if suspect and np.isinf(X).any():
         row, feature = np.argwhere(np.isinf(X))[0]
         cell = name_cell(row, feature, schema, row_labels)
         raise ValueError(f"X must be finite, but has {X[row, feature]} at {cell}")

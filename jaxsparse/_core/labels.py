@@ -11,6 +11,7 @@ from jaxsparse._core.checks import (
     Array,
     as_numbers,
     cast,
+    listing,
     require,
     require_finite,
     require_length,
@@ -84,7 +85,7 @@ def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
             "family='binomial' needs two"
         )
     if len(classes) > 2:
-        listed = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
+        listed = listing(classes, 5)
         raise ValueError(
             f"y has {len(classes)} distinct values ({listed}), but family='binomial' needs two "
             "classes, or shares within [0, 1]; for a quantity, use family='gaussian'"

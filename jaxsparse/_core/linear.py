@@ -1,7 +1,6 @@
 """A fitted linear predictor, held so that neither it nor its predictions lose digits."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -15,6 +14,7 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import dot
 from jaxsparse._core.missing import name_cell
 from jaxsparse._core.origin import subtract_origin
+from jaxsparse._core.report import sparsity_ratio
 from jaxsparse._core.schema import Schema
 from jaxsparse._core.status import is_traced
 
@@ -64,8 +64,8 @@ class Linear:
     @property
     def sparsity_ratio(self) -> jax.Array:
         """`s log(p) / n` for each model, (..., L)."""
-        per_row = self.n_nonzero.astype(np.float32) / self.n_rows[..., None].astype(np.float32)
-        return per_row * math.log(self.coef.shape[-1])
+        s, n = self.n_nonzero.astype(np.float32), self.n_rows[..., None].astype(np.float32)
+        return sparsity_ratio(s, self.coef.shape[-1], n)
 
     def take(self, index: jax.Array) -> "Linear":
         """Model number `index` of each member, as a `Linear` with L = 1."""

@@ -26,14 +26,19 @@ class Complete(NamedTuple):
 
 
 def settle_missing(
-    X: Array, y: Any, weight: Array, schema: Schema, missing: str | None, row_labels: Any
+    X: Array,
+    gaps: np.ndarray | None,
+    y: Any,
+    weight: Array,
+    schema: Schema,
+    missing: str | None,
+    row_labels: Any,
 ) -> Complete:
-    """Apply the user's `missing`. Under either remedy, a row with no outcome is left out."""
+    """Apply the user's `missing` to X's `gaps`. Either remedy leaves out a row with no outcome."""
     if missing is not None:
         as_choice("missing", missing, ("drop", "median"))
         if is_traced(X, weight):
             raise ValueError("missing= needs concrete X and weights, so use it outside jit")
-    gaps = None if is_traced(X) or X.dtype.kind != "f" or not np.isnan(X.min()) else np.isnan(X)
     no_outcome = _is_missing(y, len(X))
     if missing is None:
         if gaps is not None:

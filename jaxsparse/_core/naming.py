@@ -23,7 +23,7 @@ def without_names(solve: Callable[..., T]) -> Callable[..., T]:
         data = dataclasses.replace(data, gaps=None, row_groups=None)
         classes = data.labels.names if data.labels else None
         if classes is None and data.schema == Schema():
-            return solve(data, *arguments)
+            return solve(data, *arguments)  # walking the trees would show in a small fit's time
         return _renamed(solve(*nameless((data, *arguments))), data.schema, classes)
 
     return call

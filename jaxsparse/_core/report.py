@@ -1,6 +1,7 @@
 """Plain-text summaries."""
 
 import abc
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,30 @@ class Summarised(abc.ABC):
             )
 
 
+class Composite(Summarised):
+    """A result that holds another, and has the same outcome and features."""
+
+    @property
+    @abc.abstractmethod
+    def _inner(self) -> Any:
+        """That other result."""
+
+    @property
+    def family(self) -> str:
+        """The name of the likelihood."""
+        return self._inner.family
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The features' names, (p,), if they have any."""
+        return self._inner.feature_names
+
+    @property
+    def classes(self) -> tuple[Any, Any] | None:
+        """The negative and the positive class of a binomial outcome."""
+        return self._inner.classes
+
+
 def describe_outcome(family: str, labels: Labels | None) -> str:
     """The family, and which class is positive."""
     return family if labels is None else f"{family}, positive class {labels.classes[1]!r}"
@@ -94,6 +119,11 @@ def feature_frame(columns: dict[Any, Any], names: Sequence[str] | None, classes:
     frame.index = pd.Index(names or [f"x{j}" for j in range(len(frame))], name="feature")
     frame.attrs["classes"] = classes
     return frame
+
+
+def sparsity_ratio(n_selected: Any, p: int, n_rows: Any) -> Any:
+    """`s log(p) / n`."""
+    return n_selected / n_rows * math.log(p)
 
 
 def describe_sparsity(ratio: float) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsparse._core import cells
-from jaxsparse._core.checks import Array, require_memory
+from jaxsparse._core.checks import Array, listing, require_memory
 
 
 class Feature(NamedTuple):
@@ -115,12 +115,6 @@ class Schema:
             raise ValueError(f"several columns are named {repeated[0]!r}, so names cannot match")
         place = {name: j for j, name in enumerate(present)}
         return [place[name] for name in names]
-
-
-def listing(names: Any, most: int = 20) -> str:
-    """Quoted names, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(name) for name in names[:most]) + more
 
 
 def _is_plain(frame: Any) -> bool:

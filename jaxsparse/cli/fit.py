@@ -53,20 +53,20 @@ def run(options: argparse.Namespace) -> None:
 def describe(model: Model) -> dict[str, Any]:
     """All that is needed to score rows elsewhere. docs/command-line.md says how."""
     schema = model._linear.schema
-    assert schema.columns is not None
+    headings = schema.columns
+    assert headings is not None
     selected = {schema.features[j].name: j for j in ranked(np.asarray(model._importance()))}
 
     def source(j: int) -> dict[str, Any]:
         feature = schema.features[j]
         fill = None if schema.fill is None else schema.fill[j]
-        return {"column": schema.columns[feature.column], "level": feature.level, "fill": fill}  # type: ignore[index]
+        return {"column": headings[feature.column], "level": feature.level, "fill": fill}
 
     # Each float32 is written exactly, because the intercept may cancel terms far larger than it.
+    columns = {field: np.asarray(values) for field, values in model._columns().items()}
     per_feature = {
         field: {name: float(values[j]) for name, j in selected.items()}
-        for field, values in zip(
-            model._columns(), map(np.asarray, model._columns().values()), strict=True
-        )
+        for field, values in columns.items()
     }
     return {
         "family": model.family,

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsparse._core.cells import as_text, numbers
-from jaxsparse._core.schema import listing
+from jaxsparse._core.checks import listing
 from jaxsparse.data.files import Dataset, read_npz
 from jaxsparse.data.layout import parse_number
 from jaxsparse.data.named import load_dataset

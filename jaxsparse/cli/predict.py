@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsparse._core import cells
-from jaxsparse._core.schema import listing
+from jaxsparse._core.checks import listing
 from jaxsparse.cli.inputs import dialect_of, require_writable
 from jaxsparse.cli.outputs import as_csv, write_csv
 from jaxsparse.data.layout import MISSING

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jaxsparse._core.cells import as_text
-from jaxsparse._core.schema import listing
+from jaxsparse._core.checks import listing
 
 
 class Names:

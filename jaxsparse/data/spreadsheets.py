@@ -12,7 +12,7 @@ import pandas as pd
 import python_calamine
 
 from jaxsparse._core.cells import as_text, holds_numbers, mostly_numbers
-from jaxsparse._core.schema import listing
+from jaxsparse._core.checks import listing
 from jaxsparse.data import layout
 from jaxsparse.data.names import Names, distinct
 
@@ -44,11 +44,10 @@ def open_text(path: Path, encoding: str | None) -> IO[str]:
 def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
     """CSV, TSV and their relatives."""
     with open_text(path, dialect.encoding) as file:
-        lines = file.readlines(_SAMPLE_CHARACTERS)[:_SAMPLE_ROWS]
-    with open_text(path, dialect.encoding) as file:
         # However long the rows, look past the title and the header.
-        wanted = max(len(lines), (dialect.header_row or 0) + 12)
-        lines = [line for _, line in zip(range(wanted), file, strict=False)]
+        fewest, lines = (dialect.header_row or 0) + 12, file.readlines(_SAMPLE_CHARACTERS)
+        lines += itertools.islice(file, max(fewest - len(lines), 0))
+        del lines[max(_SAMPLE_ROWS, fewest) :]
     separator = dialect.separator or layout.find_separator(lines)
     rows = list(layout.split(lines, separator))
     first, has_header = layout.find_table(rows, dialect.header_row)

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from jaxsparse._core import cells
-from jaxsparse._core.checks import as_names, as_numbers
+from jaxsparse._core.checks import as_names, as_numbers, listing
 from jaxsparse._core.data import as_matrix
-from jaxsparse._core.schema import listing
 from jaxsparse.data.files import read_arrays
 from jaxsparse.data.names import Names, distinct
 from jaxsparse.data.spreadsheets import Dialect, open_text, read_delimited, read_workbook

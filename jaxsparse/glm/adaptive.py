@@ -12,7 +12,6 @@ from jax import lax
 
 from jaxsparse._core.derivatives import when_differentiated
 from jaxsparse._core.linalg import divide_or_zero
-from jaxsparse._core.status import Status
 from jaxsparse.glm.grid import first_point, lambda_max
 from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.options import Options
@@ -42,11 +41,10 @@ def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) 
     size = jnp.where(penalised, jnp.abs(coef) * problem.coordinates.scale, 0)
     ratio = divide_or_zero(jnp.max(size, axis=1, keepdims=True), size)
     weighted = _times(problem, jnp.where(size > 0, ratio, 1) ** options.gamma)
-    sound = problem.certificate.resolved & (status == Status.CONVERGED.value)
     return dataclasses.replace(
         weighted,
         coordinates=weighted.coordinates.hold(penalised & (size == 0)),
-        certificate=problem.certificate._replace(resolved=sound),
+        certificate=problem.certificate._replace(doubt=status),
     )
 
 

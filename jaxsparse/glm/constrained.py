@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._core.batching import select, with_bounded_vmap
+from jaxsparse._core.batching import select
 from jaxsparse._core.columns import Columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
-from jaxsparse._core.derivatives import harmless_unless, when_differentiated
+from jaxsparse._core.derivatives import harmless_unless
 from jaxsparse._core.linalg import divide_or_zero
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
@@ -22,7 +22,7 @@ from jaxsparse.glm.options import Options
 from jaxsparse.glm.path import judge, solve_generally
 from jaxsparse.glm.problem import Point, Problem, pose
 from jaxsparse.glm.results import PathFit
-from jaxsparse.glm.solve import Solution, general_bytes, solve_with
+from jaxsparse.glm.solve import Solution, Solver, general_bytes, solve_with
 
 _STRIDE = 4
 _MAX_SOLVES = 120
@@ -43,18 +43,11 @@ class _Bracket(NamedTuple):
 @jit
 def solve_constrained(data: Data, options: Options, t: jax.Array) -> PathFit:
     """A path of one point. `l1_ratio` is 1 for the lasso's constraint, and 0 for ridge's."""
-    solver = when_differentiated(_solve, _solve_differentiably)
+    solver = Solver(_search, _follow, general_bytes(data, options))
     return solve_with(solver, data, options, t, t >= 0)[0]
 
 
-def _solve(
-    columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
-) -> Solution:
-    member = with_bounded_vmap(_solve_member, general_bytes(data, options))
-    return member(columns, data, options, t, valid)
-
-
-def _solve_member(
+def _search(
     columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
 ) -> Solution:
     weight = jnp.where(valid, data.weight, jnp.nan)
@@ -130,11 +123,10 @@ def _on_edge(problem: Problem, inside: Point, outside: Point, t: jax.Array) -> P
     return problem.point(inside.lam + share * (outside.lam - inside.lam), coef_at(share))
 
 
-def _solve_differentiably(
-    columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
+def _follow(
+    found: Solution, columns: Columns, data: Data, options: Options, t: jax.Array, valid: jax.Array
 ) -> Solution:
     """The solution follows lambda, and lambda moves so as to keep the size at t."""
-    found = _solve(*lax.stop_gradient((columns, data, options, t, valid)))
     data, options, t = harmless_unless(valid, (data, options, t))
     problem, null = pose(columns, data.y, data.offset, data.weight[None], options)
     coef = problem.centred(jnp.where(valid, found.coef, 0))

@@ -25,6 +25,7 @@ def fit_path(
     sample_weight: Any = None,
     offset: Any = None,
     penalty_factor: Any = None,
+    keep: Any = None,
     lower: Any = None,
     upper: Any = None,
     fit_intercept: bool = True,
@@ -59,6 +60,8 @@ def fit_path(
         offset: (n,) known part of the linear predictor.
         penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity
             keeps it out.
+        keep: Features to leave unpenalised, whatever their factor: names, positions or a boolean
+            mask.
         lower: Lower bounds on the coefficients, a number or (p,), at most 0.
         upper: Upper bounds on the coefficients, a number or (p,), at least 0.
         fit_intercept: Whether to fit an intercept, which is never penalised.
@@ -93,6 +96,7 @@ def fit_path(
         sample_weight=sample_weight,
         offset=offset,
         penalty_factor=penalty_factor,
+        keep=keep,
         lower=lower,
         upper=upper,
         fit_intercept=fit_intercept,

@@ -20,6 +20,7 @@ from jaxsparse._core.checks import (
     require,
 )
 from jaxsparse._core.data import Data, prepare_data
+from jaxsparse._core.status import is_traced
 from jaxsparse.families import FAMILIES, Family
 
 MAX_STEPS = 1000
@@ -59,8 +60,10 @@ class Options:
     fit_intercept: bool = dataclasses.field(metadata={"static": True})
     standardize: bool = dataclasses.field(metadata={"static": True})
     max_features: int | None = dataclasses.field(metadata={"static": True})
-    # Whether folds may share a Hessian. It changes the speed, and never the guarantee.
-    folds_are_alike: bool = dataclasses.field(default=True, metadata={"static": True})
+    # Whether folds may share a Hessian. It is derived from X, and changes only the speed.
+    folds_are_alike: bool = dataclasses.field(
+        default=True, metadata={"static": True, "derived": True}
+    )
 
     def is_valid(self) -> jax.Array:
         """What `prepare` would have checked, had the values been concrete."""
@@ -115,6 +118,7 @@ def check_options(
     gamma: Any = None,
     l1_ratio: Any = 1.0,
     penalty_factor: Any = None,
+    keep: Any = None,
     lower: Any = None,
     upper: Any = None,
     standardize: bool = True,
@@ -132,6 +136,10 @@ def check_options(
 
     if penalty_factor is not None:
         penalty_factor = per_column("penalty_factor", penalty_factor, _non_negative, "non-negative")
+    if keep is not None and len(kept := data.features_named("keep", keep)):
+        xp: Any = jnp if is_traced(penalty_factor) else np
+        factor = np.ones(p, dtype) if penalty_factor is None else penalty_factor
+        penalty_factor = xp.where(np.isin(np.arange(p), kept), 0, factor)
     lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
     shape = PENALTIES[as_choice("penalty", penalty, PENALTIES)]
     if penalty == "lasso" and gamma is not None:

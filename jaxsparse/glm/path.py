@@ -176,7 +176,8 @@ def _status(
     if may_separate and problem.family != GAUSSIAN:
         separated = lax.map(lambda point: is_separated(problem, point), points)
         status = jnp.where(separated, Status.SEPARATED.value, status)
-    return jnp.where(problem.certificate.resolved[None], status, Status.STALLED.value)
+    doubt = problem.certificate.doubt[None]
+    return jnp.where(doubt == Status.CONVERGED.value, status, doubt)
 
 
 def _fill_generally(

@@ -17,6 +17,7 @@ from jax import lax
 from jaxsparse._core.columns import Columns, Moments, moments, typical_row
 from jaxsparse._core.data import Data
 from jaxsparse._core.linalg import correlate, divide_or_zero, dot, weighted_sum
+from jaxsparse._core.status import Status
 from jaxsparse.families import GAUSSIAN, Family
 from jaxsparse.glm.concave import KNEES, Concavity
 from jaxsparse.glm.options import Options
@@ -99,7 +100,9 @@ class Certificate(NamedTuple):
     g0: jax.Array
     lam_scale: jax.Array  # 1, unless unstandardised columns put lambda in larger units
     tol: jax.Array
-    resolved: jax.Array  # see `Moments`
+    # The status of every point where the problem itself is in doubt, as when its columns are not
+    # `resolved`; else CONVERGED.
+    doubt: jax.Array
 
     def threshold(self, lam: jax.Array) -> jax.Array:
         """The largest violation at which a point counts as converged."""
@@ -247,7 +250,8 @@ def pose(
     if not options.standardize:
         spread = divide_or_zero(columns.unit[None], coordinates.inverse_scale[:, 1:])
         lam_scale /= jnp.maximum(jnp.max(spread, axis=1), 1)
-    certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol, found.resolved)
+    doubt = jnp.where(found.resolved, jnp.int32(Status.CONVERGED), jnp.int32(Status.STALLED))
+    certificate = Certificate(jnp.ones_like(intercept), lam_scale, options.tol, doubt)
     concavity = None
     if options.penalty in KNEES:
         concavity = Concavity(jnp.full_like(options.gamma, KNEES[options.penalty]), options.gamma)

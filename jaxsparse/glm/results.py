@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsparse._core.checks import as_numbers, cast, require_finite
 from jaxsparse._core.naming import nameless
-from jaxsparse._core.report import feature_labels, ranked, table
+from jaxsparse._core.report import feature_frame, feature_labels, ranked, table
 from jaxsparse._core.status import describe_failures
 from jaxsparse.models import Fit, Model
 
@@ -93,7 +93,8 @@ class PathFit(Fit):
     def to_frame(self) -> Any:
         """The coefficients as a pandas frame, with a row for each feature and a column a lambda."""
         self._require_one("to_frame")
-        frame = self._frame(**{str(i): coef for i, coef in enumerate(np.asarray(self.coef))})
+        columns = dict(enumerate(np.asarray(self.coef)))
+        frame = feature_frame(columns, self.feature_names, self.classes)
         return frame.set_axis(np.asarray(self.lambdas), axis=1).rename_axis(columns="lam")
 
     def _nearest(self, lam: jax.Array) -> GLMFit:

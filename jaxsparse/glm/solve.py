@@ -75,24 +75,43 @@ def path_bytes(data: Data, options: Options, grid: Grid) -> int:
     return workspace_bytes(n, p + 1, options.max_features, itemsize) + 3 * grid.size * p * itemsize
 
 
+class Solver(NamedTuple):
+    """A search, and how to differentiate what it finds.
+
+    Its `arguments` are `(columns, rows, options, request, valid)`, where `request` is its own.
+    """
+
+    search: Callable[..., Solution]  # (*arguments), for one member
+    follow: Callable[..., Solution]  # (found, *arguments): the same values, with derivatives
+    member_bytes: int
+
+    def find(self, *arguments: Any) -> Solution:
+        """The search alone."""
+        return with_bounded_vmap(self.search, self.member_bytes)(*arguments)
+
+    def find_differentiably(self, *arguments: Any) -> Solution:
+        """The search, with the derivatives of its solution."""
+        return self.follow(self.find(*lax.stop_gradient(arguments)), *arguments)
+
+
 @without_names
 @jit
 def solve(data: Data, options: Options, grid: Grid) -> PathFit:
     """The whole path."""
-    solver = when_differentiated(_solve, _solve_differentiably)
-    return solve_with(solver, data, options, grid, grid.is_valid())[0]
+    return solve_with(_path_solver(data, options, grid), data, options, grid, grid.is_valid())[0]
 
 
 def solve_with(
-    solver: Callable[..., Solution], data: Data, options: Options, request: Any, valid: jax.Array
+    solver: Solver, data: Data, options: Options, request: Any, valid: jax.Array
 ) -> tuple[PathFit, Any]:
-    """Run `solver(columns, rows, options, request, valid)`, and put its answer in user's terms."""
+    """Run a solver, and put its answer in the user's terms. Also returns its `extra`."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])
     chex.assert_shape(data.X, (len(data.y), len(options.lower)))
     columns = make_columns(data.X, data.weight, options.fit_intercept)
     valid &= data.is_valid() & options.is_valid()
     rows, level = recentred_outcome(data, options)
-    found = solver(columns, rows, options, request, valid)
+    find = when_differentiated(solver.find, solver.find_differentiably)
+    found = find(columns, rows, options, request, valid)
 
     def if_valid(values: jax.Array) -> jax.Array:
         return jnp.where(valid, values, jnp.nan)
@@ -112,14 +131,11 @@ def solve_with(
     return path, found.extra
 
 
-def _solve(
-    columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
-) -> Solution:
-    member = with_bounded_vmap(_solve_member, path_bytes(data, options, grid))
-    return member(columns, data, options, grid, valid)
+def _path_solver(data: Data, options: Options, grid: Grid) -> Solver:
+    return Solver(_search, _follow, path_bytes(data, options, grid))
 
 
-def _solve_member(
+def _search(
     columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
 ) -> Solution:
     # NaN weights and lambdas end every loop at once.
@@ -143,11 +159,10 @@ def _solve_member(
     return Solution(lambdas, coef, explained, path.kkt, path.status, inverse_scale)
 
 
-def _solve_differentiably(
-    columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
+def _follow(
+    found: Solution, columns: Columns, data: Data, options: Options, grid: Grid, valid: jax.Array
 ) -> Solution:
     fixed = lax.stop_gradient((columns, data, options, grid, valid))
-    found = _solve(*fixed)
     data, options, grid = harmless_unless(valid, (data, options, grid))
     problem, null = pose_penalised(columns, data, data.weight[None], options, valid)
     lambdas, _ = lay_out(grid, problem, null, options)
@@ -156,7 +171,9 @@ def _solve_differentiably(
         return problem.centred(jnp.where(valid, found.coef, 0))
 
     def own_at(gamma: jax.Array) -> jax.Array:
-        return own(_solve(*fixed[:2], dataclasses.replace(fixed[2], gamma=gamma), *fixed[3:]))
+        columns, data, options, grid, valid = fixed
+        options = dataclasses.replace(options, gamma=gamma)
+        return own(_path_solver(data, options, grid).find(columns, data, options, grid, valid))
 
     if options.penalty == "relaxed":
         ends = lax.map(own_at, jnp.array([1, 0], lambdas.dtype))

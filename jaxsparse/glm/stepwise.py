@@ -179,6 +179,6 @@ def _refit(
     lam = jnp.zeros((), start.dtype)
     point, kkt, status = solve_generally(few, few.point(lam, start), steps, may_separate=True)
     # With no penalty the solver goes on down to rounding, but `tol` is all that was asked for.
-    enough = (status != Status.SEPARATED.value) & (kkt <= certificate.tol) & certificate.resolved
+    enough = (status != Status.SEPARATED.value) & (kkt <= certificate.tol)
     coef = jnp.hstack([point.coef[:, :n_slots], jnp.diag(point.coef[:, n_slots:])[:, None]])
-    return coef, few.deviance(point.eta), jnp.where(enough, Status.CONVERGED.value, status)
+    return coef, few.deviance(point.eta), jnp.where(enough, certificate.doubt, status)

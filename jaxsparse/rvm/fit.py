@@ -6,8 +6,9 @@ from jaxsparse._core.checks import as_choice, as_flag, require_memory
 from jaxsparse._core.data import prepare_data
 from jaxsparse._core.status import warn_of_problems
 from jaxsparse.families import FAMILIES
+from jaxsparse.rvm.options import MAX_STEPS, TOL, Options
 from jaxsparse.rvm.results import RVMFit
-from jaxsparse.rvm.solve import MAX_STEPS, TOL, Options, solve
+from jaxsparse.rvm.solve import solve
 
 
 def fit_rvm(

@@ -68,8 +68,7 @@ def prune_from_all(
         precision = state.precision
         if problem.estimates_noise:
             used = jnp.append(gamma, has_intercept.astype(gamma.dtype))
-            degrees, squares = noise.degrees_and_squares(problem, eta + move, used)
-            precision = jnp.minimum(degrees / squares, noise.largest_precision(squares.dtype))
+            precision = noise.best_precision(*noise.degrees_and_squares(problem, eta + move, used))
         return _Round(
             variance,
             state.intercept + length * (intercept - state.intercept),

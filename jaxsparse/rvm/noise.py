@@ -28,9 +28,14 @@ class Reestimate(NamedTuple):
 def degrees_and_squares(
     problem: Problem, eta: jax.Array, gamma: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The residuals' degrees of freedom and sum of squares, whose ratio is the best precision."""
+    """The residuals' degrees of freedom and sum of squares."""
     degrees = jnp.sum(problem.weight) - jnp.sum(gamma)
     return jnp.maximum(degrees, 1e-6), dot(problem.weight, (problem.y - eta) ** 2)
+
+
+def best_precision(degrees: jax.Array, squares: jax.Array) -> jax.Array:
+    """Their ratio, within the limit."""
+    return jnp.minimum(degrees / squares, largest_precision(squares.dtype))
 
 
 def reestimate(problem: Problem, posterior: Posterior) -> Reestimate:
@@ -38,9 +43,8 @@ def reestimate(problem: Problem, posterior: Posterior) -> Reestimate:
     if not problem.estimates_noise:
         return Reestimate(problem.precision, jnp.zeros_like(problem.precision))
     degrees, squares = degrees_and_squares(problem, posterior.eta + posterior.move, posterior.gamma)
-    variance = jnp.maximum(squares / degrees, jnp.finfo(squares.dtype).eps ** 2)
-    best = jnp.minimum(1 / variance, largest_precision(variance.dtype))
+    best = best_precision(degrees, squares)
     change = problem.precision / best - 1
     # The second term is 0 unless the limit binds.
-    gain = gain_of_mismatch(change) + change * (best * variance - 1) / 2
+    gain = gain_of_mismatch(change) + change * (best * squares / degrees - 1) / 2
     return Reestimate(best, degrees * gain)

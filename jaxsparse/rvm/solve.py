@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._core.batching import pooled_over_vmap, with_bounded_vmap
-from jaxsparse._core.checks import Array, as_choice, as_count, as_scalar, as_stopping_rule
 from jaxsparse._core.columns import Columns, make_columns, moments, typical_row
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
@@ -19,84 +18,14 @@ from jaxsparse._core.linalg import divide_or_zero, dot
 from jaxsparse._core.linear import Linear
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import Status
-from jaxsparse.families import GAUSSIAN, Family
+from jaxsparse.families import GAUSSIAN
 from jaxsparse.rvm.fixed_point import prune_from_all
 from jaxsparse.rvm.implicit import follow
 from jaxsparse.rvm.noise import largest_precision
+from jaxsparse.rvm.options import Options
 from jaxsparse.rvm.posterior import Model, Problem, approximate, log_evidence
 from jaxsparse.rvm.results import RVMFit
 from jaxsparse.rvm.search import capacities, empty_model, maximise_evidence
-
-TOL = 1e-5
-MAX_STEPS = 5000
-_LARGEST_DEFAULT_MODEL = 1023
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """The likelihood, the stopping rule and the model's capacity."""
-
-    tol: Array
-    max_steps: Array
-    noise_std: Array | None  # None unless the user fixes it
-    kept: Array  # (k,) features
-    family: Family = dataclasses.field(metadata={"static": True})
-    method: str = dataclasses.field(metadata={"static": True})
-    fit_intercept: bool = dataclasses.field(metadata={"static": True})
-    max_features: int | None = dataclasses.field(metadata={"static": True})
-
-    @classmethod
-    def checked(
-        cls,
-        data: Data,
-        family: Family,
-        fit_intercept: bool,
-        *,
-        method: str = "sequential",
-        noise_std: Any = None,
-        keep: Any = None,
-        tol: Any = TOL,
-        max_steps: Any = MAX_STEPS,
-        max_features: int | None = None,
-    ) -> "Options":
-        """From the user's arguments."""
-        kept, dtype = data.features_named("keep", keep), data.X.dtype
-        if max_features is not None:
-            max_features = as_count("max_features", max_features, len(kept))
-        if noise_std is not None:
-            if family != GAUSSIAN:
-                raise ValueError("noise_std applies only to family='gaussian'")
-            noise_std = as_scalar(
-                "noise_std", noise_std, dtype, _is_deviation, "positive and finite"
-            )
-        elif family == GAUSSIAN:
-            data.require_counts("the Gaussian RVM")
-        method = as_choice("method", method, ("sequential", "fixed_point"))
-        tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
-        return cls(tol, max_steps, noise_std, kept, family, method, fit_intercept, max_features)
-
-    def is_valid(self) -> jax.Array:
-        """What `checked` would have checked, had the values been concrete."""
-        noise = True if self.noise_std is None else _is_deviation(self.noise_std)
-        return (self.tol > 0) & (self.max_steps > 0) & noise
-
-    def capacity(self, n: int, p: int) -> int:
-        """The most features that the model may hold."""
-        if self.max_features is None:
-            return max(min(p, max(n, 31), _LARGEST_DEFAULT_MODEL), len(self.kept))
-        return min(p, self.max_features)
-
-    def fit_bytes(self, n: int, p: int) -> int:
-        """About what one fit holds, besides the copies of X that a batch shares."""
-        slots = self.capacity(n, p) + 1
-        from_all = 2 * n * p + 5 * min(n, p) ** 2 if self.method == "fixed_point" else 0
-        floats = 2 * n * p + 3 * slots * (n + p) + 8 * slots**2 + from_all
-        return self.tol.dtype.itemsize * floats
-
-
-def _is_deviation(value: Array) -> Array:
-    return (value > 0) & (value < jnp.inf)
 
 
 class _Estimates(NamedTuple):
@@ -150,13 +79,10 @@ def solve(data: Data, options: Options) -> RVMFit:
     coef = by_column(unstandardised(estimates.coef[None])[0].at[0].add(found.y_level), 0)
     degrees = jnp.sum(data.weight) - int(options.fit_intercept)
     noise_std = found.y_scale * lax.rsqrt(estimates.precision)
+    to_users_scale = per_unit * found.y_scale
     return RVMFit(
-        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * per_unit * found.y_scale, 0)[
-            1:
-        ],
-        alpha=by_column(
-            estimates.alpha * divide_or_zero(1, per_unit * found.y_scale) ** 2, jnp.inf
-        )[1:],
+        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * to_users_scale, 0)[1:],
+        alpha=by_column(estimates.alpha * divide_or_zero(1, to_users_scale) ** 2, jnp.inf)[1:],
         log_evidence=if_valid(estimates.log_evidence - degrees * jnp.log(found.y_scale)),
         max_gain=if_valid(found.max_gain),
         barred=found.barred[1:],
@@ -190,7 +116,7 @@ def _solve_member(columns: Columns, data: Data, options: Options, valid: jax.Arr
     problem = _standardised(columns.values, mean, inverse_scale, y_level, y_scale, data, options)
     capacity = options.capacity(len(data.y), len(columns.unit))
     max_steps = jnp.where(valid, options.max_steps, 0)
-    start = empty_model(problem, options.fit_intercept, options.kept + 1)
+    start = empty_model(problem, options.fit_intercept, options.model_size.keep + 1)
     if options.method == "fixed_point":
         start, precision = prune_from_all(problem, start, capacity, max_steps)
         problem = dataclasses.replace(problem, precision=precision)
@@ -277,7 +203,7 @@ def _follow_slots(
     if problem.estimates_noise:
         problem = dataclasses.replace(problem, precision=found.estimates.precision)
     slot = jnp.arange(size, dtype=jnp.int32)
-    forced = (slot > 0) & (slot <= len(options.kept))
+    forced = (slot > 0) & (slot <= len(options.model_size.keep))
     # But a kept feature's prior is on the standardised scale, and so moves with it.
     spread = _variance(problem.columns, data.weight, options.fit_intercept)
     if options.family == GAUSSIAN:

@@ -13,7 +13,7 @@ from jaxsparse._core.data import Data
 from jaxsparse.families import Family
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import check_options
-from jaxsparse.rvm import solve as rvm
+from jaxsparse.rvm import options as rvm
 from jaxsparse.selection.curves import for_folds
 from jaxsparse.selection.cv import check_metric
 from jaxsparse.selection.forward import ForwardOptions
@@ -54,12 +54,8 @@ def _penalised(
     n_repeats = as_count("n_repeats", settings.pop("n_repeats"), 1)
     check_metric(metric := settings.pop("metric"), data)
     context.splits.require_folds(data, n_folds, metric)
+    settings["keep"] = context.kept
     options = check_options(data, context.family, context.fit_intercept, **settings)
-    if len(context.kept):
-        factor = options.penalty_factor
-        factor = np.ones_like(options.lower) if factor is None else factor.copy()
-        factor[context.kept] = 0
-        options = dataclasses.replace(options, penalty_factor=factor)
     options = for_folds(options, data, context.splits.sizes[0], settings.get("gamma"))
     return Penalised(options, grid, n_folds, n_repeats, metric)
 

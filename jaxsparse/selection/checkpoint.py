@@ -26,16 +26,13 @@ class Checkpoint:
             raise ValueError(f"checkpoint must name a folder, but it is {folder!r}")
         self._folder, self._settings = Path(folder), settings
 
-    def claim(self) -> None:
-        """Start a new checkpoint, or check that the folder's is of this very study."""
+    def verify(self) -> None:
+        """Refuse a folder that holds the checkpoint of another study."""
         path = self._folder / _SETTINGS
-        self._folder.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             if any(self._folder.glob("chunk-*.npz")):
                 raise ValueError(f"checkpoint {self._folder} has lost its {_SETTINGS}; use another")
-            record = {"format": "jaxsparse checkpoint", "version": VERSION}
-            with replacing(path) as file:
-                file.write(json.dumps(record | {"settings": self._settings}, indent=1).encode())
+            return
         try:
             record = json.loads(path.read_bytes())
             newer, changed = record["version"] > VERSION, ""
@@ -51,6 +48,15 @@ class Checkpoint:
                 "Use the same data and settings, or another folder"
             )
         self._settings = record["settings"]  # as its chunks know them
+
+    def claim(self) -> None:
+        """Make the folder this study's, unless it has a study already."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if not (path := self._folder / _SETTINGS).exists():
+            record = {"format": "jaxsparse checkpoint", "version": VERSION}
+            with replacing(path) as file:
+                file.write(json.dumps(record | {"settings": self._settings}, indent=1).encode())
+        self.verify()
 
     def files(self, method: int) -> list[Path]:
         """A method's chunks."""

@@ -13,7 +13,7 @@ from jaxsparse._core.columns import make_columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.naming import without_names
-from jaxsparse._core.report import Summarised, table
+from jaxsparse._core.report import Composite, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
 from jaxsparse.glm.grid import Grid, prepare_grid
 from jaxsparse.glm.options import Options, prepare
@@ -44,7 +44,7 @@ SHORT_GRID = "the small end of the grid, so a smaller one may be better; lower l
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class CVFit(Summarised):
+class CVFit(Composite):
     """A path, and how each of its L lambdas did on held-out rows.
 
     Attributes:
@@ -88,24 +88,13 @@ class CVFit(Summarised):
         folds = jnp.all(self.fold_status == Status.CONVERGED.value, axis=(-3, -2, -1))
         return folds & jnp.all(self.path.converged, axis=-1)
 
-    @property
-    def family(self) -> str:
-        """The name of the likelihood."""
-        return self.path.family
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        """The features' names, (p,), if X was a data frame."""
-        return self.path.feature_names
-
-    @property
-    def classes(self) -> tuple[Any, Any] | None:
-        """The negative and the positive class of a binomial fit."""
-        return self.path.classes
-
     def to_frame(self) -> Any:
         """The frame of `best`, with the coefficients of `best_1se` beside them."""
         return self.best.to_frame().assign(coef_1se=np.asarray(self.best_1se.coef))
+
+    @property
+    def _inner(self) -> PathFit:
+        return self.path
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from jaxsparse.selection.methods import Method, UsersOwn, run_split
 from jaxsparse.selection.splits import Splits
 
 # The arguments of `mccv`, where a method's fields have other names.
-_ARGUMENTS = {"min_ratio": "lambda_min_ratio", "size": "n_lambdas", "kept": "keep"}
+_ARGUMENTS = {"min_ratio": "lambda_min_ratio", "size": "n_lambdas"}
 
 
 def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
@@ -83,9 +83,8 @@ def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Family):
             flat[key] = value.name
         elif dataclasses.is_dataclass(value):
-            fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            fields.pop("folds_are_alike", None)  # no setting: it follows from X
-            flat |= fingerprint(fields, prefix or f"{name}: ")
+            chosen = (f.name for f in dataclasses.fields(value) if not f.metadata.get("derived"))
+            flat |= fingerprint({n: getattr(value, n) for n in chosen}, prefix or f"{name}: ")
         elif isinstance(value, np.ndarray | np.generic):
             flat[key] = str(value) if value.ndim == 0 else digest(np.asarray(value))
         else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from typing import Any
 
 import jax
@@ -95,12 +96,16 @@ def folds_are_valid(folds: jax.Array, n_folds: int, data: Data) -> jax.Array:
 
 
 def _trainable(training: Array, data: Data) -> Array:
+    """For each row of masks, whether it holds every essential kind of row."""
     training = training & (data.weight > 0)[None]
-    if data.outcome == "counts":
-        return (training & (data.y > 0)[None]).any(axis=1)
-    if data.labels is None:
-        return training.any(axis=1)
-    return (training & (data.y > 0)[None]).any(axis=1) & (training & (data.y < 1)[None]).any(axis=1)
+    held = ((training & rows[None]).any(axis=1) for rows in _essential_masks(data))
+    return functools.reduce(operator.and_, held)
+
+
+def _essential_masks(data: Data) -> list[Array]:
+    if data.labels is not None:
+        return [data.y < 1, data.y > 0]
+    return [data.y > 0 if data.outcome == "counts" else data.weight > 0]
 
 
 def has_whole_classes(data: Data) -> Array:
@@ -124,10 +129,10 @@ def count_units(rows: np.ndarray, data: Data) -> int:
 def essential_rows(data: Data) -> dict[str, np.ndarray]:
     """The kinds of row without which nothing can be fitted, and words for each."""
     if data.labels is not None:
-        return {f" of class {c!r}": data.y == value for value, c in enumerate(data.labels.classes)}
-    return (
-        {" with a count above 0": data.y > 0} if data.outcome == "counts" else {"": data.weight > 0}
-    )
+        words = [f" of class {label!r}" for label in data.labels.classes]
+    else:
+        words = [" with a count above 0" if data.outcome == "counts" else ""]
+    return dict(zip(words, _essential_masks(data), strict=True))
 
 
 def require_enough_rows(data: Data, n_folds: int) -> None:

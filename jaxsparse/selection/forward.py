@@ -6,14 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxsparse._core.batching import with_bounded_vmap
-from jaxsparse._core.checks import Array, as_choice, as_count, as_scalar, require_memory
+from jaxsparse._core.checks import Array, as_choice, as_scalar, require_memory
 from jaxsparse._core.columns import Columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
-from jaxsparse._core.derivatives import harmless_unless, when_differentiated
+from jaxsparse._core.derivatives import harmless_unless
+from jaxsparse._core.model_size import ModelSize
 from jaxsparse._core.naming import without_names
 from jaxsparse._core.status import describe_failures, warn_of_problems
 from jaxsparse.families import GAUSSIAN
@@ -21,7 +20,7 @@ from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.newton import proximal_newton
 from jaxsparse.glm.options import MAX_STEPS, Options, prepare
 from jaxsparse.glm.problem import pose
-from jaxsparse.glm.solve import Solution, solve_with
+from jaxsparse.glm.solve import Solution, Solver, solve_with
 from jaxsparse.glm.stepwise import on_slots, select_forward
 from jaxsparse.glm.stopping import CRITERIA, Rule
 from jaxsparse.models import Model
@@ -73,9 +72,8 @@ class ForwardOptions:
     """Where the search starts, and when it stops."""
 
     threshold: Array
-    kept: Array  # (k,) features
+    model_size: ModelSize
     criterion: str = dataclasses.field(metadata={"static": True})
-    max_features: int | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def checked(
@@ -88,17 +86,13 @@ class ForwardOptions:
     ) -> "ForwardOptions":
         """From the user's arguments."""
         data.require_counts("forward selection")
-        kept = data.features_named("keep", keep)
-        if max_features is not None:
-            max_features = as_count("max_features", max_features, len(kept))
+        model_size = ModelSize.checked(data, keep, max_features)
         threshold = as_scalar("threshold", threshold, data.X.dtype, _is_level, "above 0, at most 1")
-        return cls(threshold, kept, as_choice("criterion", criterion, CRITERIA), max_features)
+        return cls(threshold, model_size, as_choice("criterion", criterion, CRITERIA))
 
     def capacity(self, n: int, p: int) -> int:
         """The most features that the model may hold."""
-        if self.max_features is None:
-            return max(min(p, n, _LARGEST_DEFAULT_MODEL), len(self.kept))
-        return min(p, self.max_features)
+        return self.model_size.capacity(p, default=min(n, _LARGEST_DEFAULT_MODEL))
 
     def fit_bytes(self, n: int, p: int) -> int:
         """About what one fit holds, besides the copies of X that a batch shares."""
@@ -175,7 +169,7 @@ def _is_level(threshold: Array) -> Array:
 @jit
 def solve_forward(data: Data, options: Options, search: ForwardOptions) -> ForwardFit:
     """The pure function behind `fit_forward`."""
-    solver = when_differentiated(_solve, _solve_differentiably)
+    solver = Solver(_search, _follow, search.fit_bytes(*data.X.shape))
     path, (slots, p_values) = solve_with(solver, data, options, search, _is_level(search.threshold))
     return ForwardFit(
         order=jnp.maximum(slots[1:] - 1, -1),
@@ -190,19 +184,12 @@ def solve_forward(data: Data, options: Options, search: ForwardOptions) -> Forwa
     )
 
 
-def _solve(
-    columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
-) -> Solution:
-    member = with_bounded_vmap(_solve_member, search.fit_bytes(len(data.y), len(columns.unit)))
-    return member(columns, data, options, search, valid)
-
-
-def _solve_member(
+def _search(
     columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
 ) -> Solution:
     weight, p = jnp.where(valid, data.weight, jnp.nan), len(columns.unit)
     problem, null = pose(columns, data.y, data.offset, weight[None], options)
-    kept, start = search.kept + 1, null
+    kept, start = search.model_size.keep + 1, null
     if len(kept):
         start = proximal_newton(on_slots(problem, kept), null, options.max_steps)[0]
     # At this lambda, which no penalty multiplies, the certificate asks for `tol`.
@@ -220,10 +207,14 @@ def _solve_member(
     return found._replace(extra=(end.slots, end.p_values))
 
 
-def _solve_differentiably(
-    columns: Columns, data: Data, options: Options, search: ForwardOptions, valid: jax.Array
+def _follow(
+    found: Solution,
+    columns: Columns,
+    data: Data,
+    options: Options,
+    search: ForwardOptions,
+    valid: jax.Array,
 ) -> Solution:
-    found = _solve(*lax.stop_gradient((columns, data, options, search, valid)))
     data = harmless_unless(valid, data)
     problem, null = pose(columns, data.y, data.offset, data.weight[None], options)
     problem = on_slots(problem, found.extra[0])

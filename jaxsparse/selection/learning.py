@@ -9,8 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsparse._core import cluster
 from jaxsparse._core.checks import as_count
-from jaxsparse._core.report import Summarised, table
+from jaxsparse._core.report import Composite, table
 from jaxsparse._core.status import ConvergenceWarning, warn_of_problems
 from jaxsparse.glm.options import prepare
 from jaxsparse.selection.mccv import mccv
@@ -21,7 +22,7 @@ from jaxsparse.selection.study import Study
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class LearningCurve(Summarised):
+class LearningCurve(Composite):
     """A study for each sample size. `curve[200]` is the `Study` of 200 rows.
 
     Attributes:
@@ -45,7 +46,12 @@ class LearningCurve(Summarised):
     @property
     def methods(self) -> tuple[str, ...]:
         """The methods' names."""
-        return self._studies[0].methods
+        return self._inner.methods
+
+    @property
+    def converged(self) -> np.bool_:
+        """Whether every study has converged."""
+        return np.all([study.converged for study in self._studies])
 
     def scores(self, method: str, score: str) -> np.ndarray:
         """(n_sizes, n_splits) values of a `MethodResult` field, such as "mce" or "n_selected"."""
@@ -59,21 +65,22 @@ class LearningCurve(Summarised):
         return pd.concat(frames, names=["size"]).reset_index(0).reset_index(drop=True)
 
     @property
+    def _inner(self) -> Study:
+        return self._studies[0]
+
+    @property
     def _batch_shape(self) -> tuple[int, ...]:
         return ()
 
     def _lines(self) -> list[str]:
-        first = self._studies[0]
+        first = self._inner
         known = first[self.methods[0]]._score_names
         shown = ["n_selected", "support_sensitivity", "support_precision"]
         names = known[:2] + [name for name in shown if name in known]
         lines = [f"Learning curve: mean ± standard deviation over {len(first.train)} splits"]
         for method in self.methods:
             rows = [
-                [
-                    f"{size}",
-                    *(self[size][method]._spread(n) for n in names),
-                ]
+                [f"{size}", *(self[size][method]._spread(name) for name in names)]
                 for size in self.sizes
             ]
             lines += ["", method, *table(["rows", *(SCORES[name].label for name in names)], rows)]
@@ -121,9 +128,10 @@ def learning_curve(
     ordered = tuple(sorted({as_count("each of sizes", size, 1) for size in sizes}))
     # Refuse the largest size now, rather than after the studies before it.
     of_rows = ("family", "sample_weight", "missing")
-    data, _ = prepare(X, y, **{name: options[name] for name in of_rows if name in options})
-    balance = data.labels is not None and options.get("balance") in (None, True)
-    rows_per_class(data, balance, ordered[-1])
+    with cluster.together():
+        data, _ = prepare(X, y, **{name: options[name] for name in of_rows if name in options})
+        balance = data.labels is not None and options.get("balance") in (None, True)
+        rows_per_class(data, balance, ordered[-1])
 
     def study(size: int) -> Study:
         own = None if checkpoint is None else Path(checkpoint, str(size))

@@ -131,10 +131,12 @@ def mccv(
         data = dataclasses.replace(data, schema=data.schema.named(names))
         protocol = _Protocol.checked(data, train_fraction, balance, n_samples, splits)
         if splits is None:
-            n_methods = len(methods) if isinstance(methods, list | tuple | Mapping) else 1
-            drawn = protocol.draw(key, data, as_count("n_splits", n_splits, 1), n_methods)
+            n_splits = as_count("n_splits", n_splits, 1)
+            _require_room_for_results(data, n_splits, methods, "lower n_splits")
+            drawn = protocol.draw(key, data, n_splits)
         else:
             drawn = given_splits(key, splits, data)
+            _require_room_for_results(data, len(drawn.train), methods, "give fewer splits")
         options |= {
             "lambdas": lambdas,
             "n_lambdas": n_lambdas,
@@ -203,14 +205,18 @@ class _Protocol:
         )
         return cls(float(fraction), balance, n_samples)
 
-    def draw(self, key: jax.Array, data: Data, n_splits: int, n_methods: int) -> Splits:
-        n, p = data.X.shape
-        result_bytes = n_splits * (2 * n + n_methods * (n + p) * data.X.itemsize)
-        require_memory(result_bytes, "lower n_splits", on_host=True)
+    def draw(self, key: jax.Array, data: Data, n_splits: int) -> Splits:
         if data.row_groups is not None:
             return draw_grouped_splits(key, data, self.train_fraction, self.balance, n_splits)
         strata = plan_strata(data, self.train_fraction, self.balance, self.n_samples)
-        return draw_splits(key, strata, n, n_splits)
+        return draw_splits(key, strata, len(data.y), n_splits)
+
+
+def _require_room_for_results(data: Data, n_splits: int, methods: Any, remedy: str) -> None:
+    n, p = data.X.shape
+    n_methods = len(methods) if isinstance(methods, list | tuple | Mapping) else 1
+    split_bytes = 2 * n + n_methods * (n + p) * data.X.itemsize
+    require_memory(n_splits * split_bytes, remedy, on_host=True)
 
 
 def _true_coef(true_coef: Any, data: Data) -> np.ndarray | None:

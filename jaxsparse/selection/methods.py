@@ -22,7 +22,8 @@ from jaxsparse.glm.penalties import pose_penalised, solve_point
 from jaxsparse.glm.problem import recentred_outcome
 from jaxsparse.glm.results import GLMFit
 from jaxsparse.models import Model
-from jaxsparse.rvm import solve as rvm
+from jaxsparse.rvm import options as rvm
+from jaxsparse.rvm.solve import solve as solve_rvm
 from jaxsparse.selection.curves import (
     as_loss,
     at_best_gamma,
@@ -123,7 +124,7 @@ class RVM:
         return self.options.family
 
     def fit(self, train: Data, key: jax.Array) -> Fitted:
-        return _of_model(rvm.solve(train, self.options))
+        return _of_model(solve_rvm(train, self.options))
 
     def fit_bytes(self, n: int, p: int) -> int:
         return self.options.fit_bytes(n, p)

@@ -42,12 +42,17 @@ def run_methods(
     """Each method's result, and the seconds of compiling. What cannot fit is refused first."""
     runs = [_Run(i, data, method, splits, checkpoint) for i, method in enumerate(methods.values())]
     if checkpoint is not None:
-        cluster.on_first(checkpoint.claim)
+        cluster.on_first(checkpoint.verify)
         for run in runs:
             run.restore(checkpoint)
+    with cluster.together():
+        schedules = [run.plan(memory_budget) for run in runs]
+    if checkpoint is not None:
+        # Only now, so that the remedy for a refusal does not count as another study.
+        cluster.on_first(checkpoint.claim)
     started = time.perf_counter()
     with cluster.together():
-        for run, sized in [(run, run.plan(memory_budget)) for run in runs]:
+        for run, sized in zip(runs, schedules, strict=True):
             run.compile(sized)
     seconds = time.perf_counter() - started
     named = zip(methods, runs, strict=True)
@@ -87,10 +92,8 @@ class _Run:
     def compile(self, sized: Schedule | None) -> None:
         """Build the program for a chunk."""
         if sized is not None:
-            shared, reuse = (
-                (nameless(self._data), self._method),
-                not isinstance(self._method, UsersOwn),
-            )
+            shared = (nameless(self._data), self._method)
+            reuse = not isinstance(self._method, UsersOwn)
             self._job = Job(run_split, shared, self._splits.rows, sized, reuse=reuse)
 
     def finish(self, name: str, progress: bool | None, true_coef: Any) -> MethodResult:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxsparse._core.checks import as_choice
-from jaxsparse._core.report import spread
+from jaxsparse._core.report import sparsity_ratio, spread
 from jaxsparse._core.status import Status
 
 
@@ -104,7 +104,7 @@ class MethodResult:
     @property
     def sparsity_ratio(self) -> np.ndarray:
         """`n_selected * log(p) / n`. Above 0.5, the rows are too few to trust the support."""
-        return self.n_selected * np.log(self.coef.shape[1]) / self._n_rows
+        return sparsity_ratio(self.n_selected, self.coef.shape[1], self._n_rows)
 
     @property
     def selection_frequency(self) -> np.ndarray:

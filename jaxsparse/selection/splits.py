@@ -144,15 +144,11 @@ def draw_grouped_splits(
                     by_class = [shuffled[side[shuffled] & (data.y[shuffled] == c)] for c in (0, 1)]
                     side[max(by_class, key=len)[min(map(len, by_class)) :]] = False
     # The sizes hold for any split, so that adding splits does not change the program.
-    largest = [-np.sort(-counts[stratum.members]) for stratum in strata]
-    n_train, n_test = (
-        int(
-            sum(
-                sizes[: stratum[side]].sum() for sizes, stratum in zip(largest, strata, strict=True)
-            )
-        )
-        for side in (1, 2)
-    )
+    n_train = n_test = 0
+    for stratum in strata:
+        largest_first = -np.sort(-counts[stratum.members])
+        n_train += int(largest_first[: stratum.n_train].sum())
+        n_test += int(largest_first[: stratum.n_test].sum())
     return _checked(Splits(train, test, of_groups.fold_keys, (n_train, n_test)), data, "row_groups")
 
 

@@ -1,10 +1,11 @@
 """Stability selection (Meinshausen and Bühlmann, 2010), in complementary pairs of half-samples
 (Shah and Samworth, 2013)."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jax import lax
 from jaxsparse._core import cluster
 from jaxsparse._core.batching import batch_width, map_members
 from jaxsparse._core.checks import as_count, as_key, as_scalar, require
+from jaxsparse._core.compiling import outside_any_transform
 from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Job, plan, progress_bar
 from jaxsparse._core.labels import Labels
@@ -25,6 +27,7 @@ from jaxsparse._core.report import (
     feature_frame,
     feature_labels,
     ranked,
+    sparsity_ratio,
     table,
 )
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
@@ -102,7 +105,7 @@ class StabilitySelection(Summarised):
             *table(["feature", "probability", "selected"], rows),
             f"At most {self.false_bound:.2f} of them are expected to be noise, if the noise "
             "features are exchangeable and the lasso is no worse than guessing",
-            describe_sparsity(selected.sum() * math.log(len(selected)) / int(self._n_rows)),
+            describe_sparsity(sparsity_ratio(selected.sum(), len(selected), int(self._n_rows))),
         ]
 
     def _problems(self) -> list[str]:
@@ -154,26 +157,17 @@ def stability_selection(
         >>> np.flatnonzero(js.stability_selection(X, y, family="gaussian").selected)
         array([3, 7])
     """
-    if is_traced(threshold, max_false, options.get("penalty_factor")):
-        raise ValueError("threshold, max_false and penalty_factor set a shape, so cannot be traced")
-    data, checked = prepare(X, y, **options)
-    data = with_row_groups(data, row_groups)
-    require_enough_rows(data, 2)
-    grid = prepare_grid(None, n_lambdas, lambda_min_ratio, data.X.dtype)
-    n_pairs, real = as_count("n_pairs", n_pairs, 1), np.dtype(float)
-    level = float(as_scalar("threshold", threshold, real, lambda t: 0.5 < t <= 1, "in (0.5, 1]"))
-    aim = float(as_scalar("max_false", max_false, real, lambda v: 0 < v < np.inf, "positive"))
-    factor = np.ones(data.X.shape[1]) if checked.penalty_factor is None else checked.penalty_factor
-    scale = (2 * level - 1) * max(int(np.sum((factor > 0) & (factor < np.inf))), 1)
-    if max_features is None and aim * scale < 1:
-        raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
-    require("l1_ratio", checked.l1_ratio, lambda ratio: ratio > 0, "above 0 to select features")
-    q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
-    q = as_count("max_features", q, 1)
-    checked = dataclasses.replace(checked, max_features=q + int(np.sum(factor == 0)))
+    with cluster.together() if outside_any_transform() else contextlib.nullcontext():
+        data, checked = prepare(X, y, **options)
+        data, key = with_row_groups(data, row_groups), as_key(key)
+        require_enough_rows(data, 2)
+        grid = prepare_grid(None, n_lambdas, lambda_min_ratio, data.X.dtype)
+        n_pairs = as_count("n_pairs", n_pairs, 1)
+        bound = _Bound.checked(checked, threshold, max_false, max_features)
+    checked = dataclasses.replace(checked, max_features=bound.max_features + bound.n_unpenalised)
 
     rows = nameless(dataclasses.replace(data, gaps=None))
-    shared = (rows, checked, grid, jax.random.bits(as_key(key), (2,), jnp.uint32))
+    shared = (rows, checked, grid, jax.random.bits(key, (2,), jnp.uint32))
     pair_bytes = path_bytes(data, checked, grid) + 3 * data.X.size * data.X.dtype.itemsize
     numbers = np.arange(n_pairs, dtype=np.uint32)
     if is_traced(shared):
@@ -182,10 +176,11 @@ def stability_selection(
     else:
         if jax.process_count() > 1:
             settings = {"lasso": checked, "grid": grid, "n_pairs": n_pairs}
-            require_same_everywhere(of_data(data, as_key(key)) | fingerprint(settings))
+            require_same_everywhere(of_data(data, key) | fingerprint(settings))
         with cluster.together():
             sized = plan(n_pairs, pair_bytes, memory_budget)
-        job, chunks = Job(_select_on_pair, jax.device_get(shared), np.uint32, sized), []
+            job = Job(_select_on_pair, jax.device_get(shared), np.uint32, sized)
+        chunks = []
         with progress_bar("stability", n_pairs, "pair", progress) as bar:
             for chunk in job.run(numbers):
                 chunks.append(chunk.results)
@@ -197,14 +192,45 @@ def stability_selection(
         status,
         jnp.sum(data.weight > 0, dtype=jnp.int32),
         data.labels,
-        threshold=level,
-        max_features=q,
-        false_bound=float(q**2 / scale),
+        threshold=bound.threshold,
+        max_features=bound.max_features,
+        false_bound=bound.false_bound,
         family=checked.family.name,
         feature_names=data.schema.feature_names,
     )
     warn_of_problems(result)
     return result
+
+
+class _Bound(NamedTuple):
+    """Meinshausen and Bühlmann's bound on false selections, and what it rests on."""
+
+    threshold: float
+    max_features: int  # their q
+    false_bound: float
+    n_unpenalised: int  # always selected, and no part of q or p
+
+    @classmethod
+    def checked(
+        cls, options: Options, threshold: Any, max_false: Any, max_features: int | None
+    ) -> "_Bound":
+        factor, real = options.penalty_factor, np.dtype(float)
+        if is_traced(threshold, max_false, factor):
+            raise ValueError(
+                "threshold, max_false and penalty_factor set a shape, so cannot be traced"
+            )
+        level = float(
+            as_scalar("threshold", threshold, real, lambda t: 0.5 < t <= 1, "in (0.5, 1]")
+        )
+        aim = float(as_scalar("max_false", max_false, real, lambda v: 0 < v < np.inf, "positive"))
+        require("l1_ratio", options.l1_ratio, lambda ratio: ratio > 0, "above 0 to select features")
+        factor = np.ones(len(options.lower)) if factor is None else factor
+        scale = (2 * level - 1) * max(int(np.sum((factor > 0) & (factor < np.inf))), 1)
+        if max_features is None and aim * scale < 1:
+            raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
+        q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
+        q = as_count("max_features", q, 1)
+        return cls(level, q, q**2 / scale, int(np.sum(factor == 0)))
 
 
 def _select_on_pair(

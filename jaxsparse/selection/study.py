@@ -63,6 +63,11 @@ class Study(Summarised):
         return iter(self.methods)
 
     @property
+    def converged(self) -> np.bool_:
+        """Whether every split of every method has converged."""
+        return np.all([result.converged for result in self._results])
+
+    @property
     def classes(self) -> tuple[Any, Any] | None:
         """The negative and the positive class of a binomial study."""
         return None if self._labels is None else self._labels.classes

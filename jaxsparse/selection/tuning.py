@@ -17,7 +17,7 @@ from jaxsparse._core.columns import make_columns
 from jaxsparse._core.compiling import jit
 from jaxsparse._core.data import Data
 from jaxsparse._core.naming import without_names
-from jaxsparse._core.report import Summarised, table
+from jaxsparse._core.report import Composite, table
 from jaxsparse._core.status import Status, describe_failures, is_traced, warn_of_problems
 from jaxsparse.glm.grid import Grid, lay_out, prepare_grid, single_lambda
 from jaxsparse.glm.options import Options, prepare
@@ -35,7 +35,7 @@ _DEFAULT_OPTIMIZER = optax.adam(0.15)
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class TunedPenalty(Summarised):
+class TunedPenalty(Composite):
     """The penalty with the lowest cross-validated deviance that the optimiser visited.
 
     Attributes:
@@ -74,6 +74,10 @@ class TunedPenalty(Summarised):
     def to_frame(self) -> Any:
         """The frame of `fit`, with each feature's `penalty_factor`."""
         return self.fit.to_frame().assign(penalty_factor=np.asarray(self.penalty_factor))
+
+    @property
+    def _inner(self) -> GLMFit:
+        return self.fit
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
