@@ -1,11 +1,13 @@
 """Bad input gets an error that names the argument and the cause."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
 
 import jaxsparse as js
 from tests.problems import make
+from tests.solvers import each_solver
 
 X, y = make("tall")
 
@@ -32,7 +34,7 @@ def fit_constrained(X, y, **options):
 FITS = [js.fit_path, fit_glm, fit_constrained, js.fit_cv, js.fit_rvm, js.fit_forward]
 
 
-@pytest.mark.parametrize("function", [*FITS, js.mccv, js.stability_selection])
+@pytest.mark.parametrize("function", [*FITS, js.mccv, js.stability_selection, js.tune_penalty])
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -135,3 +137,27 @@ def test_bad_data(function, arguments, message):
 )
 def test_bad_options(function, arguments, message):
     raises(function, arguments, message)
+
+
+@each_solver(quick=2, jit=False, named=True)
+def test_traced_bad_input_is_a_status(solver, name):
+    good = {"X": X, "y": y, "sample_weight": 1 + 0 * y, "offset": 0 * y, "tol": 1e-4}
+    faults = [
+        *({key: with_value(good[key], 3, v)} for key in list(good)[:4] for v in (np.nan, np.inf)),
+        {"y": 0 * y},
+        {"y": np.arange(120.0) % 3},
+        {"sample_weight": y},
+        {"sample_weight": 0 * y},
+        {"sample_weight": with_value(1 + y, 4, -1.0)},
+        {"tol": 0.0},
+    ]
+    if name in ("lasso", "relaxed", "adaptive", "scad", "mcp"):
+        good |= {"lam": 0.1, "l1_ratio": 1.0, "penalty_factor": 1.0, "lower": -9.0, "upper": 9.0}
+        faults += [{"lam": -1.0}, {"lam": np.nan}, {"l1_ratio": 1.5}, {"penalty_factor": -1.0}]
+        faults += [{"lower": 0.1}, {"upper": -0.1}]
+    fit = jax.jit(solver)
+    assert fit(**good).converged
+    for fault in faults:
+        found = fit(**good | fault)
+        assert found.status == js.Status.INVALID_INPUT.value, fault
+        assert np.isnan(found.coef).all(), fault

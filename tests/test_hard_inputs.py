@@ -16,33 +16,8 @@ from jaxsparse.selection.folds import prepare_folds
 from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import SHAPES, make
+from tests.solvers import UNSHRUNK, each_solver, lasso
 
-
-def lasso(X, y, **options):
-    return js.fit_glm(X, y, 0.03, tol=1e-5, **options)
-
-
-def with_penalty(penalty):
-    return pytest.param(functools.partial(lasso, penalty=penalty), id=penalty)
-
-
-def constrained(X, y, **options):
-    return js.fit_constrained(X, y, 2.0, tol=1e-5, **options)
-
-
-def fixed_point(X, y, **options):
-    return js.fit_rvm(X, y, method="fixed_point", **options)
-
-
-SOLVERS = [lasso, js.fit_rvm, js.fit_forward, constrained, fixed_point]
-SOLVERS += map(with_penalty, ("relaxed", "adaptive", "scad"))
-each_solver = pytest.mark.parametrize("solver", SOLVERS)
-# For tests that compile programs of their own, `make test` takes only the first two.
-each_solver_in_time = pytest.mark.parametrize(
-    "solver",
-    SOLVERS[:2]
-    + [pytest.param(*getattr(s, "values", [s]), marks=pytest.mark.slow) for s in SOLVERS[2:]],
-)
 each_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
@@ -51,7 +26,7 @@ def assert_same_model(fit, X, expected, X_expected, atol=1e-3):
     np.testing.assert_allclose(fit.predict(X), expected.predict(X_expected), atol=atol)
 
 
-@each_solver
+@each_solver(jit=False)  # which would round its arguments first
 @pytest.mark.parametrize("origin", [1.7e9, -1.7e12, 1_700_000_000, 1_700_000_000_123_456_789])
 def test_huge_mean_with_small_spread(solver, origin):
     X, y = make("tall")
@@ -60,7 +35,7 @@ def test_huge_mean_with_small_spread(solver, origin):
     assert_same_model(solver(times, y), times, solver(X, y), X)
 
 
-@each_solver_in_time
+@each_solver(quick=2, jit=False)
 def test_huge_mean_survives_a_jit_that_closes_over_it_and_a_traced_mask(solver):
     X, y = make("tall")
     X, weight = np.round(10 * X), np.float32(np.arange(len(y)) % 8 > 0)
@@ -87,7 +62,7 @@ def test_huge_mean_and_small_unit_of_the_outcome():
     np.testing.assert_allclose(1e15 * tiny.coef, expected, atol=1e-4)
 
 
-@each_solver
+@each_solver()
 @given(exponents=st.lists(st.integers(-15, 15), min_size=8, max_size=8), seed=st.integers(0, 99))
 def test_units_and_order_do_not_matter(solver, exponents, seed):
     X, y = make("tall")
@@ -98,14 +73,14 @@ def test_units_and_order_do_not_matter(solver, exponents, seed):
     np.testing.assert_allclose(fit.predict(scaled), expected.predict(X), atol=1e-3)
 
 
-@each_solver
+@each_solver()
 @given(seed=st.integers(0, 10**6))
 def test_swapping_the_classes_negates_the_model(solver, seed):
     X, y = make("tall", seed=seed)
     np.testing.assert_allclose(solver(X, 1 - y).predict(X), 1 - solver(X, y).predict(X), atol=1e-3)
 
 
-@each_solver
+@each_solver()
 @given(row=st.integers(1, 119))
 def test_repeating_a_row_doubles_its_weight(solver, row):
     X, y = make("tall")
@@ -162,10 +137,14 @@ def test_counts_of_any_size_and_zeros_that_a_column_separates(scale):
         assert np.isfinite(js.fit_glm(X, scale * y, 0.0, family="poisson").coef).all()
 
 
-@each_solver
-@pytest.mark.parametrize(
-    "form", [np.uint8, np.bool_, np.float16, np.asfortranarray, np.ndarray.tolist]
-)
+@each_solver(jit=False)
+def test_lists(solver):
+    X, y = make("tall")
+    assert_same_model(solver(X.tolist(), y.tolist()), X.tolist(), solver(X, y), X, atol=1e-6)
+
+
+@each_solver()
+@pytest.mark.parametrize("form", [np.uint8, np.bool_, np.float16, np.asfortranarray])
 def test_array_forms(solver, form):
     X, y = make("tall")
     X = (X > 0) * (1.0 if form is np.bool_ else 255.0)
@@ -174,9 +153,9 @@ def test_array_forms(solver, form):
 
 
 @pytest.mark.filterwarnings("ignore:.*SEPARATED")
-@each_solver_in_time
+@each_solver(quick=2, named=True)
 @each_shape
-def test_rows_without_weight_have_no_effect(solver, shape):
+def test_rows_without_weight_have_no_effect(solver, name, shape):
     X, y = make(shape)
     weight = np.arange(len(y)) % 4 > 0
     X[weight, 0] = 0.1
@@ -184,7 +163,7 @@ def test_rows_without_weight_have_no_effect(solver, shape):
     fit = solver(wild, np.where(weight, y, 7), sample_weight=weight)
     np.testing.assert_array_equal(fit.coef, solver(X, y, sample_weight=weight).coef)
     assert fit.coef[0] == 0
-    if solver is lasso:
+    if name == "lasso":
         assert_certified(fit, X[weight], y[weight])
     elif isinstance(fit, js.RVMFit):
         assert_rvm_certified(fit, X[weight], y[weight])
@@ -192,7 +171,7 @@ def test_rows_without_weight_have_no_effect(solver, shape):
         assert_same_model(fit, X, solver(X[weight], y[weight]), X)
 
 
-@each_solver
+@each_solver()
 def test_integer_weights_repeat_rows(solver):
     X, y = make("tall")
     counts = np.tile([0, 1, 2], len(y) // 3)
@@ -201,7 +180,7 @@ def test_integer_weights_repeat_rows(solver):
 
 
 @pytest.mark.filterwarnings("ignore:.*SEPARATED")
-@each_solver_in_time
+@each_solver(quick=2, without=["elastic_net"])  # copies share its ridge term, which halves it
 @each_shape
 def test_repeated_and_negated_columns(solver, shape):
     X, y = make(shape)
@@ -213,7 +192,7 @@ def test_repeated_and_negated_columns(solver, shape):
     assert np.all((fit.coef == 0) | (abs(fit.coef) > 1e-6))
 
 
-@each_solver
+@each_solver(jit=False)
 @pytest.mark.parametrize(
     ("negative", "positive"),
     [(-1, 1), (1, 2), (False, True), ("healthy", "ill"), (2**40, 2**40 + 1)],
@@ -262,25 +241,21 @@ def test_separation_without_a_penalty_is_named(kind):
     assert np.isfinite(fit.coef).all()
 
 
-@each_solver_in_time
-def test_a_nan_member_and_a_separable_one_leave_the_others_unchanged(solver):
+@each_solver(quick=2, jit=False, named=True)
+def test_a_nan_member_and_a_separable_one_leave_the_others_unchanged(solver, name):
     X, y = map(np.stack, zip(*(make("tall", seed=seed) for seed in range(4)), strict=True))
-    solve = functools.partial(js.fit_glm, lam=0.0) if solver is lasso else solver
+    solve = functools.partial(js.fit_glm, lam=0.0) if name == "lasso" else solver
     batch = jax.jit(jax.vmap(solve))
     clean = batch(X, y)
     X[1, 5, 2], X[2, :, 4] = np.nan, y[2]
     found = batch(X, y)
     np.testing.assert_array_equal(found.coef[::3], clean.coef[::3])
-    unpenalised = getattr(found, "penalty", "") in ("relaxed", "scad") or solver in (
-        lasso,
-        js.fit_forward,
-    )
-    separable = js.Status.SEPARATED if unpenalised else js.Status.CONVERGED
+    separable = js.Status.SEPARATED if name in ("lasso", *UNSHRUNK) else js.Status.CONVERGED
     assert found.status.tolist() == [0, js.Status.INVALID_INPUT, separable, 0]
     assert np.isfinite(found.coef[2]).all() and found.coef[2, 4] > 0
 
 
-@each_solver
+@each_solver()
 @pytest.mark.parametrize("kind", ["constant", "orthogonal"])
 def test_no_signal_gives_the_intercept_only_model(solver, kind):
     X, _ = make("tall")
@@ -306,22 +281,31 @@ def test_penalty_factors_of_zero_and_infinity():
     assert_certified(excluded, X * (np.arange(8) > 0), y, penalty_factor=factor)
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_kept_features_are_those_with_a_factor_of_zero(transform):
+    X, y = make("tall")
+    factor = np.array([np.inf, 3, 1, 1, 2, 1, 1, 1.0])
+    fit = transform(lambda v: lasso(X, y, penalty_factor=v, keep=[0, 7]))(factor)
+    assert_certified(fit, X, y, penalty_factor=np.r_[0, factor[1:7], 0])
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    assert np.flatnonzero(lasso(frame, y, lam=10.0, keep="g").coef).tolist() == [6]
+
+
 def test_two_rows_and_one_column():
     X, y = np.array([[0.0], [1.0]]), np.array([0, 1])
     assert_certified(js.fit_path(X, y), X, y)
     assert js.fit_rvm(X, y).converged
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*SEPARATED")
-@each_solver
+@each_solver(quick=0)
 def test_two_rows_and_one_column_for_every_solver(solver):
-    fit = solver([[0.0], [1.0]], [0, 1])
+    fit = solver(np.array([[0.0], [1.0]]), np.array([0, 1]))
     low, high = fit.predict([[0.0], [1.0]])
     assert 0 <= low <= high and low + high == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize("solver", SOLVERS[:2])
+@pytest.mark.parametrize("solver", [lasso, js.fit_rvm])
 @pytest.mark.parametrize("kind", ["outlier", "site"])
 def test_a_member_that_other_rows_swamp_is_right_or_says_so(solver, kind):
     X, y = make("tall")
@@ -339,7 +323,7 @@ def test_a_member_that_other_rows_swamp_is_right_or_says_so(solver, kind):
     assert {js.Status.CONVERGED, js.Status.STALLED} <= statuses
 
 
-@each_solver_in_time
+@each_solver(quick=2, jit=False)
 def test_members_of_a_batch_are_standardised_on_their_own_rows(solver):
     X, y = make("tall")
     first = np.arange(len(y)) < 50

@@ -16,7 +16,7 @@ from jaxsparse._core.columns import make_columns, moments
 from jaxsparse._core.devices import on_each_device
 from jaxsparse.glm.grid import prepare_grid
 from jaxsparse.glm.options import prepare
-from jaxsparse.rvm import solve as rvm
+from jaxsparse.rvm import options as rvm
 from jaxsparse.selection.methods import RVM, Penalised, run_split
 from jaxsparse.selection.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified
