@@ -69,7 +69,7 @@ def dataset(data_file):
     return lambda name: tuple(read_npz(data_file(f"{name}.npz")))
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def few_enough_programs():
     """Each compiled program takes memory mappings, and Linux allows a process 65,530 by default."""
     maps = Path("/proc/self/maps")

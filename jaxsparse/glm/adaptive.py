@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._core.derivatives import when_differentiated
-from jaxsparse._core.linalg import divide_or_zero
+from jaxsparse._core.linalg import correlate, divide_or_zero
 from jaxsparse.glm.grid import first_point, lambda_max
 from jaxsparse.glm.implicit import follow
 from jaxsparse.glm.options import Options
@@ -19,6 +19,7 @@ from jaxsparse.glm.path import solve_path
 from jaxsparse.glm.problem import Point, Problem
 
 _PILOT_STEPS = np.linspace(0, 1, 16)
+_N_PROBES = 4
 
 
 def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) -> Problem:
@@ -39,6 +40,7 @@ def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) 
 
     penalised = problem.coordinates.lasso > 0
     size = jnp.where(penalised, jnp.abs(coef) * problem.coordinates.scale, 0)
+    size = jax.vmap(_pool_copies)(size, _signatures(lax.stop_gradient(problem)))
     ratio = divide_or_zero(jnp.max(size, axis=1, keepdims=True), size)
     weighted = _times(problem, jnp.where(size > 0, ratio, 1) ** options.gamma)
     return dataclasses.replace(
@@ -46,6 +48,27 @@ def reweight(problem: Problem, null: Point, options: Options, valid: jax.Array) 
         coordinates=weighted.coordinates.hold(penalised & (size == 0)),
         certificate=problem.certificate._replace(doubt=status),
     )
+
+
+def _signatures(problem: Problem) -> jax.Array:
+    """(G, probes, P) random projections, which agree for a column and its multiples."""
+    weight, coordinates = problem.weight, problem.coordinates
+    probes = jax.random.normal(jax.random.key(0), (1, _N_PROBES, len(problem.y)), weight.dtype)
+    probes *= (weight / jnp.linalg.norm(weight, axis=1, keepdims=True))[:, None]
+    raw = correlate(probes.reshape(-1, len(problem.y)), problem.columns)
+    raw = raw.reshape(len(weight), _N_PROBES, -1)
+    centred = raw - raw[..., :1] * coordinates.mean[:, None]
+    return jnp.abs(centred) * coordinates.inverse_scale[:, None]
+
+
+def _pool_copies(size: jax.Array, signatures: jax.Array) -> jax.Array:
+    """Give each copy of a column their total size, however the pilot happened to share it out."""
+    signatures = jnp.where(size[None] > 0, signatures, -1)
+    order = jnp.argsort(signatures[0])
+    gap = jnp.max(jnp.abs(jnp.diff(signatures[:, order])), axis=0)
+    is_new = jnp.pad(gap > jnp.finfo(gap.dtype).eps ** 0.5, (1, 0))
+    group = jnp.zeros_like(order).at[order].set(jnp.cumsum(is_new, dtype=order.dtype))
+    return jax.ops.segment_sum(size, group, len(size))[group]
 
 
 def _times(problem: Problem, factor: jax.Array) -> Problem:

@@ -16,6 +16,9 @@ from jaxsparse.glm.problem import Point, Problem
 
 _SWEEPS = 2
 _COLUMNS_AT_ONCE = 128
+# In units of eps, relative to the diagonal. Where unpenalised columns are collinear, as a text
+# column's indicators are, rounding in the gradient would otherwise ask for an endless step.
+_DAMPING = 64
 
 
 class WorkingSet(NamedTuple):
@@ -151,7 +154,7 @@ def _solve_on_support(
     """Move towards the model's minimum with the signs held, as far as the model still falls."""
     coordinates, lam = support.problem.coordinates, point.lam
     gradient = point.gradient + support.centred(curvature * step.move)
-    ridge = lam * coordinates.l2
+    ridge = lam * coordinates.l2 + _DAMPING * jnp.finfo(lam.dtype).eps * diagonal
     direction = conjugate_gradients(
         lambda vector: support.hessian_times(curvature, vector) + ridge * vector,
         -coordinates.steepest(step.coef, gradient, lam),

@@ -69,11 +69,11 @@ def solve_path(
     start: Point,
     lambdas: jax.Array,
     options: Options,
-    keep: Callable[[Point], Any],
+    extract: Callable[[Point], Any],
     *,
     may_separate: bool,
 ) -> Path:
-    """Solve at decreasing `lambdas`, and keep `keep(point)` of each solution.
+    """Solve at decreasing `lambdas`, and keep `extract(point)` of each solution.
 
     `may_separate` is False where every column is known to carry a penalty at every lambda.
     """
@@ -118,7 +118,7 @@ def solve_path(
         path = jax.tree.map(
             lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, walk.position, 0),
             walk.path,
-            Path(jax.vmap(keep)(points), kkt, status),
+            Path(jax.vmap(extract)(points), kkt, status),
         )
 
         # A point that failed is the best start for itself, unless its inner step diverged.
@@ -139,13 +139,13 @@ def solve_path(
     zero = jnp.int32(0)
     start = start._replace(lam=jnp.maximum(start.lam, lambdas[0]))
     per_member = problem.certificate.g0
-    blank = Path(keep(start), per_member, per_member.astype(jnp.int32))
+    blank = Path(extract(start), per_member, per_member.astype(jnp.int32))
     path = jax.tree.map(lambda leaf: jnp.zeros((len(padded), *leaf.shape), leaf.dtype), blank)
     limit = None if options.max_features is None else _Limit(path.status[0], start.coef)
     end = lax.while_loop(unfinished, advance, _Walk(zero, start, start, zero, zero, path, limit))
     path = jax.tree.map(lambda leaf: leaf[:n_lambdas], end.path)
     if end.limit is not None:
-        path = _repeat_last_valid(problem, lambdas, path, end.limit, keep)
+        path = _repeat_last_valid(problem, lambdas, path, end.limit, extract)
     return path
 
 
@@ -260,7 +260,7 @@ def _track_limit(
 
 
 def _repeat_last_valid(
-    problem: Problem, lambdas: jax.Array, path: Path, limit: _Limit, keep: Callable[[Point], Any]
+    problem: Problem, lambdas: jax.Array, path: Path, limit: _Limit, extract: Callable[[Point], Any]
 ) -> Path:
     last = problem.point(lambdas[-1], limit.coef)
     violation = lax.map(lambda lam: problem.violation(last.coef, last.gradient, lam), lambdas)
@@ -270,7 +270,7 @@ def _repeat_last_valid(
         return jnp.where(jnp.expand_dims(beyond, range(2, points.ndim)), repeated[None], points)
 
     return Path(
-        jax.tree.map(fill, path.kept, keep(last)),
+        jax.tree.map(fill, path.kept, extract(last)),
         jnp.where(beyond, violation / problem.certificate.g0[None], path.kkt),
         jnp.where(beyond, Status.MAX_FEATURES.value, path.status),
     )

@@ -35,7 +35,7 @@ def solve_penalised(
     start: Point,
     lambdas: jax.Array,
     options: Options,
-    keep: Callable[[Point], Any],
+    extract: Callable[[Point], Any],
     *,
     may_separate: bool,
 ) -> Path:
@@ -43,11 +43,11 @@ def solve_penalised(
     if problem.concavity is not None:
         start = start._replace(lam=jnp.max(lambda_max(problem, start, options)))
     if options.penalty != "relaxed":
-        return solve_path(problem, start, lambdas, options, keep, may_separate=may_separate)
+        return solve_path(problem, start, lambdas, options, extract, may_separate=may_separate)
     lasso = solve_path(
         problem, start, lambdas, options, lambda point: point.coef, may_separate=may_separate
     )
-    return relax(problem, lambdas, lasso, options, keep)
+    return relax(problem, lambdas, lasso, options, extract)
 
 
 def solve_point(

@@ -25,7 +25,7 @@ def relax(
     lambdas: jax.Array,
     lasso: Path,
     options: Options,
-    keep: Callable[[Point], Any],
+    extract: Callable[[Point], Any],
 ) -> Path:
     """From a path that kept its coefficients. With K gammas, what is kept is (L, G, K)."""
     refits = jnp.any(options.gamma < 1) & (lambdas[0] >= 0)
@@ -45,7 +45,7 @@ def relax(
         )
 
         def blend(gamma: jax.Array) -> Any:
-            return keep(problem.point(lam, gamma * coef + (1 - gamma) * refit.coef))
+            return extract(problem.point(lam, gamma * coef + (1 - gamma) * refit.coef))
 
         kept = (jax.vmap(blend, out_axes=1) if options.gamma.ndim else blend)(options.gamma)
         counts = refits & (status == Status.CONVERGED.value)

@@ -33,9 +33,10 @@ def is_separated(problem: Problem, point: Point) -> jax.Array:
         rtol=1e-3,
         max_steps=jnp.minimum(4 * working.size, 500),
     )
-    towards = jnp.where(
-        problem.weight > 0, problem.family.escape(problem.y)[None] * working.move(newton), 0
-    )
+    escape, move = problem.family.escape(problem.y)[None], working.move(newton)
+    # A row with nowhere to escape to, such as a positive count, loses by any move.
+    towards = jnp.where(escape == 0, -jnp.abs(move), escape * move)
+    towards = jnp.where(problem.weight > 0, towards, 0)
     furthest = jnp.max(towards, axis=1)
     # A row that is far out can move a long way at a true optimum, but then others move against.
     return (furthest > 0.9) & (jnp.min(towards, axis=1) > -furthest / 16)

@@ -146,11 +146,11 @@ def _search(
     order = None if grid.lambdas is None or grid.size == 1 else jnp.argsort(-lambdas)
     walk = lambdas if order is None else lambdas[order]
 
-    def keep(point: Point) -> tuple[jax.Array, jax.Array]:
+    def extract(point: Point) -> tuple[jax.Array, jax.Array]:
         return problem.uncentred(point.coef), _explained(problem, null, point.eta)
 
     may_separate = grid.may_separate(options)
-    path = solve_penalised(problem, start, walk, options, keep, may_separate=may_separate)
+    path = solve_penalised(problem, start, walk, options, extract, may_separate=may_separate)
     path = jax.tree.map(lambda leaf: leaf[:, 0], path)
     if order is not None:
         path = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], path)

@@ -83,13 +83,13 @@ def solve_folds(
     test: jax.Array,
     lambdas: jax.Array,
     options: Options,
-    keep: Callable[[Problem, Point, jax.Array], Any],
+    extract: Callable[[Problem, Point, jax.Array], Any],
     *,
     may_separate: bool,
 ) -> Path:
     """A path for each row of the masks `test`, fitted on the other rows; arrays are (folds, L).
 
-    `keep` gets a group's problem, one of its points, and the weights of its held-out rows.
+    `extract` gets a group's problem, one of its points, and the weights of its held-out rows.
     """
     n_members, n = test.shape
     layout = _layout(n, len(columns.values), n_members, options)
@@ -103,7 +103,7 @@ def solve_folds(
             null,
             lambdas,
             options,
-            lambda point: keep(problem, point, test_weight),
+            lambda point: extract(problem, point, test_weight),
             may_separate=may_separate,
         )
 
@@ -136,10 +136,12 @@ class _Scorer(NamedTuple):
     def score_differentiably(
         self, columns: Columns, data: Data, test: jax.Array, lambdas: jax.Array, options: Options
     ) -> Path:
-        def keep(problem: Problem, point: Point, test_weight: jax.Array) -> tuple[jax.Array, ...]:
+        def extract(
+            problem: Problem, point: Point, test_weight: jax.Array
+        ) -> tuple[jax.Array, ...]:
             return self._of_point(problem, point, test_weight), point.coef
 
-        found = self._solve(keep, *lax.stop_gradient((columns, data, test, lambdas, options)))
+        found = self._solve(extract, *lax.stop_gradient((columns, data, test, lambdas, options)))
         valid = lambdas[0] >= 0
         data, lambdas, options = harmless_unless(valid, (data, lambdas, options))
 
@@ -164,10 +166,10 @@ class _Scorer(NamedTuple):
         moving = map_members(of_fold, (test, coef, found.status), width)
         return found._replace(kept=with_derivative_of(scores, moving, valid))
 
-    def _solve(self, keep: Callable, columns: Columns, data: Data, *rest: Any) -> Path:
+    def _solve(self, extract: Callable, columns: Columns, data: Data, *rest: Any) -> Path:
         test, _, options = rest
         member_bytes = folds_bytes((len(data.y), len(columns.unit)), len(test), options)
-        member = functools.partial(solve_folds, keep=keep, may_separate=self.may_separate)
+        member = functools.partial(solve_folds, extract=extract, may_separate=self.may_separate)
         return with_bounded_vmap(member, member_bytes)(columns, data, *rest)
 
     def _of_point(self, problem: Problem, point: Point, test_weight: jax.Array) -> jax.Array:

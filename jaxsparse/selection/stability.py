@@ -208,7 +208,7 @@ class _Bound(NamedTuple):
     threshold: float
     max_features: int  # their q
     false_bound: float
-    n_unpenalised: int  # always selected, and no part of q or p
+    n_unpenalised: int  # no part of q or p
 
     @classmethod
     def checked(
@@ -247,6 +247,16 @@ def _select_on_pair(
         )
         # Reaching the limit is the aim here, and the points past it repeat the last within it.
         status = jnp.where(path.status == Status.MAX_FEATURES.value, 0, path.status)
-        return path.coef[-1] != 0, jnp.max(status)
+        return _last_within_limit(path.coef != 0, options), jnp.max(status)
 
     return lax.map(select, jnp.stack([half, ~half]))
+
+
+def _last_within_limit(supports: jax.Array, options: Options) -> jax.Array:
+    """An unpenalised column that is constant in this half must not cede its place to another."""
+    if options.penalty_factor is None or options.max_features is None:
+        return supports[-1]
+    too_many = (
+        jnp.sum(supports | (options.penalty_factor == 0)[None], axis=1) > options.max_features
+    )
+    return supports[jnp.where(jnp.any(too_many), jnp.argmax(too_many), len(supports)) - 1]
