@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from jaxsparse import estimators, plot  # noqa: F401

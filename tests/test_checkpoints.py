@@ -105,6 +105,24 @@ def test_a_function_is_known_by_what_it_computes(tmp_path, splits_run):
         run(np.arange(8, dtype=np.float32))
 
 
+def test_after_an_upgrade_a_function_is_known_by_its_results(tmp_path, splits_run, monkeypatch):
+    def run(function, n_splits):
+        return js.mccv(X, y, methods={"own": function}, n_splits=n_splits, checkpoint=tmp_path)
+
+    def retraced(X, y):
+        return X[0] + X[0], y[0]
+
+    first, saved = run(lambda X, y: (2 * X[0], y[0]), 2), contents(tmp_path)
+    with pytest.raises(ValueError, match="method 'own' differs"):
+        run(retraced, 3)
+    monkeypatch.setitem(checkpoint._LIBRARIES, "jaxsparse", "next")
+    with pytest.raises(ValueError, match="method 'own' differs, and gives other results"):
+        run(lambda X, y: (2.1 * X[0], y[0]), 3)
+    assert contents(tmp_path) == saved
+    np.testing.assert_array_equal(run(retraced, 3)["own"].coef[:2], first["own"].coef)
+    assert splits_run == [0, 1, 2]
+
+
 def test_a_function_whose_globals_changed_is_compiled_again():
     scale = [1.0]
 

@@ -6,16 +6,22 @@ Each file is written once, atomically, so a study can be stopped at any moment.
 import hashlib
 import json
 import os
+import tempfile
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from jaxsparse import __version__
 from jaxsparse._core.archive import DAMAGE, read_archive, replacing, write_archive
 from jaxsparse._core.devices import Chunk
 from jaxsparse.selection.fingerprint import differences
 
 VERSION = 1
 _SETTINGS = "settings.json"
+_LIBRARIES = {"jaxsparse": __version__, "jax": jax.__version__}
 
 
 class Checkpoint:
@@ -26,37 +32,50 @@ class Checkpoint:
             raise ValueError(f"checkpoint must name a folder, but it is {folder!r}")
         self._folder, self._settings = Path(folder), settings
 
-    def verify(self) -> None:
-        """Refuse a folder that holds the checkpoint of another study."""
+    def verify(self, programs: Collection[str] = ()) -> list[str]:
+        """Refuse a folder that holds the checkpoint of another study.
+
+        An upgrade changes the settings that are `programs`. Those are returned instead, for the
+        caller to judge by their results.
+        """
         path = self._folder / _SETTINGS
         if not path.exists():
             if any(self._folder.glob("chunk-*.npz")):
                 raise ValueError(f"checkpoint {self._folder} has lost its {_SETTINGS}; use another")
-            return
+            return []
         try:
             record = json.loads(path.read_bytes())
-            newer, changed = record["version"] > VERSION, ""
+            newer, changed, retraced = record["version"] > VERSION, "", {}
             if not newer:
-                changed = differences(record["settings"], self._settings)
+                old, new = record["settings"], self._settings
+                if record.get("libraries") != _LIBRARIES:
+                    retraced = {k: old[k] for k in programs if k in old and old[k] != new[k]}
+                changed = differences(old, new | retraced)
         except DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is no checkpoint's ({error})") from None
         if newer:
             raise ValueError(f"checkpoint {self._folder} is from a newer jaxsparse, so upgrade it")
         if changed:
-            raise ValueError(
-                f"checkpoint {self._folder} is of another study, and is left as it is: {changed}. "
-                "Use the same data and settings, or another folder"
-            )
+            raise self.refusal(changed)
         self._settings = record["settings"]  # as its chunks know them
+        return list(retraced)
+
+    def refusal(self, changed: str) -> ValueError:
+        """The error for a study that differs in this way."""
+        return ValueError(
+            f"checkpoint {self._folder} is of another study, and is left as it is: {changed}. "
+            "Use the same data and settings, or another folder"
+        )
 
     def claim(self) -> None:
         """Make the folder this study's, unless it has a study already."""
         self._folder.mkdir(parents=True, exist_ok=True)
         if not (path := self._folder / _SETTINGS).exists():
-            record = {"format": "jaxsparse checkpoint", "version": VERSION}
+            record = {"format": "jaxsparse checkpoint", "version": VERSION, "libraries": _LIBRARIES}
             with replacing(path) as file:
                 file.write(json.dumps(record | {"settings": self._settings}, indent=1).encode())
         self.verify()
+        tempfile.TemporaryFile(dir=self._folder).close()  # fail now, rather than after a chunk
 
     def files(self, method: int) -> list[Path]:
         """A method's chunks."""

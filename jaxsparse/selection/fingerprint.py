@@ -48,8 +48,7 @@ def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[s
     def described(name: str, method: Method) -> Any:
         if not isinstance(method, UsersOwn):
             return method
-        program = jax.jit(functools.partial(_run_own, method))
-        text = program.lower(nameless(data), splits.rows(np.array(0))).as_text()
+        text = split_program(method).lower(nameless(data), splits.rows(np.array(0))).as_text()
         if "_callback" in text:
             raise ValueError(
                 f"method {name!r} calls back into Python, where a change cannot be seen, so it "
@@ -59,8 +58,18 @@ def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[s
 
     settings: dict[str, Any] = {"methods": list(methods)}
     for name, method in methods.items():
-        settings |= fingerprint({f"method {name!r}": described(name, method)})
+        settings |= fingerprint({setting_of(name): described(name, method)})
     return settings
+
+
+def setting_of(method_name: str) -> str:
+    """The entry that holds a function's program, and that starts those of any other method."""
+    return f"method {method_name!r}"
+
+
+def split_program(method: Method) -> Any:
+    """One split, as a compiled function of the data and its rows."""
+    return jax.jit(functools.partial(_run_own, method))
 
 
 def _run_own(method: Method, data: Data, rows: Any) -> Any:
@@ -106,7 +115,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
 
     def describe(name: str) -> str:
         if any(str(side.get(name)).startswith("sha256:") for side in (old, new)):
-            return f"{name} differs"
+            return f"{name.replace(': penalty_factor', ': penalty_factor or keep')} differs"
         return f"{name} was {old.get(name)}, and is now {new.get(name)}"
 
     changed = [name for name in old | new if old.get(name) != new.get(name)]

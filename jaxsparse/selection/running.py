@@ -12,12 +12,15 @@ from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Chunk, Job, Schedule, plan, progress_bar
 from jaxsparse._core.naming import nameless
 from jaxsparse.selection.checkpoint import Checkpoint
+from jaxsparse.selection.fingerprint import setting_of, split_program
 from jaxsparse.selection.methods import Method, UsersOwn, run_split
 from jaxsparse.selection.scores import SCORES, MethodResult
 from jaxsparse.selection.splits import Splits
 
 # On an accelerator, all splits may fit in one chunk, and a checkpoint would then keep nothing.
 _WIDEST_CHECKPOINTED = 256
+# How closely a function must repeat a stored split, relative to its largest prediction.
+_REPRODUCED = 1e-3
 
 
 def schedule(
@@ -42,12 +45,15 @@ def run_methods(
     """Each method's result, and the seconds of compiling. What cannot fit is refused first."""
     runs = [_Run(i, data, method, splits, checkpoint) for i, method in enumerate(methods.values())]
     if checkpoint is not None:
-        cluster.on_first(checkpoint.verify)
-        for run in runs:
+        programs = [setting_of(name) for name, m in methods.items() if isinstance(m, UsersOwn)]
+        retraced = cluster.on_first(checkpoint.verify, programs)
+        for setting, run in zip(map(setting_of, methods), runs, strict=True):
             run.restore(checkpoint)
+            if setting in retraced and not cluster.on_first(run.reproduces_a_split):
+                raise checkpoint.refusal(f"{setting} differs, and gives other results")
     with cluster.together():
         schedules = [run.plan(memory_budget) for run in runs]
-    if checkpoint is not None:
+    if checkpoint is not None and any(sized is not None for sized in schedules):
         # Only now, so that the remedy for a refusal does not count as another study.
         cluster.on_first(checkpoint.claim)
     started = time.perf_counter()
@@ -80,6 +86,16 @@ class _Run:
                 self._keep(chunk, notes["elapsed"])
                 if notes["n_splits"] == self._n_splits:
                     self._width = notes["width"]
+
+    def reproduces_a_split(self) -> bool:
+        """Whether the first restored split, if there is one, comes out the same again."""
+        if not len(done := np.flatnonzero(~np.isnan(self._split_seconds))):
+            return True
+        rows = self._splits.rows(np.array(done[0]))
+        again = split_program(self._method)(nameless(self._data), rows)["test_eta"]
+        stored = self._arrays["test_eta"][done[0]]
+        slack = _REPRODUCED * np.max(np.abs(stored), where=np.isfinite(stored), initial=0)
+        return np.allclose(again, stored, rtol=0, atol=slack, equal_nan=True)
 
     def plan(self, budget: Any) -> Schedule | None:
         """None if nothing is left to do."""
