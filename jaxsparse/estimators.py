@@ -265,7 +265,7 @@ class LassoRegressor(_Regressor, _Lasso):
 
 
 class RVMClassifier(_Classifier, _RVM):
-    """The relevance vector machine for two classes, with the arguments of `fit_rvm`.
+    """The relevance vector machine for two classes. Its arguments are as in `fit_rvm`.
 
     Attributes:
         coef_: (1, p) the posterior mode, at which the probabilities are taken.

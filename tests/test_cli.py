@@ -43,6 +43,15 @@ def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
         assert features[f"{method}_frequency"].sum() == pytest.approx(rows.n_selected.mean())
 
 
+@pytest.mark.parametrize("method", ["lasso", "rvm"])
+def test_fit_keeps_a_column(method, tmp_path, capsys):
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(tmp_path / "d.csv", index=False)
+    command = ["fit", str(tmp_path / "d.csv"), "--target", "y", "--json", "--method", method]
+    for flags in ([], ["--keep", "x6"]):
+        assert cli.main(command + ["--one-se"] * (method == "lasso") + flags) == 0
+        assert ("x6" in json.loads(capsys.readouterr().out)["coef"]) == bool(flags)
+
+
 @pytest.mark.slow
 def test_with_no_file_it_reports_recovery_of_the_true_features(tmp_path, capsys):
     assert cli.main(["compare", "--splits", "2", "--seed", "1", "--out", str(tmp_path)]) == 0

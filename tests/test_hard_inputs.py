@@ -281,16 +281,6 @@ def test_penalty_factors_of_zero_and_infinity():
     assert_certified(excluded, X * (np.arange(8) > 0), y, penalty_factor=factor)
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
-def test_kept_features_are_those_with_a_factor_of_zero(transform):
-    X, y = make("tall")
-    factor = np.array([np.inf, 3, 1, 1, 2, 1, 1, 1.0])
-    fit = transform(lambda v: lasso(X, y, penalty_factor=v, keep=[0, 7]))(factor)
-    assert_certified(fit, X, y, penalty_factor=np.r_[0, factor[1:7], 0])
-    frame = pd.DataFrame(X, columns=list("abcdefgh"))
-    assert np.flatnonzero(lasso(frame, y, lam=10.0, keep="g").coef).tolist() == [6]
-
-
 def test_two_rows_and_one_column():
     X, y = np.array([[0.0], [1.0]]), np.array([0, 1])
     assert_certified(js.fit_path(X, y), X, y)

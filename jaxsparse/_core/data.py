@@ -1,6 +1,8 @@
 """The user's rows, checked and in the working precision."""
 
 import dataclasses
+import warnings
+from collections.abc import Set
 from typing import Any
 
 import jax
@@ -74,15 +76,16 @@ class Data:
 
     def per_feature(self, name: str, values: Any) -> Array:
         """(p,) values, given for each feature or for each column of a frame."""
-        values = self.schema.per_feature(as_numbers(name, values))
+        values = self.schema.per_feature(as_numbers(name, self.schema.in_order(values)))
         return as_vector(name, values, self.X.shape[1], "column")
 
     def features_named(self, name: str, chosen: Any) -> np.ndarray:
         """The features that names, positions in `coef` or a mask refer to, in order."""
         if is_traced(chosen):
             raise ValueError(f"{name} sets a shape, so under jit it must be a constant")
+        chosen = list(chosen) if isinstance(chosen, Set) else self.schema.in_order(chosen)
         p, items = self.X.shape[1], np.array([] if chosen is None else chosen, object).ravel()
-        listed = [item.item() if isinstance(item, np.generic) else item for item in items]
+        listed = [item.item() if hasattr(item, "item") else item for item in items]
         if listed and all(isinstance(item, bool) for item in listed):
             return np.flatnonzero(self.per_feature(name, listed)).astype(np.int32)
         features: list[int] = []
@@ -91,6 +94,12 @@ class Data:
                 features += found
             elif isinstance(item, int) and 0 <= item < p:
                 features.append(item)
+                if self.schema.features_of(str(item)) not in ([], [item]):
+                    warnings.warn(
+                        f"{name} holds {item}, which counts as a position; "
+                        f"for the column of that name, write '{item}'",
+                        stacklevel=2,
+                    )
             else:
                 raise ValueError(f"{name} holds {item!r}, which is none of the {p} features of X")
         if len(set(listed)) < len(listed):

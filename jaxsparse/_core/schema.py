@@ -70,6 +70,18 @@ class Schema:
         columns = self.columns or ()
         return [j for j, f in enumerate(self.features) if name in (f.name, columns[f.column])]
 
+    def in_order(self, values: Any) -> Any:
+        """A series that is labelled by column or by feature, in their order; else as it is."""
+        if getattr(values, "ndim", 0) != 1 or not hasattr(values, "iloc"):
+            return values
+        place = {str(label): i for i, label in enumerate(values.index)}
+        if list(place) == list(map(str, range(len(values)))):
+            return values  # pandas' default labels are no names
+        for names in (self.columns or (), self.feature_names or ()):
+            if len(names) == len(values) == len(place) and place.keys() == set(names):
+                return values.iloc[[place[name] for name in names]]
+        return values
+
     def per_feature(self, values: Array) -> Array:
         """Spread one value for each of the frame's columns over that column's indicators."""
         if self.columns is None or values.shape != (len(self.columns),):

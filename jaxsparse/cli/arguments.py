@@ -111,7 +111,6 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--repeats", type=int, default=10, help="of each split's folds (default: 10)"
     )
-    parser.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
     parser.add_argument(
         "--row-groups", metavar="COL", help="rows that agree in it stay on one side of each split"
     )
@@ -141,6 +140,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--positive", metavar="CLASS", help="by default the greater or later one")
     group.add_argument("--drop", metavar="COL", help="columns that are no features", **_SEVERAL)
+    group.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
     group.add_argument(
         "--categorical", metavar="COL", help="columns whose numbers are categories", **_SEVERAL
     )

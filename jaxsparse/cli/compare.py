@@ -10,6 +10,7 @@ from jaxsparse._core.status import ConvergenceWarning
 from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
+    kept_features,
     load_arrays,
     model_arguments,
     progress,
@@ -76,9 +77,7 @@ def _data(options: argparse.Namespace) -> dict[str, Any]:
     frame, outcome = features_and_outcome(
         table, options.target, options.drop + grouping, options.categorical
     )
-    indicators = [name for name in options.keep if "=" in name and name not in frame]
-    columns = Names(frame.columns).find_all(set(options.keep) - set(indicators), "--keep")
-    data = {"X": frame, "y": outcome, "keep": columns + indicators}
+    data = {"X": frame, "y": outcome, "keep": kept_features(options, frame)}
     for name in grouping:
         data["row_groups"] = table.frame[name]
     return data

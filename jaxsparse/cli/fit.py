@@ -9,6 +9,7 @@ import numpy as np
 from jaxsparse._core.report import ranked
 from jaxsparse.cli.inputs import (
     checked_seed,
+    kept_features,
     model_arguments,
     progress,
     read_training,
@@ -31,6 +32,7 @@ def run(options: argparse.Namespace) -> None:
     X, y = features_and_outcome(table, options.target, options.drop, options.categorical)
     require_writable(options.out, options.data)
     shared = model_arguments(options, X, y)
+    shared["keep"] = kept_features(options, X)
     model: Model
     if options.method == "rvm":
         model = fit_rvm(X, y, **shared)

@@ -70,6 +70,12 @@ def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, An
     return {"family": options.family, "positive_class": positive, "missing": options.missing}
 
 
+def kept_features(options: argparse.Namespace, frame: pd.DataFrame) -> list[str]:
+    """The columns that `--keep` names, and its single indicators such as `site=Cork`."""
+    indicators = [name for name in options.keep if "=" in name and name not in frame]
+    return Names(frame.columns).find_all(set(options.keep) - set(indicators), "--keep") + indicators
+
+
 def checked_seed(options: argparse.Namespace) -> int:
     """A seed that means the same with float64 and without."""
     if not 0 <= options.seed < 2**31:

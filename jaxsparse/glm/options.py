@@ -130,13 +130,13 @@ def check_options(
     p, dtype = data.X.shape[1], data.X.dtype
 
     def per_column(name: str, values: Any, holds: Any, rule: str) -> Array:
-        values = cast(as_numbers(name, values), dtype)
+        values = cast(as_numbers(name, data.schema.in_order(values)), dtype)
         require(name, values, holds, rule)
         return values.repeat(p) if values.ndim == 0 else data.per_feature(name, values)
 
     if penalty_factor is not None:
         penalty_factor = per_column("penalty_factor", penalty_factor, _non_negative, "non-negative")
-    if keep is not None and len(kept := data.features_named("keep", keep)):
+    if len(kept := data.features_named("keep", keep)):
         xp: Any = jnp if is_traced(penalty_factor) else np
         factor = np.ones(p, dtype) if penalty_factor is None else penalty_factor
         penalty_factor = xp.where(np.isin(np.arange(p), kept), 0, factor)
@@ -144,6 +144,8 @@ def check_options(
     shape = PENALTIES[as_choice("penalty", penalty, PENALTIES)]
     if penalty == "lasso" and gamma is not None:
         raise ValueError(f"gamma applies only to the penalties {', '.join(list(PENALTIES)[1:])}")
+    if max_features is not None:
+        max_features = as_count("max_features", max_features, len(kept))
     gamma = shape.default if gamma is None else gamma
     return Options(
         as_scalar("l1_ratio", l1_ratio, dtype, lambda r: 0 <= r <= 1, "within [0, 1]"),
@@ -156,7 +158,7 @@ def check_options(
         family=family,
         fit_intercept=fit_intercept,
         standardize=as_flag("standardize", standardize),
-        max_features=None if max_features is None else as_count("max_features", max_features, 0),
+        max_features=max_features,
     )
 
 
