@@ -37,7 +37,9 @@ def test_single_fits(solver, family):
     both = clean_and_dirty(family)
     clean, dirty = (solver(*data, family=family, sample_weight=WEIGHT) for data in both)
     assert dirty.status == clean.status
-    assert_same_coef(dirty.coef, clean.coef)
+    # Where column 6 marks a count of 0 and nothing shrinks it, it has no finite optimum.
+    finite = (np.arange(8) != 6) | (clean.status != js.Status.SEPARATED.value)
+    assert_same_coef(*(np.where(finite, fit.coef, 0) for fit in (dirty, clean)))
     predicted = [
         fit.predict(X[WEIGHT > 0]) for fit, (X, _) in zip((clean, dirty), both, strict=True)
     ]
