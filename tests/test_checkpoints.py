@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -121,6 +122,27 @@ def test_after_an_upgrade_a_function_is_known_by_its_results(tmp_path, splits_ru
     assert contents(tmp_path) == saved
     np.testing.assert_array_equal(run(retraced, 3)["own"].coef[:2], first["own"].coef)
     assert splits_run == [0, 1, 2]
+
+
+def test_a_split_that_did_not_converge_need_not_repeat(tmp_path, monkeypatch):
+    def run(function, folder=tmp_path):
+        return js.mccv(X, y, methods={"own": function}, n_splits=3, checkpoint=folder)["own"]
+
+    first_split = run(lambda X, y: (X.sum(0), y[0]), None).coef[0]
+
+    def on_first_split(value, scale=1):
+        def function(X, y):
+            is_first = jnp.allclose(X.sum(0), first_split, atol=1e-3)
+            return jnp.where(is_first, value, scale * X[0]), y[0]
+
+        return function
+
+    with pytest.warns(js.ConvergenceWarning, match="1 of 3"):
+        run(on_first_split(np.nan))
+        monkeypatch.setitem(checkpoint._LIBRARIES, "jaxsparse", "next")
+        run(on_first_split(1.0))
+    with pytest.raises(ValueError, match="gives other results"):
+        run(on_first_split(np.nan, scale=2))
 
 
 def test_a_function_whose_globals_changed_is_compiled_again():

@@ -11,6 +11,7 @@ from jaxsparse._core import cluster
 from jaxsparse._core.data import Data
 from jaxsparse._core.devices import Chunk, Job, Schedule, plan, progress_bar
 from jaxsparse._core.naming import nameless
+from jaxsparse._core.status import Status
 from jaxsparse.selection.checkpoint import Checkpoint
 from jaxsparse.selection.fingerprint import setting_of, split_program
 from jaxsparse.selection.methods import Method, UsersOwn, run_split
@@ -88,12 +89,14 @@ class _Run:
                     self._width = notes["width"]
 
     def reproduces_a_split(self) -> bool:
-        """Whether the first restored split, if there is one, comes out the same again."""
+        """Whether a restored split, if there is one, comes out the same again."""
         if not len(done := np.flatnonzero(~np.isnan(self._split_seconds))):
             return True
-        rows = self._splits.rows(np.array(done[0]))
+        # The first that converged, if any did: the others end wherever the solver gave up.
+        split = done[np.argmax(self._arrays["status"][done] == Status.CONVERGED.value)]
+        rows = self._splits.rows(np.array(split))
         again = split_program(self._method)(nameless(self._data), rows)["test_eta"]
-        stored = self._arrays["test_eta"][done[0]]
+        stored = self._arrays["test_eta"][split]
         slack = _REPRODUCED * np.max(np.abs(stored), where=np.isfinite(stored), initial=0)
         return np.allclose(again, stored, rtol=0, atol=slack, equal_nan=True)
 
