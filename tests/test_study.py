@@ -12,8 +12,10 @@ from scipy.special import expit
 from sklearn import metrics
 
 import jaxsparse as js
+from jaxsparse._core import devices
 from jaxsparse._core.batching import accelerator_widths
 from jaxsparse.glm.options import prepare
+from jaxsparse.selection.catalogue import METHODS
 from jaxsparse.selection.folds import draw_folds
 from jaxsparse.selection.splits import _randomness
 from tests.certificates import assert_certified
@@ -143,6 +145,46 @@ def test_failures_are_counted():
     assert "7 of 7 rvm splits did not converge" in study.summary()
 
 
+@pytest.mark.parametrize("method", [*METHODS, "stability_selection"])
+def test_no_empty_array_goes_to_the_devices(method, monkeypatch):
+    """On several devices, one crashes JAX 0.11.2's compiler."""
+
+    def in_place_of_compiling(_function, _structure, shapes, *_):
+        raise InterruptedError(min(shape.size for shape in shapes))
+
+    monkeypatch.setattr(devices, "_compile", in_place_of_compiling)
+    with pytest.raises(InterruptedError) as smallest:
+        js.mccv(X, y, methods=method) if method in METHODS else js.stability_selection(X, y)
+    assert smallest.value.args[0] > 0
+
+
+@pytest.mark.slow
+def test_the_solvers_run_under_shard_map():
+    script = """
+import jax, numpy as np
+from jax.sharding import Mesh, PartitionSpec as P
+from tests.problems import make
+from tests.solvers import SOLVERS
+X, y = make("tall")
+weights = np.float32(np.random.default_rng(0).integers(1, 3, (2, len(y))))
+for name in ("lasso", "rvm", "forward", "constrained"):
+    fit = jax.vmap(lambda weight: SOLVERS[name](X, y, sample_weight=weight).coef)
+    specs = {"in_specs": P("d"), "out_specs": P("d"), "check_vma": False}
+    divided = jax.jit(jax.shard_map(fit, mesh=Mesh(jax.devices(), "d"), **specs))(weights)
+    np.testing.assert_allclose(divided, fit(weights), atol=2e-3)
+"""
+    run_on_devices(2, script)
+
+
+def run_on_devices(count, script, *arguments):
+    subprocess.run(
+        [sys.executable, "-c", script, *arguments],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(count), "JAX_PLATFORMS": "cpu"},
+        cwd=Path(__file__).parents[1],
+        check=True,
+    )
+
+
 def tight_study():
     with jax.enable_x64(True):
         study = js.mccv(X, y, tol=1e-10, **SETTINGS)
@@ -156,12 +198,7 @@ def test_devices_and_batch_widths_do_not_change_the_results(tmp_path):
         "import jax, numpy, sys; from tests.test_study import tight_study; "
         "assert jax.device_count() == 3; numpy.save(sys.argv[1], tight_study())"
     )
-    subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "three.npy"],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"},
-        cwd=Path(__file__).parents[1],
-        check=True,
-    )
+    run_on_devices(3, script, tmp_path / "three.npy")
     expected = tight_study()
     np.testing.assert_allclose(np.load(tmp_path / "three.npy"), expected, atol=1e-7)
     with accelerator_widths():

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxsparse._core.checks import Array, as_count
 from jaxsparse._core.data import Data
@@ -14,7 +15,8 @@ from jaxsparse._core.data import Data
 class ModelSize:
     """The user's `keep` and `max_features`."""
 
-    keep: Array  # (k,) features
+    # (k,) features. Never empty: on several devices, that crashes JAX 0.11.2's compiler.
+    keep: Array | None
     max_features: int | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
@@ -23,9 +25,19 @@ class ModelSize:
         keep = data.features_named("keep", keep)
         if max_features is not None:
             max_features = as_count("max_features", max_features, len(keep))
-        return cls(keep, max_features)
+        return cls(keep if len(keep) else None, max_features)
+
+    @property
+    def n_kept(self) -> int:
+        """How many features `keep` names."""
+        return 0 if self.keep is None else len(self.keep)
+
+    @property
+    def kept_columns(self) -> Array:
+        """`keep` as columns of the design, where column 0 is the intercept's."""
+        return jnp.zeros(0, jnp.int32) if self.keep is None else self.keep + 1
 
     def capacity(self, p: int, default: int) -> int:
         """The most features that the model may hold."""
-        limit = max(default, len(self.keep)) if self.max_features is None else self.max_features
+        limit = max(default, self.n_kept) if self.max_features is None else self.max_features
         return min(p, limit)

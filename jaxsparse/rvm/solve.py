@@ -116,7 +116,7 @@ def _solve_member(columns: Columns, data: Data, options: Options, valid: jax.Arr
     problem = _standardised(columns.values, mean, inverse_scale, y_level, y_scale, data, options)
     capacity = options.capacity(len(data.y), len(columns.unit))
     max_steps = jnp.where(valid, options.max_steps, 0)
-    start = empty_model(problem, options.fit_intercept, options.model_size.keep + 1)
+    start = empty_model(problem, options.fit_intercept, options.model_size.kept_columns)
     if options.method == "fixed_point":
         start, precision = prune_from_all(problem, start, capacity, max_steps)
         problem = dataclasses.replace(problem, precision=precision)
@@ -203,7 +203,7 @@ def _follow_slots(
     if problem.estimates_noise:
         problem = dataclasses.replace(problem, precision=found.estimates.precision)
     slot = jnp.arange(size, dtype=jnp.int32)
-    forced = (slot > 0) & (slot <= len(options.model_size.keep))
+    forced = (slot > 0) & (slot <= options.model_size.n_kept)
     # But a kept feature's prior is on the standardised scale, and so moves with it.
     spread = _variance(problem.columns, data.weight, options.fit_intercept)
     if options.family == GAUSSIAN:

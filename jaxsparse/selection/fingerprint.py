@@ -91,6 +91,8 @@ def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         key = prefix + _ARGUMENTS.get(name, name)
         if isinstance(value, Family):
             flat[key] = value.name
+        elif name == "keep" and value is None:  # the format records it as an empty list
+            flat[key] = digest(np.zeros(0, np.int32))
         elif dataclasses.is_dataclass(value):
             chosen = (f.name for f in dataclasses.fields(value) if not f.metadata.get("derived"))
             flat |= fingerprint({n: getattr(value, n) for n in chosen}, prefix or f"{name}: ")

@@ -189,7 +189,7 @@ def _search(
 ) -> Solution:
     weight, p = jnp.where(valid, data.weight, jnp.nan), len(columns.unit)
     problem, null = pose(columns, data.y, data.offset, weight[None], options)
-    kept, start = search.model_size.keep + 1, null
+    kept, start = search.model_size.kept_columns, null
     if len(kept):
         start = proximal_newton(on_slots(problem, kept), null, options.max_steps)[0]
     # At this lambda, which no penalty multiplies, the certificate asks for `tol`.
