@@ -1,0 +1,65 @@
+"""The status `SEPARATED`, against a linear program, on data near the edge of separation."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import linprog
+from scipy.special import expit
+
+import jaxsparse as js
+
+KINDS = ["normal", "tied", "heavy", "integer", "indicators", "copies", "weighted", "counts"]
+SOLVERS = {
+    "lam=0": lambda X, y, **options: js.fit_glm(X, y, 0.0, **options),
+    "relaxed": lambda X, y, **options: js.fit_glm(X, y, 0.001, penalty="relaxed", **options),
+    "forward": lambda X, y, **options: js.fit_forward(X, y, threshold=0.5, **options),
+}
+
+
+def draw(kind, seed, n=100, p=22):
+    rng = np.random.default_rng(seed)
+    X, weight = rng.normal(size=(n, p)), np.ones(n)
+    if kind == "heavy":
+        X[:, :2] = rng.standard_t(2, size=(n, 2))
+    if kind == "integer":
+        X = np.round(X)
+    if kind == "indicators":
+        X[:, 3:] = rng.random((n, p - 3)) < 0.08
+    if kind == "copies":
+        X[:, 7], X[:, 8] = X[:, 0], -4 * X[:, 1]
+    if kind == "weighted":
+        weight = rng.choice(4, size=n, p=[0.1, 0.5, 0.3, 0.1]).astype(float)
+    eta = X[:, :6].sum(axis=1)
+    y = rng.poisson(np.exp(eta / 2 - 2.4)) if kind == "counts" else rng.random(n) < expit(1.4 * eta)
+    if kind == "tied":  # so that no separation is complete
+        X[1], y[:2] = X[0], (False, True)
+    return X, y.astype(float), weight
+
+
+def is_separable(X, y, family):
+    """Whether some direction moves a row towards its label, and none against."""
+    A = np.c_[np.ones(len(y)), X]
+    sign = 2 * y - 1 if family == "binomial" else -1.0 * (y == 0)
+    towards, fixed = (sign[:, None] * A)[sign != 0], A[sign == 0]
+    zeros = np.zeros(len(towards)), np.zeros(len(fixed))
+    return -linprog(-towards.sum(0), -towards, zeros[0], fixed, zeros[1], (-1, 1)).fun > 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize(
+    "solver", ["lam=0", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SOLVERS)[1:])]
+)
+def test_separation_is_named_exactly_where_it_exists(solver, x64, kind):
+    family = "poisson" if kind == "counts" else "binomial"
+    found, expected = [], []
+    for seed in range(20):
+        X, y, weight = draw(kind, seed)
+        with jax.enable_x64(x64):
+            fit = SOLVERS[solver](X, y, family=family, sample_weight=weight)
+        separable = is_separable(X[weight > 0][:, np.asarray(fit.coef) != 0], y[weight > 0], family)
+        found.append(js.Status(int(fit.status)).name)
+        expected.append("SEPARATED" if separable else "CONVERGED")
+    assert found == expected
+    assert len(set(expected)) == 2
