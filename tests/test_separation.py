@@ -63,3 +63,35 @@ def test_separation_is_named_exactly_where_it_exists(solver, x64, kind):
         expected.append("SEPARATED" if separable else "CONVERGED")
     assert found == expected
     assert len(set(expected)) == 2
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize("degree", [4, 6])
+def test_a_distant_optimum_on_collinear_columns_is_no_separation(degree):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        t = np.sort(rng.random(100))
+        y = rng.random(100) < expit(14 * (t - 0.5))
+        powers = np.arange(1, 23)
+        fit = js.fit_glm(t[:, None] ** powers * (powers <= degree), y, 0.0, sample_weight=1 + 0 * t)
+        # A polynomial changes sign no more often than its degree.
+        assert fit.status != js.Status.SEPARATED.value or np.count_nonzero(np.diff(y)) <= degree
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize("max_steps", [3, 7])
+def test_a_fit_that_is_cut_short_is_no_separation(max_steps):
+    for seed in range(20):
+        X, y, weight = draw("normal", seed)
+        fit = js.fit_glm(X, y, 0.0, sample_weight=weight, max_steps=max_steps)
+        assert fit.status != js.Status.SEPARATED.value or is_separable(X, y, "binomial")
+
+
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
+def test_a_level_with_one_class_is_named():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X, level = np.zeros((100, 22)), rng.integers(12, size=100)
+        X[:, :3], X[:, 3:15] = rng.normal(size=(100, 3)), np.eye(12)[level]
+        y = (rng.random(100) < expit(X[:, 0] + 1)) & (level != level[0])
+        assert js.fit_glm(X, y, 0.0, sample_weight=np.ones(100)).status == js.Status.SEPARATED.value
