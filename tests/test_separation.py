@@ -95,3 +95,19 @@ def test_a_level_with_one_class_is_named():
         X[:, :3], X[:, 3:15] = rng.normal(size=(100, 3)), np.eye(12)[level]
         y = (rng.random(100) < expit(X[:, 0] + 1)) & (level != level[0])
         assert js.fit_glm(X, y, 0.0, sample_weight=np.ones(100)).status == js.Status.SEPARATED.value
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize(("x64", "size"), [(False, 1e3), (False, 1e5), (True, 1e6), (True, 1e9)])
+def test_one_far_outlier_is_no_separation(x64, size):
+    """Past 1e5 in float32, the other rows' moves are within rounding of the outlier's."""
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = np.zeros((100, 22))
+        X[:, :3] = rng.normal(size=(100, 3))
+        y = rng.random(100) < expit(X[:, 0])
+        assert not is_separable(X[1:], y[1:], "binomial")
+        X[0, 0], y[0] = size, True
+        with jax.enable_x64(x64):
+            fit = js.fit_glm(X, y, 0.0, sample_weight=np.ones(100))
+        assert fit.status != js.Status.SEPARATED.value

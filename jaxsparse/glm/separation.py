@@ -36,10 +36,15 @@ def is_separated(problem: Problem, point: Point) -> jax.Array:
     free &= jnp.any(free[:, 1:], axis=1, keepdims=True)
     working, y = WorkingSet.of(problem, free), problem.y[None]
 
+    fitted = working.move(jnp.where(free, point.coef, 0))
+    # A fit that classifies every row is its own proof, and spares the search.
+    margin = _towards_labels(problem, fitted)
+    complete = jnp.all(margin >= 0, axis=1) & (jnp.max(margin, axis=1) > _FAR)
+    free &= ~complete[:, None]
+
     newton = working.move(
         _solve(working, free, problem.curvature(point.eta), -point.gradient, rtol=1e-3)
     )
-    fitted = working.move(jnp.where(free, point.coef, 0))
     misfitted = jnp.abs(problem.family.slope(y, point.eta)) >= _WELL_FITTED
     moves = jnp.stack([newton, fitted])
     held = jnp.stack([_towards_labels(problem, newton) <= 0, misfitted])
@@ -48,7 +53,7 @@ def is_separated(problem: Problem, point: Point) -> jax.Array:
     def attempt(guess: jax.Array, found: jax.Array) -> jax.Array:
         return found | _leads_to_proof(working, free & ~found[:, None], moves[guess], held[guess])
 
-    return lax.fori_loop(0, len(moves), attempt, jnp.zeros(len(free), bool))
+    return lax.fori_loop(0, len(moves), attempt, complete)
 
 
 class _Search(NamedTuple):
