@@ -36,13 +36,14 @@ def draw(kind, seed, n=100, p=22):
     return X, y.astype(float), weight
 
 
-def is_separable(X, y, family):
+def is_separable(X, y, family, bounds=(-np.inf, np.inf)):
     """Whether some direction moves a row towards its label, and none against."""
     A = np.c_[np.ones(len(y)), X]
     sign = 2 * y - 1 if family == "binomial" else -1.0 * (y == 0)
     towards, fixed = (sign[:, None] * A)[sign != 0], A[sign == 0]
     zeros = np.zeros(len(towards)), np.zeros(len(fixed))
-    return -linprog(-towards.sum(0), -towards, zeros[0], fixed, zeros[1], (-1, 1)).fun > 1e-6
+    box = [(-1, 1)] + [np.isinf(bounds) * (-1, 1)] * X.shape[1]
+    return -linprog(-towards.sum(0), -towards, zeros[0], fixed, zeros[1], box).fun > 1e-6
 
 
 @pytest.mark.filterwarnings("ignore:.*SEPARATED")
@@ -111,3 +112,42 @@ def test_one_far_outlier_is_no_separation(x64, size):
         with jax.enable_x64(x64):
             fit = js.fit_glm(X, y, 0.0, sample_weight=np.ones(100))
         assert fit.status != js.Status.SEPARATED.value
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*SEPARATED")
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_rare_kept_flag_with_one_class_is_named(family, x64):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(50_000, 6))
+        binary = family == "binomial"
+        y = (
+            rng.random(len(X)) < expit(2 * X[:, 0] - 3)
+            if binary
+            else rng.poisson(np.exp(X[:, 0] - 1))
+        )
+        for n_flagged in (1, 3, 20):
+            X[:, 5] = np.isin(np.arange(len(X)), np.flatnonzero(y == 0)[:n_flagged])
+            with jax.enable_x64(x64):
+                fit = js.fit_glm(X, y, 0.01, keep=[5], family=family)
+            assert fit.status == js.Status.SEPARATED.value
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize("max_steps", [1, 2, 1000])
+@pytest.mark.parametrize("bounds", [(0, np.inf), (-np.inf, 0), (-1e30, 1e30)])
+def test_a_direction_that_meets_a_bound_is_no_separation(bounds, max_steps):
+    (lower, upper), n_finite = bounds, 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(80, 12))
+        X[:, 4:] = rng.random((80, 8)) < 0.07
+        y = rng.random(80) < expit(0.6 * X[:, :4].sum(axis=1))
+        X *= -1 if upper == 0 else 1
+        if not is_separable(X, y, "binomial", bounds):
+            fit = js.fit_glm(X, y, 0.0, lower=lower, upper=upper, max_steps=max_steps)
+            assert fit.status != js.Status.SEPARATED.value
+            n_finite += 1
+    assert n_finite > 20

@@ -19,86 +19,127 @@ from jaxsparse.glm.problem import Point, Problem
 
 # The residual below which a row may be on its way to a perfect fit.
 _WELL_FITTED = 0.02
-# Under separation, even a Newton step moves some linear predictor by 1 or more.
+# A smaller move is no sign of separation. Under it, each guess moves some row by 1 or more.
 _FAR = 0.5
 _MAX_PROJECTIONS = 8
 # In units of eps, relative to a direction's largest move: what still counts as no move.
 _ROUNDING = 64
 
 
+class _Guess(NamedTuple):
+    step: jax.Array  # (G, size): the direction, in the coefficients
+    move: jax.Array  # (G, n): its change in the linear predictor
+    held: jax.Array  # (G, n): the rows that it must not move
+
+
 def is_separated(problem: Problem, point: Point) -> jax.Array:
     """Whether each member's objective is shown to have no finite minimum, (G,)."""
+    free = _may_diverge(problem, point)
+    working, y = WorkingSet.of(problem, free), problem.y[None]
+    trapped = problem.family.escape(y) == 0
+
+    coef = jnp.where(free, point.coef, 0)
+    misfitted = jnp.abs(problem.family.slope(y, point.eta)) >= _WELL_FITTED
+    fitted = _Guess(coef, working.move(coef), misfitted | trapped)
+    # No allowance for rounding: an outlier's margin would excuse the other rows' errors.
+    found = _is_proof(problem, fitted.move, rounding=0)
+
+    curvature = problem.curvature(point.eta)
+    step = _solve(working, free & ~found[:, None], curvature, -point.gradient, curvature, 1e-3)
+    step = jnp.where(_meets_bound(problem, step), 0, step)
+    move = working.move(step)
+    newton = _Guess(step, move, (_towards_labels(problem, move) <= 0) | trapped)
+    found |= _is_proof(problem, newton.move)
+
+    def attempt(found: jax.Array, guess: _Guess) -> tuple[jax.Array, None]:
+        return found | _leads_to_proof(working, free & ~found[:, None], guess), None
+
+    # A scan compiles the search once for both guesses.
+    guesses = jax.tree.map(lambda *leaves: jnp.stack(leaves), newton, fitted)
+    return lax.scan(attempt, found, guesses)[0]
+
+
+def _may_diverge(problem: Problem, point: Point) -> jax.Array:
+    """The coordinates that neither a penalty nor a bound keeps from growing, (G, size)."""
     coordinates = problem.tangent(point.coef, point.lam).coordinates
     unpenalised = point.lam * (coordinates.l1 + coordinates.l2) == 0
-    unbounded = jnp.where(point.coef < 0, coordinates.lower, coordinates.upper) ** 2 == jnp.inf
+    unbounded = jnp.isinf(jnp.where(point.coef < 0, coordinates.lower, coordinates.upper))
     free = unpenalised & unbounded & coordinates.is_free(point.coef)
     # The intercept cannot separate two classes on its own.
-    free &= jnp.any(free[:, 1:], axis=1, keepdims=True)
-    working, y = WorkingSet.of(problem, free), problem.y[None]
-
-    fitted = working.move(jnp.where(free, point.coef, 0))
-    # A fit that classifies every row is its own proof, and spares the search.
-    margin = _towards_labels(problem, fitted)
-    complete = jnp.all(margin >= 0, axis=1) & (jnp.max(margin, axis=1) > _FAR)
-    free &= ~complete[:, None]
-
-    newton = working.move(
-        _solve(working, free, problem.curvature(point.eta), -point.gradient, rtol=1e-3)
-    )
-    misfitted = jnp.abs(problem.family.slope(y, point.eta)) >= _WELL_FITTED
-    moves = jnp.stack([newton, fitted])
-    held = jnp.stack([_towards_labels(problem, newton) <= 0, misfitted])
-    held |= problem.family.escape(y)[None] == 0
-
-    def attempt(guess: jax.Array, found: jax.Array) -> jax.Array:
-        return found | _leads_to_proof(working, free & ~found[:, None], moves[guess], held[guess])
-
-    return lax.fori_loop(0, len(moves), attempt, complete)
+    return free & jnp.any(free[:, 1:], axis=1, keepdims=True)
 
 
 class _Search(NamedTuple):
-    move: jax.Array  # (G, n): the direction, as its change in the linear predictor
-    held: jax.Array  # (G, n): the rows that it must not move
+    guess: _Guess
+    free: jax.Array
     pending: jax.Array  # (G,), as is `found`
     found: jax.Array
     projections: jax.Array
 
 
-def _leads_to_proof(
-    working: WorkingSet, free: jax.Array, move: jax.Array, held: jax.Array
-) -> jax.Array:
-    """Project `move`, and hold the rows that it harms most, until it harms none or vanishes."""
-    problem, eps = working.problem, jnp.finfo(move.dtype).eps
+def _leads_to_proof(working: WorkingSet, free: jax.Array, guess: _Guess) -> jax.Array:
+    """Project `guess`, and hold the rows that it harms most, until it harms none or vanishes."""
+    problem = working.problem
+    # The system can be singular, and diverges if solved to rounding. Later projections refine it.
+    rtol = float(jnp.finfo(guess.move.dtype).eps) ** 0.75
 
     def project(state: _Search) -> _Search:
-        weight = jnp.where(state.held, problem.weight, 0)
-        target = working.centred(weight * state.move)
-        excess = _solve(working, free & state.pending[:, None], weight, target, _ROUNDING / 4 * eps)
-        move = state.move - working.move(excess)
+        step, move, held = state.guess
+        weight = jnp.where(held, problem.weight, 0)
+        target, moving = working.centred(weight * move), state.free & state.pending[:, None]
+        # Scaled by all rows, since a column may be constant on the held ones.
+        excess = _solve(working, moving, weight, target, problem.weight, rtol)
+        blocked = _meets_bound(problem, step - excess)
+        excess = jnp.where(blocked, step, excess)
+        step, move = step - excess, move - working.move(excess)
+
         towards = _towards_labels(problem, move)
-        furthest, least = jnp.max(towards, axis=1), jnp.min(towards, axis=1)
-        survives = state.pending & (furthest > _FAR)
-        found = survives & (least > -_ROUNDING * eps * furthest)
+        survives = state.pending & (jnp.max(towards, axis=1) > _FAR)
+        found = survives & _is_proof(problem, move)
         # A row that is harmed only a little may yet escape, once the worst are held.
-        held = state.held | (towards < least[:, None] / 2)
-        return _Search(move, held, survives & ~found, state.found | found, state.projections + 1)
+        held |= towards < jnp.min(towards, axis=1, keepdims=True) / 2
+        return _Search(
+            _Guess(step, move, held),
+            state.free & ~blocked,
+            survives & ~found,
+            state.found | found,
+            state.projections + 1,
+        )
 
     def unfinished(state: _Search) -> jax.Array:
         return jnp.any(state.pending) & (state.projections < _MAX_PROJECTIONS)
 
-    pending = jnp.any(free, axis=1) & (jnp.max(_towards_labels(problem, move), axis=1) > _FAR)
-    start = _Search(move, held, pending, jnp.zeros_like(pending), jnp.int32(0))
+    pending = jnp.any(free, axis=1) & (jnp.max(_towards_labels(problem, guess.move), axis=1) > _FAR)
+    start = _Search(guess, free, pending, jnp.zeros_like(pending), jnp.int32(0))
     return lax.while_loop(unfinished, project, start).found
 
 
+def _is_proof(problem: Problem, move: jax.Array, rounding: int = _ROUNDING) -> jax.Array:
+    """Whether `move` takes some row far towards its label, and none against, (G,)."""
+    towards = _towards_labels(problem, move)
+    furthest, least = jnp.max(towards, axis=1), jnp.min(towards, axis=1)
+    return (furthest > _FAR) & (least >= -rounding * jnp.finfo(move.dtype).eps * furthest)
+
+
+def _meets_bound(problem: Problem, step: jax.Array) -> jax.Array:
+    """The coordinates that cannot follow `step` for ever."""
+    lower, upper = problem.coordinates.lower, problem.coordinates.upper
+    return ((step < 0) & jnp.isfinite(lower)) | ((step > 0) & jnp.isfinite(upper))
+
+
 def _solve(
-    working: WorkingSet, free: jax.Array, weight: jax.Array, target: jax.Array, rtol: float
+    working: WorkingSet,
+    free: jax.Array,
+    weight: jax.Array,
+    target: jax.Array,
+    scaling_weight: jax.Array,
+    rtol: float,
 ) -> jax.Array:
     """The normal equations of weighted least squares, on the `free` coordinates."""
     return conjugate_gradients(
         lambda step: working.hessian_times(weight, step),
         target,
-        jnp.where(free, divide_or_zero(1, working.hessian_diagonal(weight)), 0),
+        jnp.where(free, divide_or_zero(1, working.hessian_diagonal(scaling_weight)), 0),
         rtol=rtol,
         max_steps=jnp.minimum(4 * working.size, 500),
     )
