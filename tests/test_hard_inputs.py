@@ -28,6 +28,7 @@ def assert_same_model(fit, X, expected, X_expected, atol=1e-3):
 
 @each_solver(jit=False)  # which would round its arguments first
 @pytest.mark.parametrize("origin", [1.7e9, -1.7e12, 1_700_000_000, 1_700_000_000_123_456_789])
+@pytest.mark.slow
 def test_huge_mean_with_small_spread(solver, origin):
     X, y = make("tall")
     X = np.round(10 * X).astype(type(origin))

@@ -76,6 +76,7 @@ def adaptive_factors(X, y):
         return size.max() / size
 
 
+@pytest.mark.slow
 def test_adaptive_weights_come_from_each_folds_own_rows():
     X, y = make("tall", "gaussian")
     options = {"family": "gaussian", "tol": 1e-5}

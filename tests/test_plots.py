@@ -67,6 +67,7 @@ def by_method(ax):
     return found.items()
 
 
+@pytest.mark.slow
 def test_each_split_of_a_curve_draws_its_own_balanced_sample(curve, study):
     used = curve[60].train | curve[60].test
     assert curve.sizes[0] == 60

@@ -34,9 +34,10 @@ def correlations(X, y):
     "methods",
     [
         ["lasso", "elastic_net", "ridge", "forward", "rvm"],
-        pytest.param(["relaxed", "adaptive", "scad", "mcp"], marks=pytest.mark.slow),
+        ["relaxed", "adaptive", "scad", "mcp"],
     ],
 )
+@pytest.mark.slow
 def test_each_method_fits_the_training_rows_of_a_quantity_and_keeps_a_covariate(methods):
     X, y = make("tall", "gaussian")
     y, settings = y + 1e4, SETTINGS | {"n_splits": 2, "family": "gaussian"}

@@ -111,7 +111,8 @@ def test_pmap():
     assert_certified(member(fits, 0), X, y)
 
 
-@pytest.mark.parametrize("shape", ["tall", pytest.param("wide", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", ["tall", "wide"])
+@pytest.mark.slow
 def test_accelerator_widths_certify_and_differentiate_in_float32(shape):
     X, y = make(shape)
     weights = np.float32(np.random.default_rng(0).integers(0, 3, (4, len(y))))
