@@ -1,11 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda
+CUDA_VENV ?= .venvs/cuda
 BIN = $(VENV)/bin
 WORKERS = --numprocesses=auto --dist=loadfile
 PYTEST = $(BIN)/pytest $(WORKERS)
-JAX_VERSIONS = 3.11/0.10.2 3.12/0.11.2 3.12/newest
+PYTHON_VERSION := $(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
 
-.PHONY: demo test test-all test-install matrix lint bench bench-devices bench-scale protocol paper toolbox api
+# An environment is a Python and its libraries: `floors`, `newest`, or one version of JAX.
+MATRIX = 3.11/floors 3.12/0.11.2 3.12/newest
+EXTREMES = $(PYTHON_VERSION)/floors $(PYTHON_VERSION)/newest
+LIBRARIES_newest = jax jaxlib pandas scikit-learn
+LIBRARIES_floors = $(shell sed -nE \
+	's/^ *"(jax|jaxlib|pandas|scikit-learn)>=([0-9.]+).*/"\1==\2.*"/p' pyproject.toml)
+VERSION_TESTS = $(patsubst %,tests/test_%.py,path frames files estimators against_peers)
+
+.PHONY: demo test test-all test-versions test-install matrix lint docs api notebooks \
+	gpu-check bench bench-wide bench-devices bench-scale protocol paper toolbox
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -17,18 +28,29 @@ test: $(VENV)/installed-dev
 test-all: test
 	$(PYTEST) -m slow
 	XLA_FLAGS= $(PYTEST) tests/test_real_data.py tests/test_path.py
+	$(MAKE) test-versions
+
+# The tests that lean most on JAX, pandas and scikit-learn, on their oldest and newest releases.
+test-versions:
+	$(MAKE) $(addprefix test-,$(EXTREMES)) TESTS="$(VERSION_TESTS)"
 
 test-install:
 	sh tests/install.sh $(PYTHON)
 
-# `make test` on each Python/JAX, in an environment of its own. `make test-3.12/newest` runs one.
-matrix: $(addprefix test-,$(JAX_VERSIONS))
+# `make test` in each environment. `make test-3.12/newest` runs one.
+matrix: $(addprefix test-,$(MATRIX))
 
-$(addprefix test-,$(JAX_VERSIONS)): test-%:
-	python$(*D) -m venv .venvs/$*
+$(addprefix test-,$(sort $(MATRIX) $(EXTREMES))): test-%:
+	$(if $(filter $(PYTHON_VERSION),$(*D)),$(PYTHON),python$(*D)) -m venv .venvs/$*
 	.venvs/$*/bin/pip install --quiet --upgrade --editable '.[dev]' \
-		$(if $(filter newest,$(*F)),jax jaxlib,jax==$(*F) jaxlib==$(*F))
-	.venvs/$*/bin/pytest $(WORKERS) -m "not slow"
+		$(or $(LIBRARIES_$(*F)),jax==$(*F) jaxlib==$(*F))
+	.venvs/$*/bin/pytest $(WORKERS) -m "not slow" $(TESTS)
+
+docs: $(VENV)/installed-docs api
+	$(BIN)/mkdocs build --strict
+
+notebooks: $(VENV)/installed-dev
+	$(BIN)/python notebooks/run.py $(ARGS)
 
 api: $(VENV)/installed
 	$(BIN)/python -m docs.make_api
@@ -42,9 +64,22 @@ bench: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+bench-wide: $(VENV)/installed
+	sh benchmarks/install_peers.sh $(PYTHON)
+	$(BIN)/python -m benchmarks.wide $(ARGS)
+
 bench-devices: $(VENV)/installed
-	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[cuda]'; fi
+	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[$(CUDA)]'; fi
 	$(BIN)/python -m benchmarks.devices $(ARGS)
+
+# The CUDA libraries take 4.4 GB, so they get an environment of their own.
+gpu-check: $(CUDA_VENV)/installed-cuda
+	JAX_PLATFORMS=cpu $(CUDA_VENV)/bin/python -m benchmarks.gpu_check $(ARGS)
+
+$(CUDA_VENV)/installed-cuda: pyproject.toml
+	$(PYTHON) -m venv $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install --quiet --editable '.[cuda]'
+	touch $@
 
 bench-scale: $(VENV)/installed
 	$(BIN)/python -m benchmarks.scale $(ARGS)
@@ -66,6 +101,6 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/installed-dev $(VENV)/installed-docs: $(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ $(VENV)/installed

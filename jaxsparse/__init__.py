@@ -1,9 +1,14 @@
 """Sparse logistic and linear regression in JAX: the lasso path, the RVM, and their comparison."""
 
 import importlib.util
+import sys
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+from jaxsparse._moved import FormerPaths
+
+__version__ = "0.4.0"
+
+sys.meta_path.append(FormerPaths())
 
 if TYPE_CHECKING:
     from jaxsparse import estimators, plot  # noqa: F401

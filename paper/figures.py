@@ -62,5 +62,5 @@ def _diversity(sets, ax):
         ax.plot(*point, "o", color="0.25")
         ax.annotate(name, point, (0, 6), textcoords="offset points", ha="center")
     ax.margins(0.15)
-    ax.set(xscale="log", xlabel="rows per feature", ylabel="share of the rarer class")
+    ax.set(xscale="log", xlabel="rows per feature", ylabel="fraction in the rarer class")
     return ax

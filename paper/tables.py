@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.markdown import table
-from jaxsparse._core.report import spread
+from jaxsparse._results.report import spread
 from paper import published
 
 _METHODS = {"lasso": "lasso", "rvm": "RVM"}

@@ -6,7 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from jaxsparse.data.files import read_npz
+from jaxsparse._datasets.files import read_npz
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.

@@ -10,7 +10,7 @@ import time
 import jax
 
 import jaxsparse as js
-from jaxsparse.selection.checkpoint import Checkpoint
+from jaxsparse._runtime.checkpoint import Checkpoint
 from tests.problems import make
 
 N_SPLITS = 500

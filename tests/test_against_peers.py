@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.linear_model import ElasticNet, Ridge
 
 import jaxsparse as js
 from tests.certificates import assert_certified
 from tests.glmnet.cases import CASES, FOLDS, arguments
 from tests.problems import SHAPES, standardise
+from tests.scikit import logistic_regression
 
 pytestmark = pytest.mark.usefixtures("float64")
 GLMNET = dict(np.load(Path(__file__).parent / "glmnet" / "answers.npz"))
@@ -67,9 +68,7 @@ def test_path_matches_scikit_learn(shape, family, l1_ratio):
     X, y, lambdas, _ = arguments(shape, family, "lasso")
     Z, lam, n = standardise(X), lambdas[4], len(y)
     if family == "binomial":
-        peer = LogisticRegression(
-            C=1 / (n * lam), l1_ratio=l1_ratio, solver="saga", tol=1e-11, max_iter=10**6
-        )
+        peer = logistic_regression(n * lam, l1_ratio, solver="saga", tol=1e-11, max_iter=10**6)
         peer.set_params(random_state=0)
     elif l1_ratio == 0:
         peer = Ridge(alpha=n * lam)

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._core import devices
-from jaxsparse._core.batching import accelerator_widths
-from jaxsparse.selection import checkpoint
+from jaxsparse._runtime import checkpoint, devices
+from jaxsparse._runtime.jobs import Job
+from jaxsparse._runtime.policy import accelerator_widths
 from tests import survivor
 from tests.saved.make import HERE, X, y
 from tests.test_study import SETTINGS
@@ -39,8 +39,8 @@ def contents(folder):
 
 @pytest.fixture
 def splits_run(monkeypatch):
-    seen, run = [], devices.Job.run
-    monkeypatch.setattr(devices.Job, "run", lambda job, n: (seen.extend(n), run(job, n))[1])
+    seen, run = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda job, n: (seen.extend(n), run(job, n))[1])
     return seen
 
 
@@ -259,3 +259,21 @@ def test_one_process_with_bad_data_ends_them_all(function, launch, monkeypatch):
     monkeypatch.setenv("PROCESS_WITH_A_GAP", "1")
     for process in launch(2, stderr=subprocess.PIPE):
         assert b"1 missing value" in process.communicate(timeout=100)[1]
+
+
+def test_a_folder_in_the_home_loses_what_a_kill_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    js.mccv(X, y, checkpoint="~/c", **RVM | {"n_splits": 5})
+    for name in (f".{'a1' * 16}.partial", ".notes.partial"):
+        (tmp_path / "c" / name).touch()
+    js.mccv(X, y, checkpoint="~/c", **RVM)
+    assert [path.name for path in (tmp_path / "c").glob(".*")] == [".notes.partial"]
+
+
+def test_a_checkpoint_from_before_steps_were_counted_takes_more_splits(tmp_path, splits_run):
+    shutil.copytree(HERE / "v1" / "checkpoint", tmp_path / "c")
+    methods = ["lasso", "forward", "rvm"]
+    study = js.mccv(X, y, methods=methods, checkpoint=tmp_path / "c", **SETTINGS | {"n_splits": 3})
+    assert splits_run == [2, 2, 2]
+    assert study.n_steps == -1
+    assert all(list(np.sign(study[method].n_steps)) == [-1, -1, 1] for method in methods)

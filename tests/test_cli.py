@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import jaxsparse as js
 from jaxsparse import cli
-from jaxsparse.selection.catalogue import METHODS
+from jaxsparse._api.catalogue import METHODS
 from tests.problems import make
 from tests.test_frames import with_text
 
@@ -22,7 +22,7 @@ X, y = make("tall")
 
 @pytest.fixture(autouse=True)
 def no_persistent_cache(monkeypatch):
-    monkeypatch.setattr(cli, "_keep_compiled_programs", lambda: None)
+    monkeypatch.setattr(cli.cache, "keep_compiled_programs", lambda: None)
 
 
 def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
@@ -56,7 +56,7 @@ def test_fit_keeps_a_column(method, tmp_path, capsys):
 def test_with_no_file_it_reports_recovery_of_the_true_features(tmp_path, capsys):
     assert cli.main(["compare", "--splits", "2", "--seed", "1", "--out", str(tmp_path)]) == 0
     assert (tmp_path / "estimated_coefficients.png").exists()
-    line = next(row for row in capsys.readouterr().out.splitlines() if "share of true found" in row)
+    line = next(row for row in capsys.readouterr().out.splitlines() if "true features found" in row)
     assert float(line.split()[-3]) > 0.2
 
 
@@ -241,3 +241,234 @@ def test_the_three_commands_on_public_files(
     assert (
         selected in run("compare", path, *flags.split(), "--splits", 2, "--repeats", 1).out.split()
     )
+
+
+def test_messages_name_flags_only_in_a_command_and_spare_the_users_words(trial, tmp_path, run):
+    frame, path = trial
+    frame.rename(columns={"=1+1": "my n_folds x"}).to_csv(path, index=False)
+    message = run("fit", path, "--target", "outcome", status=1).err
+    assert "column 'my n_folds x'; pass --missing drop to" in message
+    flags = ["--target", "outcome", "--missing", "drop", "--folds"]
+    assert "error: --folds must be a whole number" in run("fit", path, *flags, 1, status=1).err
+    assert "error: --folds is 99, but" in run("compare", path, *flags, 99, status=1).err
+    with pytest.raises(ValueError, match="pass missing='drop' to"):
+        js.fit_rvm(frame.drop(columns="outcome"), y)
+
+
+@pytest.fixture
+def genes(tmp_path):
+    """A table with a column for each sample, and its labels in another order."""
+    samples = [f"S{i}" for i in range(120)]
+    table = pd.DataFrame(X.T, pd.Index([f"g{j}" for j in range(8)], name="gene"), samples)
+    table.to_csv(tmp_path / "genes.tsv", sep="\t")
+    labels = pd.DataFrame({"ill": y, "id": samples, "donor": np.arange(120) // 3})[::-1]
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    return tmp_path / "genes.tsv", tmp_path / "labels.csv", labels
+
+
+def test_a_gene_table_and_its_labels_are_matched_by_name(genes, tmp_path, run):
+    table, path, labels = genes
+    assert re.search("--transpose.*--labels", run("fit", table, "--target", "ill", status=1).err)
+    assert "--labels" in run("fit", table, "--transpose", status=1).err
+    command = ["fit", table, "--transpose", "--labels", path, "--method", "rvm"]
+    expected = js.fit_rvm(X, y)
+    for columns, flags in ((labels.columns, ["--target", "ill"]), (["id", "ill"], [])):
+        labels[columns].to_csv(path, index=False, header=bool(flags))
+        run(*command, *flags, "--out", tmp_path / "m")
+        np.testing.assert_array_equal(js.load(tmp_path / "m").coef, expected.coef)
+    predict = ["predict", tmp_path / "m"]
+    assert "pass --transpose" in run(*predict, table, "--no-transpose", status=1).err
+    printed = run(*predict, table, "--id", "gene").out
+    pd.read_table(table, index_col=0).T.to_csv(turned := tmp_path / "t.csv", index_label="gene")
+    assert "pass --no-transpose" in run(*predict, turned, status=1).err
+    assert run(*predict, turned, "--no-transpose", "--id", "gene").out == printed
+    scores = pd.read_csv(io.StringIO(printed))
+    assert list(scores.gene) == list(labels.id[::-1])
+    np.testing.assert_allclose(scores.probability, expected.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda labels: labels[1:], "no row for the samples 'S119'"),
+        (lambda labels: pd.concat([labels, labels[:1]]), "several rows for the samples 'S119'"),
+        (lambda labels: labels.assign(id="x" + labels.id), "names none of the samples"),
+    ],
+)
+def test_labels_that_do_not_match_are_refused(change, message, genes, run):
+    table, path, labels = genes
+    change(labels).to_csv(path, index=False)
+    printed = run("fit", table, "--transpose", "--labels", path, "--target", "ill", status=1)
+    assert message in printed.err
+
+
+def test_fit_holds_a_group_out_together(genes, run):
+    table, path, _ = genes
+    flags = ["--transpose", "--labels", path, "--target", "ill", "--row-groups", "donor"]
+    model = json.loads(run("fit", table, *flags, "--json").out)
+    grouped = js.fit_cv(X, y, row_groups=np.arange(120) // 3)
+    assert model["n_features"] == 8
+    assert model["lam"] == float(grouped.lambda_min) != float(js.fit_cv(X, y).lambda_min)
+
+
+def test_the_reference_level_can_be_chosen(trial, run):
+    command = ["fit", trial[1], "--target", "outcome", "--missing", "median", "--method", "rvm"]
+    for flags, shown in (([], "Bern Cork"), (["--reference", "Site=bern"], "Aarhus Cork")):
+        coef = json.loads(run(*command, "--keep", "site", *flags, "--json").out)["coef"]
+        assert sorted(name[5:] for name in coef if name.startswith("site=")) == shown.split()
+    assert "add it to --keep" in run(*command, "--reference", "site=Bern", status=1).err
+
+
+@pytest.mark.parametrize("sep", [",", " "])
+@pytest.mark.parametrize("n_rows", [1, 2, 3])
+def test_a_few_rows_need_no_header_if_the_training_file_had_none(n_rows, sep, tmp_path, run):
+    frame, features = with_text()
+    frame.insert(0, "outcome", y)
+    frame.insert(0, "who", [f"p{i}" for i in range(120)])
+    path, model = tmp_path / "d.txt", tmp_path / "m"
+    frame.to_csv(path, sep=sep, header=False, index=False)
+    run("fit", path, "--target", "V2", "--drop", "V1", "--method", "rvm", "--out", model)
+    rows = frame[:n_rows].set_axis([f"V{j + 1}" for j in range(8)], axis=1)
+    for new, header in ((rows, False), (rows.iloc[:, 2:], False), (rows.iloc[:, 2:], True)):
+        new.to_csv(path, sep=sep, header=header, index=False)
+        scores = pd.read_csv(io.StringIO(run("predict", model, path).out))
+        np.testing.assert_allclose(
+            scores.probability, js.load(model).predict(features)[:n_rows], atol=1e-6
+        )
+    rows.drop(columns="V2").to_csv(path, sep=sep, header=False, index=False)
+    assert "or only the model's 6; it has 7" in run("predict", model, path, status=1).err
+
+
+def test_predictions_have_the_format_of_their_suffix(tmp_path, run):
+    js.save(fit := js.fit_rvm(X, y), tmp_path / "m")
+    np.savez(tmp_path / "d.npz", X=X)
+    command = ["predict", tmp_path / "m", tmp_path / "d.npz", "--out"]
+    for name, read in (("s.csv", pd.read_csv), ("s.TSV", pd.read_table), ("s.pq", pd.read_parquet)):
+        run(*command, tmp_path / name)
+        np.testing.assert_allclose(read(tmp_path / name).probability, fit.predict(X), atol=1e-6)
+    assert ".xlsx files cannot be written" in run(*command, tmp_path / "s.xlsx", status=1).err
+    assert not (tmp_path / "s.xlsx").exists()
+
+
+@pytest.fixture
+def fitted(tmp_path, run):
+    """Fit to a file's text. What returns scores another text, and gives its messages too."""
+
+    def fit(text, *flags):
+        (path := tmp_path / "d.txt").write_text(text)
+        run("fit", path, *flags, "--method", "rvm", "--out", model := tmp_path / "m")
+        js.save(js.load(model), model)
+
+        def predict(new, *flags, status=0):
+            path.write_text(new)
+            out, err = run("predict", model, path, *flags, status=status)
+            return (None if status else pd.read_csv(io.StringIO(out)).probability), err
+
+        return predict
+
+    return fit
+
+
+# With three decimals, and no 0 before them, every number could be one in the thousands.
+DOUBTFUL = pd.DataFrame((X / X.std(axis=0) + 100).round(3)).add_prefix("x").assign(y=y.astype(int))
+
+
+def as_text(frame, **layout):
+    return frame.to_csv(**{"index": False, "float_format": "%.3f", "lineterminator": "\n"} | layout)
+
+
+@pytest.mark.parametrize(
+    ("write", "flags"),
+    [
+        (lambda t: as_text(t, sep=";", decimal=","), ["--decimal", ","]),
+        (lambda t: as_text(t, sep=";"), ["--decimal", "."]),
+        (lambda t: as_text(t, sep="#"), ["--sep", "#"]),
+        (lambda t: "a,b,c,d,e,f,g,h,i\n" + as_text(t), ["--header-row", 2]),
+        (lambda t: as_text(t, header=[*"31415926", "y"]), ["--header-row", 1]),
+        (lambda t: as_text(t.T, index=True), ["--transpose", "--header-row", 1]),
+        (lambda t: as_text(t.T, index=True, header=False), ["--transpose", "--header-row", 0]),
+        (
+            lambda t: as_text(t, header=False, sep=" ", decimal=","),
+            ["--sep", " ", "--decimal", ",", "--target", "V9"],
+        ),
+        (
+            lambda t: as_text(t.assign(note="a;b"), header=False),
+            ["--sep", ",", "--target", "V9", "--drop", "V10"],
+        ),
+    ],
+)
+def test_new_rows_are_read_as_the_training_file_was(write, flags, fitted):
+    predict = fitted(write(DOUBTFUL), "--target", "y", *flags)
+    expected = js.fit_rvm(DOUBTFUL.drop(columns="y"), y).predict(DOUBTFUL)
+    for n_rows in (1, 2, 120):
+        scores, _ = predict(write(DOUBTFUL[:n_rows]))
+        np.testing.assert_allclose(scores, expected[:n_rows], atol=1e-6)
+
+
+def test_new_rows_may_be_saved_in_another_way(fitted):
+    european = as_text(DOUBTFUL, sep=";", decimal=",")
+    predict = fitted("Trial\n\n" + european, "--target", "y", "--decimal", ",")
+    expected, _ = predict(european)
+    for text in (as_text(DOUBTFUL), as_text(DOUBTFUL, sep=";", float_format="%.4f")):
+        np.testing.assert_array_equal(predict(text)[0], expected)
+    assert "by the training file's decimal mark" in predict(as_text(DOUBTFUL, sep=";"))[1]
+
+
+@pytest.mark.parametrize(
+    ("order", "new", "message"),
+    [
+        ("iXy", "iXy", "^$"),
+        ("iXy", "X", "taken to be 'V2', 'V3'"),
+        ("iXy", "Xy", "all the 10 columns.*it has 9.*read as V1 to V9"),
+        ("Xy", "iXy", "all the 9 columns.*it has 10.*read as V1 to V10"),
+        ("yX", "X,", "ends in a separator"),
+    ],
+)
+def test_no_width_of_a_row_without_names_is_guessed_in_silence(order, new, message, fitted):
+    def text(order):
+        parts = {"i": np.arange(120) % 7, "X": X, "y": y, ",": np.full(120, np.nan)}
+        return as_text(pd.DataFrame(np.column_stack([parts[p] for p in order])), header=False)
+
+    flags = ["--target", "V1" if order == "yX" else f"V{len(order) + 7}", "--missing", "median"]
+    predict = fitted(text(order), *flags, *["--drop", "V1"] * ("i" in order))
+    assert re.search(message, predict(text(new))[1])
+
+
+def test_a_header_of_v_names_does_not_say_where_its_columns_were(fitted):
+    frame = pd.DataFrame(np.c_[y, X], columns=["y", *(f"V{j + 1}" for j in range(8))])
+    predict = fitted(as_text(frame), "--target", "y")
+    assert "have no names, though" in predict(as_text(frame, header=False))[1]
+
+
+@pytest.mark.parametrize("transpose", [True, False])
+@pytest.mark.parametrize("names", ["{:03}", "1.{}", "9007199254740{:03}", "{}e1"])
+def test_samples_names_stay_as_they_are_written(names, transpose, tmp_path, run):
+    ids = pd.Index([names.format(i + 1) for i in range(120)], name="id")
+    table, labels = pd.DataFrame(X, ids).add_prefix("g"), pd.Series(y, ids, name="ill")
+    (table.T if transpose else table).to_csv(tmp_path / "t.csv")
+    command = ["fit", tmp_path / "t.csv", "--labels", tmp_path / "l.csv", "--header-row", 1]
+    command += ["--method", "rvm", "--out", tmp_path / "m", *["--transpose"] * transpose]
+    labels.drop(ids[19]).to_csv(tmp_path / "l.csv")
+    assert f"no row for the samples '{ids[19]}';" in run(*command, status=1).err
+    labels[::-1].rename(lambda name: name.lstrip("0").upper()).to_csv(tmp_path / "l.csv")
+    run(*command)
+    np.testing.assert_array_equal(js.load(tmp_path / "m").coef, js.fit_rvm(X, y).coef)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(trial, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    trial[0].rename(columns={"f": "größe"}).to_csv(trial[1], index=False)
+    flags = "--target outcome --missing drop --method rvm --keep größe"
+    assert cli.main(["fit", str(trial[1]), *flags.split()]) == 0
+    assert rb"gr\xf6\xdfe" in out.buffer.getvalue()
+
+
+def test_row_numbers_in_the_labels_do_not_pass_for_the_samples_names(tmp_path, run):
+    pd.DataFrame(X).add_prefix("g").to_csv(tmp_path / "t.csv", index_label="id")
+    labels = pd.DataFrame({"id": range(120), "ill": y})[::-1].reset_index(drop=True)
+    command = ["fit", tmp_path / "t.csv", "--labels", tmp_path / "l.csv", "--target", "ill"]
+    labels.to_csv(tmp_path / "l.csv", index_label="row")
+    run(*command, "--method", "rvm", "--out", tmp_path / "m")
+    np.testing.assert_array_equal(js.load(tmp_path / "m").coef, js.fit_rvm(X, y).coef)
+    labels.rename(columns={"id": "who"}).to_csv(tmp_path / "l.csv", index_label="row")
+    assert "'row', 'who' of --labels could each name" in run(*command, status=1).err

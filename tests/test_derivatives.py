@@ -92,7 +92,6 @@ def test_one_lambda_with_bounds(shape, family, float64):
     assert_matches_differences(outputs, arguments)
 
 
-@pytest.mark.slow
 def test_support_too_large_to_factorise_and_points_past_max_features(float64):
     arguments = arguments_for("wide", "binomial")
     arguments |= {"l1_ratio": np.array(0.05), "lambdas": np.array([0.2, 1e-3, 2, 0.5])}
@@ -105,7 +104,6 @@ def test_support_too_large_to_factorise_and_points_past_max_features(float64):
     assert_matches_differences(lambda arguments: flat(fit(arguments).coef), arguments)
 
 
-@pytest.mark.slow
 def test_cross_validation_curves(float64):
     arguments = arguments_for("tall", "binomial")
     folds = np.arange(120) % 3
@@ -165,7 +163,6 @@ def probes(seed=0):
 
 
 @pytest.mark.parametrize("name", FITS)
-@pytest.mark.slow
 def test_float32_gradients_are_near_float64_ones(name):
     compared = 0
     for seed in range(5):

@@ -94,7 +94,7 @@ def test_bad_data(function, arguments, message):
         (js.fit_cv, {"metric": "auc", "n_folds": 120}, "undefined.*metric='deviance'"),
         (js.fit_cv, {"n_folds": 121}, "only 120 rows"),
         (js.fit_cv, {"y": np.arange(120) == 0}, "only one row of class 1"),
-        (js.fit_cv, {"y": y / 2}, "not a share"),
+        (js.fit_cv, {"y": y / 2}, "not a proportion"),
         (js.fit_cv, {"folds": np.arange(120) % 11}, r"range\(n_folds\)"),
         (js.fit_cv, {"folds": y}, "fewer than two classes"),
         (js.fit_cv, {"folds": np.arange(120) % 5, "n_repeats": 3}, "folds holds 1 repeats"),
@@ -161,3 +161,19 @@ def test_traced_bad_input_is_a_status(solver, name):
         found = fit(**good | fault)
         assert found.status == js.Status.INVALID_INPUT.value, fault
         assert np.isnan(found.coef).all(), fault
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["X", "y", "offset", "lambdas"])
+def test_a_value_too_large_for_float32_is_shown_as_it_is(name):
+    arguments = {"X": X, "y": y, "offset": 0 * y, "lambdas": np.ones(5)}
+    arguments[name] = with_value(arguments[name], 3, 1e39)
+    with pytest.raises(ValueError, match=rf"{name} must be within the range of float32.* 1e\+39"):
+        js.fit_path(**arguments, family="gaussian" if name == "y" else "binomial")
+
+
+def test_prediction_and_lam_name_a_value_too_large_too():
+    with pytest.raises(ValueError, match=r"rounded to float32, but it is 1e\+39"):
+        js.fit_glm(X, y, 1e39)
+    with pytest.raises(ValueError, match=r"range of float32.*X\[3, 0\] is 1e\+39"):
+        js.fit_glm(X, y, 0.03).predict(with_value(X, (3, 0), 1e39))

@@ -5,9 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from packaging.version import Version
+from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LassoCV
-from sklearn.model_selection import GridSearchCV, KFold, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -23,6 +26,9 @@ X, y = make("tall")
 @pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
 @parametrize_with_checks([LassoClassifier(), LassoRegressor(), RVMClassifier(), RVMRegressor()])
 def test_scikit_learns_own_checks(estimator, check):
+    is_old = Version(sklearn.__version__) < Version("1.7")
+    if is_old and is_classifier(estimator) and "sample_weight_equivalence" in check.func.__name__:
+        pytest.skip("scikit-learn 1.6 gives the two fits different labels")
     check(estimator)
 
 
@@ -69,3 +75,58 @@ def test_missing_values_are_filled_from_the_training_rows():
     fit = RVMClassifier(missing="median").fit(gappy, y)
     expected = RVMClassifier().fit(filled, y).predict_proba(filled[:8])
     np.testing.assert_allclose(fit.predict_proba(gappy[:8]), expected)
+
+
+@pytest.mark.parametrize(
+    "estimator", [LassoClassifier(10.0), LassoRegressor(10.0), RVMClassifier()]
+)
+def test_a_feature_can_be_kept_by_name_position_or_mask(estimator):
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    for keep in (None, "g", [6], np.arange(8) == 6):
+        assert (estimator.set_params(keep=keep).fit(frame, y).coef_.ravel()[6] != 0) == bool(
+            keep is not None
+        )
+    with pytest.raises(ValueError, match="none of the 8 features"):
+        estimator.set_params(keep=[8]).fit(frame, y)
+
+
+def test_penalty_factors_go_by_their_labels():
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    factor = pd.Series([np.inf, 1, 2, 1, 1, 1, 0, 1], frame.columns)
+    fit = LassoClassifier(0.03, penalty_factor=factor[::-1]).fit(frame, y)
+    expected = js.fit_glm(X, y, 0.03, penalty_factor=factor.to_numpy())
+    np.testing.assert_allclose(fit.coef_[0], expected.coef, atol=1e-3)
+    with pytest.warns(UserWarning, match="y has the row labels of X in another order"):
+        fit.fit(frame, pd.Series(y)[::-1])
+
+
+@pytest.mark.parametrize("estimator", [LassoClassifier(0.03), RVMClassifier()])
+def test_class_weights_multiply_the_rows_weights(estimator):
+    labels, weight = np.where(y == 1, "ill", "well"), 1.0 + np.arange(120) % 3
+    totals = np.where(y == 1, weight @ y, weight @ (1 - y))
+    for class_weight, factor in (({"ill": 3}, 1 + 2 * y), ("balanced", weight.sum() / 2 / totals)):
+        expected = estimator.set_params(class_weight=None).fit(X, labels, weight * factor).coef_
+        fit = estimator.set_params(class_weight=class_weight).fit(X, labels, weight)
+        np.testing.assert_allclose(fit.coef_, expected, atol=1e-9)
+    with pytest.raises(ValueError, match="class_weight"):
+        estimator.set_params(class_weight={"sick": 3}).fit(X, labels)
+
+
+def test_groups_of_rows_are_held_out_together():
+    single, groups = np.float32(X), [f"p{i // 3}" for i in range(120)]
+    fit = LassoClassifier().fit(single, y, row_groups=groups)
+    np.testing.assert_allclose(fit.cv_mean_, js.fit_cv(X, y, row_groups=groups).mean, rtol=1e-3)
+    fit = LassoClassifier(cv=GroupKFold(10)).fit(single, y, row_groups=groups)
+    splits = list(GroupKFold(10).split(X, y, np.arange(120) // 3))
+    np.testing.assert_array_equal(fit.cv_mean_, LassoClassifier(cv=splits).fit(single, y).cv_mean_)
+    with pytest.raises(ValueError, match="cv divides one of row_groups"):
+        LassoClassifier(cv=list(KFold(7).split(X))).fit(single, y, row_groups=groups)
+
+
+@pytest.mark.parametrize("estimator", [LassoClassifier(0.06), RVMClassifier()])
+def test_the_guides_selector_is_right_in_any_units(estimator):
+    selector = SelectFromModel(estimator, threshold=np.finfo(float).tiny)
+    expected = selector.fit(X, y).get_support()
+    assert expected[:2].all() and not expected.all()
+    units = [2e5, 1e35, 1e-15, 1, 1, 1, 1, 1]
+    np.testing.assert_array_equal(selector.fit(X * units, y).get_support(), expected)

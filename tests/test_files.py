@@ -7,10 +7,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
-from jaxsparse.data.layout import parse_number
-from jaxsparse.data.spreadsheets import Dialect
-from jaxsparse.data.tables import features_and_outcome, read_table
-from jaxsparse.glm.options import prepare
+from jaxsparse._methods.options import prepare
+from jaxsparse.cli.readers.layout import parse_number
+from jaxsparse.cli.readers.spreadsheets import Dialect
+from jaxsparse.cli.readers.tables import features_and_outcome, read_table
 
 TABLE = pd.DataFrame(
     {
@@ -208,3 +208,117 @@ def test_a_level_is_one_however_its_number_is_written(tmp_path):
 def test_rows_longer_than_a_cell_may_be(tmp_path):
     wide = pd.DataFrame(np.full((2, 2500), 0.5), columns=[f"{j:060}g" for j in range(2500)])
     assert read_table(write(tmp_path, wide.to_csv(index=False)), Dialect()).frame.shape == (2, 2500)
+
+
+@pytest.mark.parametrize(("sep", "mark"), [(",", "."), (";", ","), (" ", ".")])
+def test_every_digit_is_read(tmp_path, sep, mark):
+    text = f"a{sep}b\n000000000000000011.5{sep}1\n0.000000000000123456789{sep}2\n".replace(
+        ".", mark
+    )
+    assert read_table(write(tmp_path, text), Dialect()).frame.a.tolist() == [11.5, 1.23456789e-13]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("sep", [" ", ",", "\t"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["p1 yes 1.5 3", "p2 no 2.5 4", "p10 yes 0.5 3"],
+        ["p1 yes 1.5 3", "p2 no 2.5 4", "p3 no 0.5 3"][::-1],
+        ["Ann yes 1.5 3", "Bo no 2.5 4", "Cy yes 0.5 3"],
+        ["p1 2024-01-31 1.5 3", "p2 2024-02-01 2.5 4", "p3 2024-02-02 0.5 3"],
+        ["p1 yes a b", "p2 no a c", "p3 yes d b"],
+    ],
+)
+def test_a_first_row_with_an_identifier_is_data(tmp_path, rows, sep):
+    frame = read_table(write(tmp_path, "\n".join(rows).replace(" ", sep)), Dialect()).frame
+    assert list(frame) == ["V1", "V2", "V3", "V4"]
+    assert list(frame.V1) == [row.split()[0] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("first", "warns"),
+    [("Ann,1.5,3", True), ("Ann,<0.1,3.5,7", True), ("name,2019,2020", False), ("id,a,5", False)],
+)
+def test_a_header_that_could_be_data_brings_a_warning(tmp_path, first, warns, recwarn):
+    path = write(tmp_path, first + "".join(f"\n{n}" + ",2.5" * first.count(",") for n in "BC"))
+    for dialect in (Dialect(), Dialect(header_row=1)):
+        assert list(read_table(path, dialect).frame) == first.split(",")
+    assert ["--header-row 0" in str(w.message) for w in recwarn] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '18.5  8  307\t"ab cd"\n15.0  4  98\t"e"\n16.5  6  121\t"f g h"\n',
+        'a b c\td\n18.5  8  307\t"ab cd"\n15.0  4  98\t"e"\n16.5  6  121\t"f g h"\n',
+        '18.5\t8 307 "ab cd"\n 15.0 4\t\t98\te \n16.5\t6\t121\t"f g h"\n',
+        '18.5 8 307 "ab cd"\n15.0 4\t98 e\n16.5 6 121 "f g h"\n',
+    ],
+)
+def test_spaces_and_tabs_together(tmp_path, content):
+    assert read_table(write(tmp_path, content), Dialect()).frame.to_numpy().tolist() == [
+        [18.5, 8, 307, "ab cd"],
+        [15, 4, 98, "e"],
+        [16.5, 6, 121, "f g h"],
+    ]
+
+
+def test_spaces_within_the_cells_of_a_tsv_separate_nothing(tmp_path):
+    content = "home town\tnet pay\nNew York\t1 200\nSan Jose\t2 300\n"
+    frame = read_table(write(tmp_path, content), Dialect()).frame
+    assert frame.to_dict("list") == {"home town": ["New York", "San Jose"], "net pay": [1200, 2300]}
+
+
+@pytest.mark.parametrize("name", ["t.arff", "t.dat"])
+def test_arff_is_refused_by_name(tmp_path, name):
+    content = "% Notes\n@RELATION r\n@attribute a real\n@attribute y {0,1}\n@data\n1.5,0\n2,1\n"
+    with pytest.raises(ValueError, match=r"ARFF.*save it as CSV"):
+        read(write(tmp_path, content, name))
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path, state):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="Data", index=False)
+        TABLE[:2].to_excel(book, sheet_name="Lookup", index=False)
+        book.sheets["Lookup"].sheet_state = state
+    assert read(path) == EXPECTED
+    assert len(read_table(path, Dialect(sheet="lookup")).frame) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinity_gets_only_its_error(tmp_path):
+    with pytest.raises(ValueError, match="has inf at row 5, column 'größe'"):
+        read(write(tmp_path, CLEAN.replace(",12,", ",inf,")))
+
+
+@pytest.mark.parametrize("form", ["csv", "r", "european", "xlsx", "parquet"])
+def test_a_table_with_its_features_in_rows(tmp_path, form):
+    genes, path = TABLE.T.add_prefix("S"), tmp_path / f"t.{form}"
+    {
+        "csv": lambda: genes.to_csv(path, index_label="gene"),
+        "r": lambda: genes.to_csv(path, sep="\t", index_label=False),
+        "european": lambda: genes.to_csv(path, sep=";", decimal=","),
+        "xlsx": lambda: genes.to_excel(path, engine="openpyxl", startrow=1, startcol=1),
+        "parquet": lambda: genes.astype(str).to_parquet(path),
+    }[form]()
+    assert read(path, transpose=True) == EXPECTED
+    if form != "parquet":
+        with pytest.raises(ValueError, match=r"A row starts with 'has_disease'.*--transpose"):
+            read(path)
+
+
+def test_a_transposed_table_loses_its_notes_but_never_a_sample(tmp_path):
+    path = write(tmp_path, "#1.2\n2\t2\nName\tAbout\ta\tb\nTP53\tx y\t1.5\t2\nMYC\tz\t3\tNA\n")
+    with pytest.warns(UserWarning, match="no samples, so are left out: 'About'"):
+        frame = read_table(path, Dialect(transpose=True)).frame
+    np.testing.assert_equal(
+        frame.to_dict("list"), {"Name": ["a", "b"], "TP53": [1.5, 2], "MYC": [3, np.nan]}
+    )
+    with pytest.raises(ValueError, match="last row starts with 'Total'"):
+        read_table(write(tmp_path, "id,a\nMYC,2\nTotal,2\n"), Dialect(transpose=True))
+    with pytest.raises(ValueError, match="no name and no numbers"):
+        read_table(write(tmp_path, "id,a\n,mg\nMYC,2\n"), Dialect(transpose=True))
+    with pytest.raises(ValueError, match="start with its feature's name"):
+        read_table(write(tmp_path, "a,b\n1.5,2\n2.5,3\n"), Dialect(transpose=True))

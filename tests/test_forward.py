@@ -66,7 +66,6 @@ def test_steps_are_those_of_brute_force(shape, family, seed, threshold):
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic", "ebic"])
-@pytest.mark.slow
 def test_information_criteria_from_kept_features(criterion):
     for seed in range(6):
         X, y = make("tall", "gaussian", seed)

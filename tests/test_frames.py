@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import jaxsparse as js
-from jaxsparse._core.missing import weighted_median
+from jaxsparse._inputs.data import as_features
+from jaxsparse._inputs.missing import weighted_median
+from jaxsparse._methods.options import prepare
 from tests.problems import make
 from tests.test_cv import SETTINGS as CV_SETTINGS
 from tests.test_study import SETTINGS
@@ -185,3 +187,68 @@ def test_weighted_median_is_that_of_repeated_rows(seed):
     values[1:][rng.random((8, 4)) < 0.3] = np.nan
     expected = np.nanmedian(values.repeat(counts, axis=0), axis=0)
     np.testing.assert_array_equal(weighted_median(values, counts), expected)
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight", "offset", "row_groups", "folds"])
+def test_an_index_in_another_order_brings_a_warning(name):
+    values = pd.Series(np.arange(120) % 2 + 1)[::-1]
+    with (
+        pytest.warns(UserWarning, match=rf"another order.*pass {name}.loc\[X.index\]"),
+        pytest.raises(ValueError, match="n_folds"),  # which spares the fit
+    ):
+        js.fit_cv(FRAME, **{"y": y, name: values}, n_folds=1)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "warns"),
+    [
+        ("abc", "abc", False),
+        ("abc", "xyz", False),
+        ("abc", "abx", False),
+        ([0, 2, 5], range(3), False),
+        ("abc", "bcd", True),
+        ("aab", "aba", True),
+        ([2, 0, 1], range(3), True),
+        (range(3), [2, 0, 1], True),
+        ([3, 1, 2], range(3), True),
+        ([2, 0, 2], range(3), True),
+        (range(3), [5, 0, 2], True),
+        ([907, 2, 311], range(3), False),
+        ("cab", range(3), False),
+        ("201", range(3), True),
+        ([7.0, 8.0, 9.0], [8, 7, 9], True),
+        ([(1, 1), (1, 2), (2, 1)], [(1, 2), (1, 1), (2, 1)], True),
+    ],
+)
+def test_which_indexes_disagree(ours, theirs, warns, recwarn):
+    frame = pd.DataFrame({"a": [1.0, 2, 4]}, pd.Index(list(ours)))
+    prepare(frame, pd.Series([0, 1, 0], pd.Index(list(theirs))))
+    assert len(recwarn) == warns
+
+
+def test_beside_an_array_the_series_are_compared_with_each_other():
+    with pytest.warns(UserWarning, match=r"sample_weight.loc\[y.index\]"):
+        prepare(X, LABELS, sample_weight=pd.Series(np.ones(120))[::-1])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "\uff2e\uff4f\uff52\uff54\uff48 End",
+        "north end",
+        "North End\u200b",
+        "North End\x7f",
+        "Nörth End",
+        "North-End",
+    ],
+)
+def test_another_spelling_of_a_level_brings_a_warning(other):
+    with pytest.warns(UserWarning, match="'North End'.*count as different"):
+        prepare(FRAME.assign(e=[other] + ["North End"] * 59 + ["A+", "A-", "A"] * 20), y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_keeps_every_digit_and_distinct_levels_bring_no_warning():
+    cells = ["000000000000000011.5", "0.000000000000123456789"] * 60
+    frame = pd.DataFrame({"a": cells, "b": ["A+", "A-", "A", "1-2", "12+"] * 24})
+    assert as_features(frame)[0][:2, 0].tolist() == [11.5, 1.23456789e-13]

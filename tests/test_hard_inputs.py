@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxsparse as js
-from jaxsparse.glm.options import prepare
-from jaxsparse.selection.folds import prepare_folds
-from jaxsparse.selection.splits import draw_splits, plan_strata
+from jaxsparse._methods.options import prepare
+from jaxsparse._resampling.folds import prepare_folds
+from jaxsparse._resampling.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import SHAPES, make
 from tests.solvers import UNSHRUNK, each_solver, lasso
@@ -28,7 +28,6 @@ def assert_same_model(fit, X, expected, X_expected, atol=1e-3):
 
 @each_solver(jit=False)  # which would round its arguments first
 @pytest.mark.parametrize("origin", [1.7e9, -1.7e12, 1_700_000_000, 1_700_000_000_123_456_789])
-@pytest.mark.slow
 def test_huge_mean_with_small_spread(solver, origin):
     X, y = make("tall")
     X = np.round(10 * X).astype(type(origin))

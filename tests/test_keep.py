@@ -1,5 +1,7 @@
 """`keep`, and the other arguments that refer to features."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ import jaxsparse as js
 from tests.certificates import assert_certified
 from tests.problems import make
 from tests.solvers import each_solver, lasso
+from tests.test_frames import with_text
+from tests.test_study import SETTINGS
 
 X, y = make("tall")
 FRAME = pd.DataFrame(X, columns=list("abcdefgh"))
@@ -38,6 +42,18 @@ def test_a_labelled_series_goes_by_its_labels(name):
     values = pd.Series(np.linspace(0.1, 3, 8), FRAME.columns)
     expected = lasso(X, y, **{name: values.to_numpy()}).coef
     np.testing.assert_array_equal(lasso(FRAME, y, **{name: values[::-1]}).coef, expected)
+
+
+@pytest.mark.parametrize("respell", [str.upper, " {}".format])
+def test_respelled_labels_in_another_order_bring_a_warning(respell):
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    with pytest.warns(UserWarning, match="goes by position.*used for 'a', not for 'h'"):
+        lasso(frame, y, penalty_factor=pd.Series(1.0, list(map(respell, "hgfedcba"))))
+
+
+def test_the_irrepresentable_value_goes_by_labels():
+    coef = pd.Series(np.arange(8) < 2, FRAME.columns, float)
+    assert js.irrepresentable(FRAME, coef[::-1]) == js.irrepresentable(X, coef.to_numpy())
 
 
 def test_a_position_that_is_another_columns_name_brings_a_warning():
@@ -77,6 +93,7 @@ def with_site(seed):
     return features, rng.random(len(X)) < 0.5
 
 
+@pytest.mark.filterwarnings("ignore:the unpenalised features")
 @given(st.integers(0, 10_000), st.sampled_from(["binomial", "gaussian", "poisson"]))
 def test_keeping_every_level_predicts_as_leaving_one_out_does(seed, family):
     features, outcome = with_site(seed)
@@ -89,6 +106,7 @@ def test_keeping_every_level_predicts_as_leaving_one_out_does(seed, family):
     np.testing.assert_allclose(path.predict(features), expected.predict(coded), atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:the unpenalised features")
 @each_solver(quick=0, jit=False)
 def test_every_solver_can_keep_every_level(solver):
     for seed in range(10):
@@ -103,3 +121,83 @@ def test_a_kept_column_that_is_constant_cedes_no_place_in_stability_selection():
     options = {"family": "gaussian", "keep": [5, 6, 7], "max_features": 2, "n_pairs": 8}
     found = js.stability_selection(features, 1.0 * outcome, **options)
     assert 1.5 < found.selection_probability[:5].sum() <= 2
+
+
+@pytest.mark.parametrize("name", ["penalty_factor", "keep", "lower"])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("Hgfedcba", "has labels that X lacks: 'H'; and has no value for: 'h'"),
+        ("ab", "has no value for: 'c', 'd'"),
+        ("abcdefghi", "has labels that X lacks: 'i'"),
+        ("aabcdefgh", "cannot match the repeated: 'a'"),
+    ],
+)
+def test_a_series_that_matches_only_some_columns_is_refused(name, labels, message):
+    with pytest.raises(ValueError, match=f"{name} is labelled .* {message}"):
+        lasso(FRAME, y, **{name: pd.Series(False, list(labels))})
+
+
+def test_a_series_that_shares_no_label_goes_by_position_and_one_of_names_by_value():
+    for keep in (pd.Series(np.arange(8) == 6, list("stuvwxyz")), pd.Series(["g"], ["a"])):
+        assert np.flatnonzero(lasso(FRAME, y, lam=10.0, keep=keep).coef).tolist() == [6]
+
+
+@pytest.mark.filterwarnings("error")
+@each_solver(quick=3, jit=False)
+@pytest.mark.parametrize(
+    ("keep", "order", "reference"),
+    [
+        (["site"], ["Aarhus", "Bern", "Cork"], "Aarhus"),
+        (["site"], ["Cork", "Aarhus", "Bern"], "Cork"),
+        (["site=Aarhus", "site=Cork"], ["Aarhus", "Bern", "Cork"], "Bern"),
+    ],
+)
+def test_a_kept_text_column_has_a_reference_level(solver, keep, order, reference):
+    frame, features = with_text()
+    fit = solver(frame.assign(site=pd.Categorical(frame.site, order)), y, keep=keep)
+    features[:, 4:7] = np.transpose(
+        [(frame.site == level) & (level != reference) for level in order]
+    )
+    by_hand = solver(features, y, keep=[4 + j for j in range(3) if order[j] != reference])
+    assert fit.converged and fit.to_frame().coef[f"site={reference}"] == 0
+    np.testing.assert_allclose(fit.coef, by_hand.coef, atol=1e-3)
+    assert np.count_nonzero(fit.coef[4:7]) == 2
+    assert np.all(np.asarray(getattr(fit, "coef_std", 0)) < 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_reference_has_rows_and_needs_an_intercept():
+    frame, _ = with_text()
+    factor = [1, 1, 1, 1, 0, 1]
+    for options, held in (
+        ({}, [False, True, True]),
+        ({"sample_weight": frame.site != "Aarhus"}, [False, False, True]),
+        ({"fit_intercept": False}, [True, True, True]),
+    ):
+        assert (lasso(frame, y, penalty_factor=factor, **options).coef[4:7] != 0).tolist() == held
+
+
+@pytest.mark.filterwarnings("ignore:.* is at the small end")
+def test_a_study_has_the_same_reference_in_every_split():
+    study = js.mccv(with_text()[0], y, keep="site", **SETTINGS)
+    for method in ("lasso", "rvm"):
+        assert study[method].selection_frequency[4:7].tolist() == [0, 1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda frame: js.fit_rvm(frame, y, keep=list("abch")),
+        lambda frame: lasso(frame, y, penalty_factor=[0, 0, 0, 1, 1, 1, 1, 0]),
+        lambda frame: lasso(frame, y, lam=0.0),
+    ],
+    ids=["keep", "factor", "lambda"],
+)
+def test_unpenalised_features_that_are_dependent_are_named(fit):
+    with pytest.warns(UserWarning, match="features 'a', 'c', 'h' are linearly dependent"):
+        fit(FRAME.assign(h=1e9 * (FRAME.a - 3 * FRAME.c + 7)))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the unpenalised")
+        fit(FRAME.assign(h=FRAME.a + 0.01 * FRAME.h, b=1.0))

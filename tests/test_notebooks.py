@@ -1,5 +1,6 @@
 """Each notebook runs from top to bottom, and shows what it says that it shows."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -30,6 +31,19 @@ assert [len(study.train) for study in measured["CPU"]] == N_SPLITS
 assert all(study["rvm"].converged.all() for studies in measured.values() for study in studies)
 """,
 }
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_outputs_are_stored(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    counts = [cell.execution_count for cell in cells]
+    assert counts == list(range(1, len(cells) + 1)), "run `make notebooks`"
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    for output in outputs:
+        assert output.output_type != "error"
+        text = output.get("text") or output.data["text/plain"]
+        assert not re.search(r"(^|\s)/\w+/|site-packages", text), "a path on someone's machine"
 
 
 @pytest.mark.slow

@@ -67,7 +67,6 @@ def by_method(ax):
     return found.items()
 
 
-@pytest.mark.slow
 def test_each_split_of_a_curve_draws_its_own_balanced_sample(curve, study):
     used = curve[60].train | curve[60].test
     assert curve.sizes[0] == 60
@@ -97,7 +96,7 @@ def test_an_unbalanced_sample_keeps_the_classes_proportions():
     ],
 )
 def test_a_bad_size_is_refused_before_any_study_runs(monkeypatch, sizes, message):
-    monkeypatch.setattr("jaxsparse._core.devices.Job.__init__", None)
+    monkeypatch.setattr("jaxsparse._runtime.jobs.Job.__init__", None)
     with pytest.raises(ValueError, match=message):
         js.learning_curve(X, y, sizes)
 

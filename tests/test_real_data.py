@@ -21,7 +21,6 @@ def test_support_may_outgrow_every_working_set(dataset, l1_ratio):
     assert_certified(path, X, y, l1_ratio=l1_ratio)
 
 
-@pytest.mark.slow
 def test_rvm_is_certified_on_splits_of_arcene(dataset):
     X, y = dataset("arcene")
     n_barred = []

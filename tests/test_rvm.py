@@ -57,7 +57,7 @@ def test_evidence_matches_sparse_bayes_with_nothing_barred(shape):
 
 def test_a_feature_deleted_too_often_is_barred(monkeypatch):
     # Real cycles are too rare to test on. No other test has this capacity, and so this program.
-    monkeypatch.setattr("jaxsparse.rvm.search._MAX_DELETIONS", 1)
+    monkeypatch.setattr("jaxsparse._rvm.search._MAX_DELETIONS", 1)
     n_barred = 0
     for seed in range(30):
         X, y = make("wide", seed=seed)

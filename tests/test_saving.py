@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsparse as js
-from jaxsparse.saving import RESULTS, VERSION
+from jaxsparse._results.saving import RESULTS, VERSION
 from tests.saved.make import HERE, X, observed, y
 
 MODEL = HERE / "v1" / "RVMFit.npz"
@@ -111,3 +111,9 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         js.save(js.load(MODEL), tmp_path / "m")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    js.save(js.load(MODEL), "~/m")
+    assert repr(js.load("~/m")) == repr(js.load(tmp_path / "m"))

@@ -66,6 +66,43 @@ def test_separation_is_named_exactly_where_it_exists(solver, x64, kind):
     assert len(set(expected)) == 2
 
 
+def disguised(kind, family, seed):
+    """A flag, mixed into other columns, that has one class for even seeds and both for odd ones."""
+    rng = np.random.default_rng(seed)
+    plain, options = np.round(8 * rng.normal(size=(100, 22))) / 8, {"sample_weight": np.ones(100)}
+    eta = plain[:, :6].sum(axis=1) / 3
+    y = 1.0 * (rng.random(100) < expit(eta) if family == "binomial" else rng.poisson(np.exp(eta)))
+    flagged = [*np.flatnonzero(y == 0)[: 1 + seed % 3], *np.flatnonzero(y)[: seed % 2]]
+    plain[:, 8] = np.isin(np.arange(100), flagged)
+    X = plain.copy()
+    X[:, 8] += 4 * (X[:, 9] - X[:, 10])
+    if kind == "weights":
+        options["sample_weight"] = 10 ** rng.uniform(-4, 4, 100)
+    if kind == "offsets":  # the flagged rows are fitted before the solver starts
+        options["offset"] = -30.0 * plain[:, 8] * (y == 0)
+    if kind == "collinear":
+        X[:, 12:] = X[:, [9]] + X[:, 12:] / 256
+    if kind == "bound":  # and so the flag never leaves its bound
+        X, options["offset"] = -plain, -30.0 * plain[:, 8] * (y == 0)
+        options["lower"] = np.where(np.arange(22) == 8, 0, -np.inf)
+    return X, y, options, is_separable(plain, y, family)
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize("kind", ["weights", "offsets", "collinear", "bound"])
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_separation_that_the_fit_hardly_feels_never_reads_converged(x64, family, kind):
+    found = {False: [], True: []}
+    for seed in range(12):
+        X, y, options, separable = disguised(kind, family, seed)
+        with jax.enable_x64(x64):
+            fit = js.fit_glm(X, y, 0.0, family=family, max_steps=50, **options)
+        found[separable].append(js.Status(int(fit.status)).name)
+    assert "CONVERGED" not in found[True] and "SEPARATED" in found[True]
+    assert "SEPARATED" not in found[False] and "CONVERGED" in found[False]
+
+
 @pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
 @pytest.mark.parametrize("degree", [4, 6])
 def test_a_distant_optimum_on_collinear_columns_is_no_separation(degree):
@@ -77,6 +114,7 @@ def test_a_distant_optimum_on_collinear_columns_is_no_separation(degree):
         fit = js.fit_glm(t[:, None] ** powers * (powers <= degree), y, 0.0, sample_weight=1 + 0 * t)
         # A polynomial changes sign no more often than its degree.
         assert fit.status != js.Status.SEPARATED.value or np.count_nonzero(np.diff(y)) <= degree
+        assert not fit.converged or np.count_nonzero(np.diff(y)) > degree
 
 
 @pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")

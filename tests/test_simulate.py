@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.linalg import toeplitz
-from sklearn.linear_model import LogisticRegression
 
 import jaxsparse as js
 from tests.problems import make, standardise
+from tests.scikit import logistic_regression
 
 MANY = 40_000  # rows, with which a covariance of size 1 has a standard error below 0.01
 KEYS = jax.random.split(jax.random.key(0), 300)
@@ -49,7 +49,7 @@ def test_coefficients_are_uniform_at_random_places():
 
 def test_outcomes_follow_the_logistic_model():
     X, y, coef = js.simulate("independent", n=MANY, p=30, n_true=5)
-    fit = LogisticRegression(C=1e6).fit(X, y)
+    fit = logistic_regression(1e-6).fit(X, y)
     np.testing.assert_allclose(np.append(fit.coef_, fit.intercept_), np.append(coef, 0), atol=0.05)
 
 
@@ -88,7 +88,7 @@ def test_a_response_follows_the_logistic_model_on_the_returned_columns():
     raw = np.random.default_rng(0).poisson([1, 10, 100], (MANY, 3)).astype(np.uint8)
     X, y, coef = js.simulate_response(raw)
     assert coef.all()
-    np.testing.assert_allclose(LogisticRegression(C=1e6).fit(X, y).coef_[0], coef, atol=0.05)
+    np.testing.assert_allclose(logistic_regression(1e-6).fit(X, y).coef_[0], coef, atol=0.05)
 
 
 @given(st.integers(0, 1000), st.sampled_from([0, 1, 7, 20]))
@@ -138,3 +138,9 @@ def test_irrepresentable_is_undefined_for_dependent_true_features(n_true):
 def test_errors_name_their_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("call", [js.simulate_response, lambda X: js.irrepresentable(X, [1, 0])])
+def test_a_value_too_large_for_float32_is_not_called_infinite(call):
+    with pytest.raises(ValueError, match=r"range of float32.* is 1e\+39"):
+        call([[1.0, 1e39], [2.0, 0.0], [4.0, 1.0]])

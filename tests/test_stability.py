@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse.glm.options import prepare
-from jaxsparse.selection.folds import draw_folds
+from jaxsparse._methods.options import prepare
+from jaxsparse._resampling.folds import draw_folds
 from tests.problems import make
 
 SETTINGS = {"family": "gaussian", "n_pairs": 8, "n_lambdas": 40}

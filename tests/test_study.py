@@ -12,12 +12,12 @@ from scipy.special import expit
 from sklearn import metrics
 
 import jaxsparse as js
-from jaxsparse._core import devices
-from jaxsparse._core.batching import accelerator_widths
-from jaxsparse.glm.options import prepare
-from jaxsparse.selection.catalogue import METHODS
-from jaxsparse.selection.folds import draw_folds
-from jaxsparse.selection.splits import _randomness
+from jaxsparse._api.catalogue import METHODS
+from jaxsparse._methods.options import prepare
+from jaxsparse._resampling.folds import draw_folds
+from jaxsparse._resampling.splits import _randomness
+from jaxsparse._runtime import devices
+from jaxsparse._runtime.policy import accelerator_widths
 from tests.certificates import assert_certified
 from tests.problems import make
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from sklearn import metrics
 
 import jaxsparse as js
-from jaxsparse.glm.options import prepare
-from jaxsparse.selection.folds import draw_folds, with_row_groups
+from jaxsparse._methods.options import prepare
+from jaxsparse._resampling.folds import draw_folds, with_row_groups
 from tests.problems import make
 from tests.test_study import SETTINGS
 
@@ -37,7 +37,6 @@ def correlations(X, y):
         ["relaxed", "adaptive", "scad", "mcp"],
     ],
 )
-@pytest.mark.slow
 def test_each_method_fits_the_training_rows_of_a_quantity_and_keeps_a_covariate(methods):
     X, y = make("tall", "gaussian")
     y, settings = y + 1e4, SETTINGS | {"n_splits": 2, "family": "gaussian"}

@@ -1,5 +1,6 @@
 """The fit functions under jit, vmap and scan."""
 
+import contextlib
 import functools
 import re
 
@@ -9,16 +10,18 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._core import batching
-from jaxsparse._core.batching import accelerator_widths
-from jaxsparse._core.checks import as_key
-from jaxsparse._core.columns import make_columns, moments
-from jaxsparse._core.devices import on_each_device
-from jaxsparse.glm.grid import prepare_grid
-from jaxsparse.glm.options import prepare
-from jaxsparse.rvm import options as rvm
-from jaxsparse.selection.methods import RVM, Penalised, run_split
-from jaxsparse.selection.splits import draw_splits, plan_strata
+from jaxsparse._design.dense import make_columns
+from jaxsparse._inputs.checks import as_key
+from jaxsparse._inputs.data import Source
+from jaxsparse._methods.options import prepare
+from jaxsparse._numerics import control
+from jaxsparse._path.grid import prepare_grid
+from jaxsparse._resampling.methods import RVM, Penalised, run_split
+from jaxsparse._resampling.splits import draw_splits, plan_strata
+from jaxsparse._runtime.devices import on_each_device
+from jaxsparse._runtime.policy import accelerator_widths
+from jaxsparse._rvm.options import RVMOptions
+from tests import mapped
 from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
 
@@ -68,27 +71,18 @@ def test_scan_over_a_traced_lambda():
     assert fits.status[2] == js.Status.INVALID_INPUT.value
 
 
-@pytest.mark.parametrize("fit", [functools.partial(js.fit_glm, lam=0.1), js.fit_rvm])
-def test_mapping_over_outcomes_and_weights_does_not_copy_x(fit):
-    n, p, n_members = 2000, 100, 400
-    X, members = (jax.ShapeDtypeStruct(s, np.float32) for s in ((n, p), (n_members, n)))
-
-    def probes(X, outcomes, weights):
-        return jax.vmap(lambda y, w: fit(X, y, sample_weight=w).predict(X))(outcomes, weights)
-
-    memory = jax.jit(probes).lower(X, members, members).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < n_members * (4 * n * p) / 8
+@pytest.mark.parametrize("name", mapped.OVER_OUTCOMES)
+@pytest.mark.parametrize("widths", [contextlib.nullcontext, accelerator_widths])
+def test_mapping_over_outcomes_and_weights_does_not_copy_x(name, widths):
+    probes, shapes, limit = mapped.OVER_OUTCOMES[name]
+    with widths():
+        assert jax.jit(probes).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < limit
 
 
 def test_nested_maps_stay_within_an_accelerators_memory():
-    X, outcomes = (jax.ShapeDtypeStruct(s, np.float32) for s in ((2000, 100), (400, 400, 2000)))
-
-    def probes(X, outcomes):
-        return jax.vmap(jax.vmap(lambda y: js.fit_rvm(X, y).coef))(outcomes)
-
+    probes, shapes, limit = mapped.TWICE_OVER
     with accelerator_widths():
-        memory = jax.jit(probes).lower(X, outcomes).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < 16 * 2**30
+        assert jax.jit(probes).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < limit
 
 
 def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
@@ -97,11 +91,11 @@ def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
     weights = np.stack([y / y.sum(), (1 - y) / (1 - y).sum()])
 
     def prepared(X):
-        columns = make_columns(X, np.ones_like(y), True)
-        return columns, moments(columns, weights)
+        columns = make_columns(Source(X, None), np.ones_like(y), True)
+        return columns, columns.design.moments(weights)
 
     whole = jax.jit(prepared)(X)
-    monkeypatch.setattr(batching, "_LARGEST_WHOLE", 100)
+    monkeypatch.setattr(control, "_LARGEST_WHOLE", 100)
     chex.assert_trees_all_close(jax.jit(lambda X: prepared(X))(X), whole, atol=1e-5)
 
 
@@ -112,7 +106,6 @@ def test_pmap():
 
 
 @pytest.mark.parametrize("shape", ["tall", "wide"])
-@pytest.mark.slow
 def test_accelerator_widths_certify_and_differentiate_in_float32(shape):
     X, y = make(shape)
     weights = np.float32(np.random.default_rng(0).integers(0, 3, (4, len(y))))
@@ -163,7 +156,7 @@ def test_batched_study_lowers_for_cuda_with_no_host_callback(shape):
     rows = splits.rows(np.arange(8))
     lasso = Penalised(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
     with accelerator_widths():
-        for method in (lasso, RVM(rvm.Options.checked(data, options.family, True))):
+        for method in (lasso, RVM(RVMOptions.checked(data, options.family, True))):
             assert_stays_on_the_gpu(jax.jit(on_each_device(run_split, 8)), (data, method), rows)
 
 

@@ -13,7 +13,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint
+      - run: make lint docs
 
   test:
     runs-on: ubuntu-latest
@@ -22,19 +22,19 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", jax: "0.10.2" }
-          - { python: "3.12", jax: "0.11.2" }
-          - { python: "3.12", jax: newest }
+          - { python: "3.11", libraries: floors }
+          - { python: "3.12", libraries: "0.11.2" }
+          - { python: "3.12", libraries: newest }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test-${{ matrix.python }}/${{ matrix.jax }}
+      - run: make test-${{ matrix.python }}/${{ matrix.libraries }}
 
   slow:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -3,24 +3,30 @@
 Nothing here imports JAX until the arguments are read, so that `--help` answers at once.
 """
 
+import functools
 import importlib
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsparse.cli.arguments import in_flags, make_parser
+from jaxsparse._inputs.spelling import spelling
+from jaxsparse.cli import cache
+from jaxsparse.cli.arguments import FLAGS, make_parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     options = make_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost the whole result
     try:
-        _keep_compiled_programs()
-        with warnings.catch_warnings():
+        cache.keep_compiled_programs()
+        with warnings.catch_warnings(), spelling(FLAGS):
             warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = _show_warning
+            warnings.showwarning = functools.partial(_show_warning, set())
             importlib.import_module(f"jaxsparse.cli.{options.command}").run(options)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -28,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError, MemoryError) as error:
-        print(f"jaxsparse: error: {in_flags(str(error) or 'out of memory')}", file=sys.stderr)
+        print(f"jaxsparse: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         kept = "; the same command carries on" if getattr(options, "checkpoint", None) else ""
@@ -37,14 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"jaxsparse: warning: {in_flags(str(message))}", file=sys.stderr)
-
-
-def _keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache. The command owns its process; the library never does this."""
-    import jax
-    import platformdirs
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxsparse"))
+def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
+    """Once, though each method of a study may find the same fault."""
+    if (text := str(message)) not in shown and not cache.discard_if_damaged(text):
+        shown.add(text)
+        print(f"jaxsparse: warning: {text}", file=sys.stderr)

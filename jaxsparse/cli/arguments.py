@@ -1,7 +1,7 @@
 """The commands and their flags."""
 
 import argparse
-import re
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ _FILE = "a CSV, TSV, xlsx, Parquet, svmlight or npz file"
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 # The library's messages name its arguments. Here the same remedies are flags.
-_FLAGS = {
+FLAGS = {
     "missing='drop'": "--missing drop",
     "missing='median'": "--missing median",
     "family='binomial'": "--family binomial",
@@ -31,14 +31,6 @@ _FLAGS = {
 }
 
 
-def in_flags(message: str) -> str:
-    """A message of the library's, as it applies on the command line."""
-    for argument, flag in _FLAGS.items():
-        # Within quotation marks, it is one of the user's own names.
-        message = re.sub(rf"(?<!['\w]){re.escape(argument)}(?!['\w])", flag, message)
-    return message
-
-
 def make_parser() -> argparse.ArgumentParser:
     """Each command is run by the module of its name."""
     parser = argparse.ArgumentParser(
@@ -53,9 +45,10 @@ def make_parser() -> argparse.ArgumentParser:
         ("predict", "score new rows with a saved model, as CSV", _predict),
         ("compare", "compare methods over random splits", _compare),
     ):
-        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        sentence = f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=sentence)
         add_flags(command)
-        _file_layout(command)
+        _file_layout(command, follows_model=name == "predict")
     return parser
 
 
@@ -72,21 +65,26 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="take the sparsest lasso within one standard error of the best",
     )
-    parser.add_argument("--out", type=Path, metavar="MODEL", help="save the model, for predict")
+    parser.add_argument("--out", type=_path, metavar="MODEL", help="save the model, for predict")
     parser.add_argument("--json", action="store_true", help="print the model as one JSON object")
     _model(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a model from fit --out")
-    parser.add_argument("data", metavar="FILE", type=Path, help=_FILE)
+    parser.add_argument("model", metavar="MODEL", type=_path, help="a model from fit --out")
+    parser.add_argument("data", metavar="FILE", type=_path, help=_FILE)
     parser.add_argument(
         "--threshold",
         type=float,
         help="call a row positive above this probability (default: 0.5)",
     )
     parser.add_argument("--id", metavar="COL", help="copy this column into the output")
-    parser.add_argument("--out", type=Path, metavar="CSV", help="write there, and print nothing")
+    parser.add_argument(
+        "--out",
+        type=_path,
+        metavar="FILE",
+        help="write CSV, .tsv or .parquet there, and print nothing",
+    )
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:
@@ -112,17 +110,14 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         "--repeats", type=int, default=10, help="of each split's folds (default: 10)"
     )
     parser.add_argument(
-        "--row-groups", metavar="COL", help="rows that agree in it stay on one side of each split"
+        "--checkpoint", type=_path, metavar="DIR", help="keep finished splits there, and resume"
     )
     parser.add_argument(
-        "--checkpoint", type=Path, metavar="DIR", help="keep finished splits there, and resume"
-    )
-    parser.add_argument(
-        "--memory", type=float, metavar="GIB", help="working memory (default: half of what is free)"
+        "--memory", type=float, metavar="GIB", help="working memory (default: half of the total)"
     )
     parser.add_argument(
         "--out",
-        type=Path,
+        type=_path,
         metavar="DIR",
         help="also write summary.txt, splits.csv, features.csv, study.npz and plots there",
     )
@@ -132,6 +127,9 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 def _model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
     group.add_argument("--target", metavar="COL", help="the outcome; svmlight and npz need none")
+    group.add_argument(
+        "--labels", type=_path, metavar="FILE", help="a table of the outcome, by sample name"
+    )
     group.add_argument(
         "--family",
         choices=["binomial", "gaussian", "poisson"],
@@ -143,6 +141,15 @@ def _model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
     group.add_argument(
         "--categorical", metavar="COL", help="columns whose numbers are categories", **_SEVERAL
+    )
+    group.add_argument(
+        "--reference",
+        metavar="COL=LEVEL",
+        help="the level that a kept text column's others are compared with (default: the first)",
+        **_SEVERAL,
+    )
+    group.add_argument(
+        "--row-groups", metavar="COL", help="rows that agree in it are held out together"
     )
     group.add_argument(
         "--missing",
@@ -159,15 +166,26 @@ def _model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
 
 
-def _file_layout(parser: argparse.ArgumentParser) -> None:
+def _file_layout(parser: argparse.ArgumentParser, follows_model: bool) -> None:
     group = parser.add_argument_group("the file's layout, where it is ambiguous")
     group.add_argument("--sep", type=_separator, help="the separator: a character, or tab")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     group.add_argument(
         "--header-row", type=_row, metavar="N", help="the row of names, from 1; 0 if there is none"
     )
+    group.add_argument(
+        "--transpose",
+        action=argparse.BooleanOptionalAction if follows_model else "store_true",
+        help="features are in rows, and samples in columns"
+        + " (default: as in the training file)" * follows_model,
+    )
     group.add_argument("--sheet", help="the workbook's sheet")
     group.add_argument("--encoding", help="of a text file (default: UTF-8)")
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the ~ in --out=~/model as it is."""
+    return Path(os.path.expanduser(text))
 
 
 def _separator(text: str) -> str:

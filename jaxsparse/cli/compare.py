@@ -5,12 +5,13 @@ import sys
 import warnings
 from typing import Any
 
-from jaxsparse._core.checks import as_count
-from jaxsparse._core.status import ConvergenceWarning
+from jaxsparse._api.study import mccv
+from jaxsparse._datasets.simulate import simulate
+from jaxsparse._inputs.checks import as_count
+from jaxsparse._numerics.status import ConvergenceWarning
 from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
-    kept_features,
     load_arrays,
     model_arguments,
     progress,
@@ -18,13 +19,18 @@ from jaxsparse.cli.inputs import (
     require_writable,
 )
 from jaxsparse.cli.outputs import write_study
-from jaxsparse.data.names import Names
-from jaxsparse.data.simulate import simulate
-from jaxsparse.data.tables import features_and_outcome
-from jaxsparse.selection.mccv import mccv
 
 _DEMO_ROWS, _DEMO_FEATURES = 300, 400
-_COLUMN_FLAGS = ("target", "drop", "categorical", "keep", "row_groups")
+_COLUMN_FLAGS = (
+    "target",
+    "drop",
+    "categorical",
+    "keep",
+    "row_groups",
+    "labels",
+    "reference",
+    "transpose",
+)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -71,13 +77,4 @@ def _data(options: argparse.Namespace) -> dict[str, Any]:
         return {"X": X, "y": y, "true_coef": coef}
     if not names_columns and (arrays := load_arrays(options.data)) is not None:
         return vars(arrays)
-    grouping = [options.row_groups] if options.row_groups else []
-    table = read_training(options, grouping)
-    grouping = [Names(table.frame.columns).find(name, "--row-groups") for name in grouping]
-    frame, outcome = features_and_outcome(
-        table, options.target, options.drop + grouping, options.categorical
-    )
-    data = {"X": frame, "y": outcome, "keep": kept_features(options, frame)}
-    for name in grouping:
-        data["row_groups"] = table.frame[name]
-    return data
+    return read_training(options)._asdict()

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxsparse import plot
-from jaxsparse._core.data import as_features
-from jaxsparse._core.missing import weighted_median
+from jaxsparse._inputs.data import as_features
+from jaxsparse._inputs.missing import weighted_median
+from jaxsparse._results.study import Study, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
-from jaxsparse.selection.study import Study
 
 
 def draw_study(study: Study, X: Any, folder: Path) -> None:
@@ -28,7 +28,7 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         )
     if study.classes is not None:
         plots["roc_curves"] = partial(plot.roc_curves, study)
-    if study._true_coef is not None:
+    if true_coef_of(study) is not None:
         plots["estimated_coefficients"] = partial(plot.estimated_coefficients, study)
     for name, draw in plots.items():
         figure = Figure(layout="constrained")

@@ -6,21 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxsparse._core.report import ranked
+from jaxsparse._api.cv import fit_cv
+from jaxsparse._api.rvm import fit_rvm
+from jaxsparse._families import FAMILIES
+from jaxsparse._results.cv import curve_lines
+from jaxsparse._results.models import Model, every_line, linear_of, selected_columns, with_layout
+from jaxsparse._results.penalised import GLMFit
+from jaxsparse._results.saving import save
 from jaxsparse.cli.inputs import (
     checked_seed,
-    kept_features,
     model_arguments,
     progress,
     read_training,
     require_writable,
 )
-from jaxsparse.data.tables import features_and_outcome
-from jaxsparse.glm.results import GLMFit
-from jaxsparse.models import Model
-from jaxsparse.rvm.fit import fit_rvm
-from jaxsparse.saving import save
-from jaxsparse.selection.cv import fit_cv
 
 
 def run(options: argparse.Namespace) -> None:
@@ -28,36 +27,35 @@ def run(options: argparse.Namespace) -> None:
     key = checked_seed(options)
     if options.method == "rvm" and (options.one_se or options.lambda_min_ratio is not None):
         raise ValueError("--one-se and --lambda-min-ratio apply only to the lasso")
-    table = read_training(options)
-    X, y = features_and_outcome(table, options.target, options.drop, options.categorical)
-    require_writable(options.out, options.data)
-    shared = model_arguments(options, X, y)
-    shared["keep"] = kept_features(options, X)
+    X, y, keep, row_groups = read_training(options)
+    require_writable(options.out, options.data, options.labels or options.data)
+    shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep}
     model: Model
     if options.method == "rvm":
         model = fit_rvm(X, y, **shared)
         lines, converged = [], model.converged
     else:
-        ratio = options.lambda_min_ratio
-        cv = fit_cv(X, y, key=key, n_folds=options.folds, lambda_min_ratio=ratio, **shared)
+        folds: dict[str, Any] = {"key": key, "n_folds": options.folds, "row_groups": row_groups}
+        cv = fit_cv(X, y, lambda_min_ratio=options.lambda_min_ratio, **folds, **shared)
         model = cv.best_1se if options.one_se else cv.best
-        lines, converged = [*cv._headline(), ""], cv.converged
+        lines, converged = [*curve_lines(cv), ""], cv.converged
     if options.out is not None:
-        save(model, options.out)
+        save(with_layout(model, X.attrs.get("layout")), options.out)
         progress(f"Saved the model as {options.out}.")
     if options.json:
         about = {"method": options.method, "target": getattr(y, "name", None)}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:
-        print("\n".join([*lines, *model._lines(most=None)]))
+        print("\n".join([*lines, *every_line(model)]))
 
 
 def describe(model: Model) -> dict[str, Any]:
     """All that is needed to score rows elsewhere. docs/command-line.md says how."""
-    schema = model._linear.schema
+    schema = linear_of(model).schema
     headings = schema.columns
     assert headings is not None
-    selected = {schema.features[j].name: j for j in ranked(np.asarray(model._importance()))}
+    features, described = selected_columns(model)
+    selected = {schema.features[j].name: j for j in features}
 
     def source(j: int) -> dict[str, Any]:
         feature = schema.features[j]
@@ -65,22 +63,22 @@ def describe(model: Model) -> dict[str, Any]:
         return {"column": headings[feature.column], "level": feature.level, "fill": fill}
 
     # Each float32 is written exactly, because the intercept may cancel terms far larger than it.
-    columns = {field: np.asarray(values) for field, values in model._columns().items()}
+    columns = {field: np.asarray(values) for field, values in described.items()}
     per_feature = {
         field: {name: float(values[j]) for name, j in selected.items()}
         for field, values in columns.items()
     }
     return {
         "family": model.family,
-        "link": model._family.link_name,
+        "link": FAMILIES[model.family].link_name,
         "classes": model.classes and [_plain(label) for label in model.classes],
         "positive_class": model.classes and _plain(model.classes[1]),
-        "intercept": float(model._linear.exact_intercept[0]),
+        "intercept": float(linear_of(model).exact_intercept[0]),
         **per_feature,
         "features": {name: source(j) for name, j in selected.items()},
         "missing": schema.missing,
         "lam": float(model.lam) if isinstance(model, GLMFit) else None,
-        "n_rows": int(model._linear.n_rows),
+        "n_rows": int(linear_of(model).n_rows),
         "n_features": len(model.coef),
     }
 

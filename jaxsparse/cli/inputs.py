@@ -5,19 +5,25 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxsparse._core.cells import as_text, numbers
-from jaxsparse._core.checks import listing
-from jaxsparse.data.files import Dataset, read_npz
-from jaxsparse.data.layout import parse_number
-from jaxsparse.data.named import load_dataset
-from jaxsparse.data.names import Names
-from jaxsparse.data.spreadsheets import Dialect
-from jaxsparse.data.tables import Table, read_table, table_of_arrays
+from jaxsparse._datasets.files import Dataset, read_npz
+from jaxsparse._datasets.public import load_dataset
+from jaxsparse._inputs.cells import as_text, levels_of, numbers, texts
+from jaxsparse._inputs.checks import listing
+from jaxsparse.cli.readers.headings import Names
+from jaxsparse.cli.readers.layout import parse_number
+from jaxsparse.cli.readers.samples import read_labels, with_labels
+from jaxsparse.cli.readers.spreadsheets import Dialect
+from jaxsparse.cli.readers.tables import (
+    features_and_outcome,
+    read_table,
+    refuse_to_transpose,
+    table_of_arrays,
+)
 
 
 def progress(message: str) -> None:
@@ -34,6 +40,7 @@ def dialect_of(options: argparse.Namespace, as_written: Sequence[str]) -> Dialec
         options.header_row,
         options.sheet,
         as_written,
+        bool(options.transpose),
     )
 
 
@@ -45,11 +52,51 @@ def load_arrays(data: str) -> Dataset | None:
     return read_npz(path) if path.suffix.lower() == ".npz" else None
 
 
-def read_training(options: argparse.Namespace, as_written: Sequence[str] = ()) -> Table:
-    """The table that `fit` or `compare` was given."""
+class Training(NamedTuple):
+    """The arguments of a fit that come from the files."""
+
+    X: pd.DataFrame
+    y: Any
+    keep: list[str]
+    row_groups: pd.Series | None
+
+
+def read_training(options: argparse.Namespace) -> Training:
+    """What `fit` or `compare` was given."""
+    grouping = [options.row_groups] if options.row_groups else []
+    as_written, target = [*options.categorical, *grouping], options.target
+    labels = options.labels and read_labels(options.labels, options.encoding, as_written)
     if (arrays := load_arrays(options.data)) is not None:
-        return table_of_arrays(arrays.X, arrays.y, arrays.feature_names)
-    return read_table(Path(options.data), dialect_of(options, [*options.categorical, *as_written]))
+        refuse_to_transpose(options.transpose, "an npz file")
+        table = table_of_arrays(arrays.X, arrays.y, arrays.feature_names)
+    else:
+        dialect = dialect_of(options, as_written)
+        samples = labels.values.columns[0] if labels else None
+        table = read_table(Path(options.data), dialect._replace(samples=samples))
+    if labels:
+        others = [*as_written, *options.keep]
+        table, target = with_labels(table, labels, target, others, strict=not options.missing)
+    grouping = [Names(table.frame.columns).find(name, "--row-groups") for name in grouping]
+    X, y = features_and_outcome(table, target, options.drop + grouping, options.categorical)
+    keep = _kept_features(options, X)
+    for reference in options.reference:
+        _put_first(X, reference, keep)
+    return Training(X, y, keep, texts(table.frame[grouping[0]]) if grouping else None)
+
+
+def _put_first(X: pd.DataFrame, reference: str, keep: list[str]) -> None:
+    """Make a level its column's first, which is the reference."""
+    name, equals, level = reference.partition("=")
+    if not equals:
+        raise ValueError(f"--reference must be like stage=II, but it is {reference!r}")
+    name = Names(X.columns).find(name, "--reference")
+    if (levels := levels_of(X[name])) is None:
+        raise ValueError(f"--reference names {name!r}, which holds numbers; add --categorical")
+    if (first := Names(levels).match(level)) is None:
+        raise ValueError(f"--reference is {reference!r}, but the levels are {listing(levels)}")
+    if len(levels) > 2 and name not in keep:
+        raise ValueError(f"{name!r} is penalised, so it has no reference level; add it to --keep")
+    X[name] = pd.Categorical(texts(X[name]), list(dict.fromkeys([first, *levels])))
 
 
 def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
@@ -70,7 +117,7 @@ def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, An
     return {"family": options.family, "positive_class": positive, "missing": options.missing}
 
 
-def kept_features(options: argparse.Namespace, frame: pd.DataFrame) -> list[str]:
+def _kept_features(options: argparse.Namespace, frame: pd.DataFrame) -> list[str]:
     """The columns that `--keep` names, and its single indicators such as `site=Cork`."""
     indicators = [name for name in options.keep if "=" in name and name not in frame]
     return Names(frame.columns).find_all(set(options.keep) - set(indicators), "--keep") + indicators

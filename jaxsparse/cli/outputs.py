@@ -5,9 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsparse._core.archive import replacing
-from jaxsparse.saving import save
-from jaxsparse.selection.study import Study
+from jaxsparse._results.saving import save
+from jaxsparse._results.study import Study
+from jaxsparse._runtime.archive import replacing
+
+_OTHER_FORMATS = (
+    *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".xml", ".html", ".arff"),
+    *(".npz", ".npy", ".pkl", ".feather", ".arrow", ".h5", ".rds", ".sav", ".dta", ".mat"),
+    *(".gz", ".bz2", ".xz", ".zst", ".zip"),
+)
 
 
 def write_study(study: Study, folder: Path) -> None:
@@ -15,22 +21,38 @@ def write_study(study: Study, folder: Path) -> None:
     save(study, folder / "study.npz")
     with replacing(folder / "summary.txt") as file:
         file.write(f"{study.summary()}\n".encode())
-    write_csv(study.to_frame("splits"), folder / "splits.csv")
+    write_table(study.to_frame("splits"), folder / "splits.csv")
     features = study.to_frame().reset_index().rename_axis("column").reset_index()
-    write_csv(features, folder / "features.csv")
+    write_table(features, folder / "features.csv")
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """The byte-order mark tells spreadsheets that the names are UTF-8."""
+def require_table_suffix(path: Path | None) -> None:
+    """Refuse a name that promises a format which `write_table` does not write."""
+    if path is not None and path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(
+            f"--out is {path}, but {path.suffix} files cannot be written; use .csv, which "
+            "spreadsheets open, or .tsv or .parquet"
+        )
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """CSV, unless the suffix says TSV or Parquet."""
+    suffix = path.suffix.lower()
     with replacing(path) as file:
-        file.write(as_csv(frame, "\r\n").encode("utf-8-sig"))
+        if suffix in (".parquet", ".pq"):
+            # A column of Parquet has one type.
+            mixed = [name for name in frame if "mixed" in pd.api.types.infer_dtype(frame[name])]
+            frame.astype(dict.fromkeys(mixed, "string")).to_parquet(file, index=False)
+        else:
+            text = as_csv(frame, "\r\n", "\t" if suffix in (".tsv", ".tab") else ",")
+            file.write(text.encode("utf-8-sig"))  # the mark tells spreadsheets that it is UTF-8
 
 
-def as_csv(frame: pd.DataFrame, line_end: str = "\n") -> str:
+def as_csv(frame: pd.DataFrame, line_end: str = "\n", separator: str = ",") -> str:
     """CSV in which no text runs as a formula."""
     safe = frame.apply(lambda column: column if column.dtype.kind in "biuf" else _as_text(column))
     header = [_defused(name) for name in frame.columns]
-    return safe.to_csv(index=False, header=header, lineterminator=line_end)
+    return safe.to_csv(sep=separator, index=False, header=header, lineterminator=line_end)
 
 
 def _as_text(column: pd.Series) -> pd.Series:

@@ -4,22 +4,26 @@ import argparse
 import re
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxsparse._core import cells
-from jaxsparse._core.checks import listing
-from jaxsparse.cli.inputs import dialect_of, require_writable
-from jaxsparse.cli.outputs import as_csv, write_csv
-from jaxsparse.data.layout import MISSING
-from jaxsparse.data.names import Names
-from jaxsparse.data.tables import Table, read_table
-from jaxsparse.models import Model
-from jaxsparse.saving import load
-from jaxsparse.selection.cv import CVFit
-from jaxsparse.selection.tuning import TunedPenalty
+from jaxsparse._inputs import cells
+from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.schema import FileLayout
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.models import Model, linear_of
+from jaxsparse._results.report import is_batch
+from jaxsparse._results.saving import load
+from jaxsparse._results.tuning import TunedPenalty
+from jaxsparse.cli.inputs import dialect_of, progress, require_writable
+from jaxsparse.cli.outputs import as_csv, require_table_suffix, write_table
+from jaxsparse.cli.readers.headings import Names
+from jaxsparse.cli.readers.layout import MISSING
+from jaxsparse.cli.readers.precedent import Precedent
+from jaxsparse.cli.readers.tables import Table, read_table
 
 
 def run(options: argparse.Namespace) -> None:
@@ -30,15 +34,12 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--threshold is for a model of classes, but this one is {model.family}")
     if not 0 <= threshold <= 1:
         raise ValueError(f"--threshold must be from 0 to 1, but it is {threshold}")
-    schema = model._linear.schema
-    text = [
-        name for name, levels in zip(schema.columns or (), schema.levels, strict=True) if levels
-    ]
     ids = [] if options.id is None else [options.id]
-    table = read_table(options.data, dialect_of(options, text + ids))
+    require_table_suffix(options.out)
+    table, features = _read(options, model, ids)
     require_writable(options.out, options.data, options.model)
 
-    mean = np.asarray(model.predict(_as_in_training(table, model)))
+    mean = np.asarray(model.predict(features))
     if unknown := np.isnan(mean).sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)
     if skipped := np.ptp(table.frame.index) + 1 - len(mean):
@@ -52,7 +53,36 @@ def run(options: argparse.Namespace) -> None:
     if options.out is None:
         sys.stdout.write(as_csv(result))
     else:
-        write_csv(result, options.out)
+        write_table(result, options.out)
+
+
+def _read(options: argparse.Namespace, model: Model, ids: list[str]) -> tuple[Table, Any]:
+    """The file under its own names, and the features that the model takes from it."""
+    schema = linear_of(model).schema
+    precedent = Precedent(schema.layout or FileLayout(), schema.columns or ())
+    inherited = options.transpose is None and precedent.transposed
+
+    def read(places: Sequence[str]) -> Table:
+        text = [name for name, levels in zip(places, schema.levels, strict=True) if levels]
+        dialect = dialect_of(options, text + ids)._replace(precedent=precedent)
+        return read_table(options.data, dialect._replace(transpose=dialect.transpose or inherited))
+
+    try:
+        table = features = read(precedent.columns)
+        if present := precedent.numbered_columns(table.frame):
+            names = precedent.meaning_of(present, table.frame)
+            if names != present:
+                progress(f"Without a header, the columns are taken to be {listing(names, 8)}.")
+                table = read(present)
+            features = Table(table.frame.reindex(columns=present).set_axis(names, axis=1))
+        return table, _as_in_training(features, model)
+    except ValueError as error:
+        if not inherited:
+            raise
+        raise ValueError(
+            f"{error}. Its features were taken to be in rows, as the training file's were; if "
+            "they are in columns, pass --no-transpose"
+        ) from None
 
 
 def _one_model(result: Any, path: Any) -> Model:
@@ -60,14 +90,14 @@ def _one_model(result: Any, path: Any) -> Model:
         result = result.best
     elif isinstance(result, TunedPenalty):
         result = result.fit
-    if not isinstance(result, Model) or result._batch_shape:
+    if not isinstance(result, Model) or is_batch(result):
         raise ValueError(f"{path} holds no single model, but a {type(result).__name__} of several")
     return result
 
 
 def _as_in_training(table: Table, model: Model) -> Any:
     """The file's columns under the model's names; in their order, if either has no names."""
-    frame, schema = table.frame, model._linear.schema
+    frame, schema = table.frame, linear_of(model).schema
     if not table.is_named or (schema.columns is None and not table.is_sparse):
         if frame.shape[1] != len(model.coef):
             raise ValueError(
@@ -87,9 +117,12 @@ def _as_in_training(table: Table, model: Model) -> Any:
     others = Names(frame.columns.difference(schema.columns))
     found = {name: name if name in frame else others.match(name) for name in sorted(needed)}
     if absent := [name for name, column in found.items() if column is None]:
+        in_rows = set(absent) <= set(frame.iloc[:, 0].astype(str))
+        can_turn = in_rows and not frame.attrs.get("samples")
+        hint = ". They are in its rows, so pass --transpose" if can_turn else ""
         raise ValueError(
             f"the model needs columns that are missing: {listing(absent)}; "
-            f"the file has {listing(frame.columns)}"
+            f"the file has {listing(frame.columns)}{hint}"
         )
     frame = frame[list(found.values())].set_axis(list(found), axis=1)
     for name, levels in zip(schema.columns, schema.levels, strict=True):

@@ -8,24 +8,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from jaxsparse._core.checks import as_count, as_scalar
-from jaxsparse._core.report import ranked
-from jaxsparse.glm.results import PathFit
-from jaxsparse.models import Fit
+from jaxsparse._inputs.checks import as_count, as_scalar
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.models import Fit, scale_of
+from jaxsparse._results.penalised import PathFit
+from jaxsparse._results.report import ranked
+from jaxsparse._results.rvm import RVMFit
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,
     DARK,
     FAINT,
-    METHODS,
+    LOOKS,
     axes,
     label_rows,
     names_of,
     of_class,
-    require_one,
+    require_single,
 )
-from jaxsparse.rvm.results import RVMFit
-from jaxsparse.selection.cv import CVFit
 
 # Named lines keep the lasso's colour, so these let the eye follow one through a crossing.
 _LINE_STYLES = ("-", "--", "-.", ":")
@@ -49,10 +49,10 @@ def coefficient_path(
         standardize: Whether to multiply each coefficient by its column's standard deviation.
         ax: Where to draw; by default in a new figure.
     """
-    require_one(path, PathFit, "fit_path")
+    require_single(path, PathFit, "fit_path")
     order = np.argsort(-np.asarray(path.lambdas))
     lambdas, coef = np.asarray(path.lambdas)[order], np.asarray(path.coef)[order]
-    standardised = coef * np.asarray(path._scale)
+    standardised = coef * np.asarray(scale_of(path))
     selected = ranked(np.abs(standardised).sum(axis=0))
     main, others = np.split(selected, [as_count("top", top, 0)])
     names = names_of(main, _names(path, feature_names), coef.shape[1])
@@ -64,7 +64,7 @@ def coefficient_path(
         LineCollection(lines, color=FAINT, linewidth=0.6, rasterized=len(lines) > 500)
     )
     for j, dashes in zip(main, itertools.cycle(_LINE_STYLES)):
-        ax.plot(lambdas, heights[:, j], color=METHODS["lasso"].color, linestyle=dashes)
+        ax.plot(lambdas, heights[:, j], color=LOOKS["lasso"].color, linestyle=dashes)
     ax.plot(lambdas, np.zeros_like(lambdas), color=DARK, linewidth=0.6)
     _lambda_axis(ax, lambdas)
     ax.set_ylabel(_coefficient_label(path, standardize), **AS_TEXT)
@@ -76,10 +76,12 @@ def coefficient_path(
 
 def cv_curve(cv: CVFit, *, ax: Axes | None = None) -> Axes:
     """The held-out metric against lambda, with a band of one standard error and both choices."""
-    require_one(cv, CVFit, "fit_cv")
+    require_single(cv, CVFit, "fit_cv")
     order = np.argsort(-np.asarray(cv.lambdas))
     lambdas, mean, se = (np.asarray(values)[order] for values in (cv.lambdas, cv.mean, cv.se))
-    ax, colour = axes(ax), METHODS["lasso"].color
+    # A separated fit's deviance can be hundreds of times the rest, and would flatten the curve.
+    mean = np.where(np.asarray(cv.eligible)[order], mean, np.nan)
+    ax, colour = axes(ax), LOOKS["lasso"].color
     ax.plot(lambdas, mean, color=colour, label="mean ± standard error")
     ax.fill_between(lambdas, mean - se, mean + se, color=colour, alpha=BAND_ALPHA, linewidth=0)
     for name, fit, linestyle in (("lambda_min", cv.best, "-"), ("lambda_1se", cv.best_1se, ":")):
@@ -110,16 +112,16 @@ def rvm_coefficients(
         standardize: Whether to multiply each coefficient by its column's standard deviation.
         ax: Where to draw; by default in a new figure.
     """
-    require_one(rvm, RVMFit, "fit_rvm")
+    require_single(rvm, RVMFit, "fit_rvm")
     as_scalar("level", level, np.dtype(float), lambda share: 0 < share < 1, "between 0 and 1")
-    coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, rvm._scale))
+    coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, scale_of(rvm)))
     selected = ranked(np.abs(coef) * scale)
     shown = selected[: as_count("top", top, 1)]
     names = names_of(shown, _names(rvm, feature_names), len(coef))
     unit = scale[shown] if standardize else 1
     margin = NormalDist().inv_cdf((1 + level) / 2) * std[shown] * unit
 
-    ax, style = axes(ax), METHODS["rvm"]
+    ax, style = axes(ax), LOOKS["rvm"]
     rows = range(len(shown))
     ax.errorbar(coef[shown] * unit, rows, xerr=margin, fmt=style.marker, color=style.color, ms=4)
     ax.axvline(0, color=DARK, linewidth=0.6)

@@ -9,18 +9,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxsparse._results.learning import LearningCurve
+from jaxsparse._results.scores import SCORES, score_names, score_of
+from jaxsparse._results.study import Study
 from jaxsparse.plot._style import (
     BAND_ALPHA,
     axes,
     label_rows,
     mean_and_std,
-    require_one,
+    require_single,
     side_by_side,
     styles_of,
 )
-from jaxsparse.selection.learning import LearningCurve
-from jaxsparse.selection.scores import SCORES
-from jaxsparse.selection.study import Study
 
 _SPREAD = "mean ± standard deviation"
 
@@ -29,7 +29,7 @@ def learning_curve(
     curve: LearningCurve, score: str | None = None, *, ax: Axes | None = None
 ) -> Axes:
     """A score against the sample size, with a band of one standard deviation over splits."""
-    require_one(curve, LearningCurve, "learning_curve")
+    require_single(curve, LearningCurve, "learning_curve")
     score = score or _main_score(curve[curve.sizes[0]])
     sizes = np.array(curve.sizes)
     ax = _banded_lines(ax, curve, score, dict.fromkeys(curve.methods, sizes))
@@ -44,7 +44,7 @@ def score_against_model_size(
 
     The band is one standard deviation of the score. The least and greatest sizes are labelled.
     """
-    require_one(curve, LearningCurve, "learning_curve")
+    require_single(curve, LearningCurve, "learning_curve")
     score = score or _main_score(curve[curve.sizes[0]])
     selected = {method: curve.scores(method, "n_selected").mean(axis=1) for method in curve.methods}
     ax = _banded_lines(ax, curve, score, selected)
@@ -85,11 +85,11 @@ def simulation_summary(
         raise ValueError("studies has a name with an empty list")
     for row, listed in enumerate(rows):
         for study in listed:
-            require_one(study, Study, "mccv")
+            require_single(study, Study, "mccv")
             score = score or _main_score(study)
             for method in study:
                 values.setdefault(method, {}).setdefault(row, []).extend(
-                    study[method]._score(score)
+                    score_of(study[method], score)
                 )
 
     assert score is not None
@@ -108,7 +108,7 @@ def simulation_summary(
 
 
 def _main_score(study: Study) -> str:
-    return study[study.methods[0]]._score_names[0]
+    return score_names(study[study.methods[0]])[0]
 
 
 def _banded_lines(

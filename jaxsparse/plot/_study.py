@@ -6,8 +6,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from jaxsparse._core.checks import as_count
-from jaxsparse._core.report import spread
+from jaxsparse._inputs.checks import as_count
+from jaxsparse._results.report import spread
+from jaxsparse._results.study import Study, held_out_rows, marked, most_selected, true_coef_of
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,
@@ -17,26 +18,25 @@ from jaxsparse.plot._style import (
     label_rows,
     names_of,
     of_class,
-    require_one,
+    require_single,
     side_by_side,
     styles_of,
 )
-from jaxsparse.selection.study import Study
 
 _MOST_BINS = 40
 
 
 def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) -> Axes:
-    """The `top` most selected features, and the share of splits in which each method did so."""
-    require_one(study, Study, "mccv")
-    features, frequency = study._most_selected(as_count("top", top, 1))
+    """The fraction of splits in which each method selected each of the `top` features."""
+    require_single(study, Study, "mccv")
+    features, frequency = most_selected(study, as_count("top", top, 1))
     ax, offsets = axes(ax), side_by_side(len(study.methods))
     for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
         rows, style = np.arange(len(features)) + offset, styles_of(study)[method]
         ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
     names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[1])
-    label_rows(ax, list(map(study._marked, features, names)))
-    ax.set(xlim=(0, 1), xlabel=f"share of {len(study.train)} splits that selected the feature")
+    label_rows(ax, [marked(study, j, name) for j, name in zip(features, names, strict=True)])
+    ax.set(xlim=(0, 1), xlabel=f"fraction of {len(study.train)} splits that selected the feature")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     if len(features):
         ax.legend(
@@ -53,7 +53,7 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
     """
     from sklearn.metrics import roc_curve  # slow to import
 
-    require_one(study, Study, "mccv")
+    require_single(study, Study, "mccv")
     if study.classes is None:
         raise ValueError(f"ROC curves need classes, but the study's family is {study.family!r}")
     n_curves = as_count("n_curves", n_curves, 0)
@@ -62,8 +62,8 @@ def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> A
     for method in study:
         style, result = styles_of(study)[method], study[method]
         curves = [
-            roc_curve(study._y[test], eta[: test.sum()], sample_weight=study._weight[test])[:2]
-            for test, eta, auc in zip(study.test, result._test_eta, result.auc, strict=True)
+            roc_curve(y, eta, sample_weight=weight)[:2]
+            for (y, eta, weight), auc in zip(held_out_rows(study, result), result.auc, strict=True)
             if not np.isnan(auc)
         ]
         if not curves:
@@ -92,8 +92,8 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
 
     A perfect method puts every point on the diagonal. Features that are not true are at x = 0.
     """
-    require_one(study, Study, "mccv")
-    truth = study._true_coef
+    require_single(study, Study, "mccv")
+    truth = true_coef_of(study)
     if truth is None:
         raise ValueError("this plot needs the true coefficients: pass true_coef to the study")
     ax = axes(ax)
@@ -112,7 +112,7 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
 
 def model_sizes(study: Study, *, ax: Axes | None = None) -> Axes:
     """The distribution over splits of the number of features that each method selected."""
-    require_one(study, Study, "mccv")
+    require_single(study, Study, "mccv")
     sizes = {method: study[method].n_selected for method in study}
     least, most = np.min([*sizes.values()]), np.max([*sizes.values()])
     width = -(-(most - least + 1) // _MOST_BINS)
@@ -130,7 +130,7 @@ def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
     divided by the batch's size. So the splits of one batch all show the same time, and the legend
     counts the batches.
     """
-    require_one(study, Study, "mccv")
+    require_single(study, Study, "mccv")
     seconds = {method: study[method].split_seconds for method in study}
     least, most = np.min([*seconds.values()]), np.max([*seconds.values()])
     ax = axes(ax)

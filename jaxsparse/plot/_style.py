@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsparse._core.checks import as_names
-from jaxsparse._core.report import Summarised
+from jaxsparse._inputs.checks import as_names
+from jaxsparse._results.report import Summarised, require_one
 
 
 class Style(NamedTuple):
@@ -23,7 +23,7 @@ class Style(NamedTuple):
 
 
 # Okabe and Ito's palette, which the colour-blind can tell apart, with a darker yellow and a grey.
-METHODS = {
+LOOKS = {
     "lasso": Style("lasso", "#0072B2", "--", "s"),
     "rvm": Style("RVM", "#D55E00", "-", "D"),
     "elastic_net": Style("elastic net", "#56B4E9", "-.", "P"),
@@ -45,11 +45,11 @@ def styles_of(methods: Iterable[str]) -> dict[str, Style]:
     """Each method's look. The user's own names take the looks that are left."""
     names = list(methods)
     spare = itertools.cycle(
-        [s for name, s in METHODS.items() if name not in names] or [METHODS["ridge"]]
+        [s for name, s in LOOKS.items() if name not in names] or [LOOKS["ridge"]]
     )
     # A legend reads dollars as mathematics, and hides a label that starts with an underscore.
     return {
-        name: METHODS.get(name)
+        name: LOOKS.get(name)
         or next(spare)._replace(label=re.sub("^_", " _", name.replace("$", r"\$")))
         for name in names
     }
@@ -64,12 +64,12 @@ def axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def require_one(result: Any, kind: type, source: str) -> None:
+def require_single(result: Any, kind: type, source: str) -> None:
     """Refuse another kind of result, and a vmapped batch."""
     if not isinstance(result, kind):
         raise ValueError(f"this plot takes the result of {source}, not a {type(result).__name__}")
     if isinstance(result, Summarised):
-        result._require_one("this plot")
+        require_one(result, "this plot")
 
 
 def of_class(classes: tuple[Any, Any] | None) -> str:

@@ -35,6 +35,8 @@ answer <- function(request) {
         lambda = lambdas, foldid = request$folds + 1, relax = TRUE
       )))
       result$relaxed_choice <- c(cv$relaxed$lambda.min, cv$relaxed$gamma.min)
+      result$relaxed_1se <- c(cv$relaxed$lambda.1se, cv$relaxed$gamma.1se)
+      result$relaxed_1se_coef <- as.vector(coef(cv, s = "lambda.1se", gamma = "gamma.1se"))
       result$relaxed_curves <- unname(t(sapply(cv$relaxed$statlist, function(s) s$cvm)))
     }
   }

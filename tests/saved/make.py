@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxsparse as js
-from jaxsparse.saving import VERSION
+from jaxsparse._results.saving import VERSION
 from tests.problems import make
 
 HERE = Path(__file__).parent

@@ -1,0 +1,61 @@
+"""The public names, which the package loads on first use."""
+
+from jaxsparse._api.cv import fit_cv
+from jaxsparse._api.explain import Explanation, explain
+from jaxsparse._api.forward import fit_forward
+from jaxsparse._api.learning import learning_curve
+from jaxsparse._api.path import fit_constrained, fit_glm, fit_path
+from jaxsparse._api.rvm import fit_rvm
+from jaxsparse._api.stability import stability_selection
+from jaxsparse._api.study import mccv
+from jaxsparse._api.tuning import tune_penalty
+from jaxsparse._datasets.files import Dataset
+from jaxsparse._datasets.irrepresentable import irrepresentable
+from jaxsparse._datasets.public import load_dataset
+from jaxsparse._datasets.simulate import Simulated, simulate, simulate_response
+from jaxsparse._numerics.status import ConvergenceWarning, Status
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.forward import ForwardFit
+from jaxsparse._results.learning import LearningCurve
+from jaxsparse._results.penalised import GLMFit, PathFit
+from jaxsparse._results.rvm import RVMFit
+from jaxsparse._results.saving import load, save
+from jaxsparse._results.scores import MethodResult
+from jaxsparse._results.stability import StabilitySelection
+from jaxsparse._results.study import Study
+from jaxsparse._results.tuning import TunedPenalty
+
+__all__ = [
+    "CVFit",
+    "ConvergenceWarning",
+    "Dataset",
+    "Explanation",
+    "ForwardFit",
+    "GLMFit",
+    "LearningCurve",
+    "MethodResult",
+    "PathFit",
+    "RVMFit",
+    "Simulated",
+    "StabilitySelection",
+    "Status",
+    "Study",
+    "TunedPenalty",
+    "explain",
+    "fit_constrained",
+    "fit_cv",
+    "fit_forward",
+    "fit_glm",
+    "fit_path",
+    "fit_rvm",
+    "irrepresentable",
+    "learning_curve",
+    "load",
+    "load_dataset",
+    "mccv",
+    "save",
+    "simulate",
+    "simulate_response",
+    "stability_selection",
+    "tune_penalty",
+]

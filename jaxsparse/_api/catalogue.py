@@ -1,0 +1,147 @@
+"""From the `methods` of `mccv`, and its options, to `Method` objects."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsparse._api.own_method import users_own
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import as_choice, as_count
+from jaxsparse._inputs.data import Data
+from jaxsparse._methods.forward import ForwardOptions
+from jaxsparse._methods.options import check_options
+from jaxsparse._path.grid import Grid, prepare_grid
+from jaxsparse._path.plan import may_be_rough, seldom_needs_general
+from jaxsparse._resampling.curves import with_gammas_to_try
+from jaxsparse._resampling.cv import check_metric
+from jaxsparse._resampling.methods import RVM, Forward, Method, Penalised
+from jaxsparse._resampling.splits import Splits
+from jaxsparse._rvm.options import RVMOptions
+from jaxsparse._rvm.plan import seldom_fills
+
+_STOPPING = ("tol", "max_steps")
+_PENALISED = (
+    *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
+    *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
+)
+
+
+class Context(NamedTuple):
+    """What all of a study's methods share."""
+
+    data: Data
+    family: Family
+    fit_intercept: bool
+    kept: np.ndarray
+    splits: Splits
+    options: dict[str, Any]  # as given to `mccv`
+
+
+def _penalised(
+    context: Context, own: dict[str, Any], *, default: Mapping[str, Any] = {}, **fixed: Any
+) -> Method:
+    data = context.data
+    given = {k: v for k, v in context.options.items() if k in _PENALISED}
+    if "penalty" not in fixed:
+        given.pop("gamma", None)  # it is meant for the study's other methods
+    settings = {**default, **given, **fixed, **own}
+    lambdas, n_lambdas, ratio = map(settings.pop, ("lambdas", "n_lambdas", "lambda_min_ratio"))
+    grid = prepare_grid(lambdas, n_lambdas, ratio, data.X.dtype)
+    if grid.lambdas is not None:
+        grid = Grid.given(-np.sort(-grid.lambdas))
+    n_folds = as_count("n_folds", settings.pop("n_folds"), 2)
+    n_repeats = as_count("n_repeats", settings.pop("n_repeats"), 1)
+    check_metric(metric := settings.pop("metric"), data)
+    context.splits.require_folds(data, n_folds, metric)
+    settings["keep"] = context.kept
+    options = check_options(data, context.family, context.fit_intercept, **settings)
+    options = with_gammas_to_try(options, settings.get("gamma"))
+    postpones = seldom_needs_general(options)
+    is_rough = postpones and may_be_rough(options)
+    return Penalised(options, grid, n_folds, n_repeats, metric, postpones, is_rough)
+
+
+def _rvm(context: Context, own: dict[str, Any]) -> Method:
+    settings = _stopping(context) | {"max_features": context.options["rvm_max_features"]} | own
+    settings["keep"] = context.kept
+    options = RVMOptions.checked(context.data, context.family, context.fit_intercept, **settings)
+    return RVM(options, seldom_fills((context.splits.sizes[0], context.data.X.shape[1]), options))
+
+
+def _forward(context: Context, own: dict[str, Any]) -> Method:
+    stopping = _stopping(context) | {name: own.pop(name) for name in _STOPPING if name in own}
+    search = ForwardOptions.checked(context.data, keep=context.kept, **own)
+    return Forward(
+        check_options(context.data, context.family, context.fit_intercept, **stopping), search
+    )
+
+
+def _stopping(context: Context) -> dict[str, Any]:
+    return {name: context.options[name] for name in _STOPPING if name in context.options}
+
+
+class _Entry(NamedTuple):
+    build: Callable[[Context, dict[str, Any]], Method]
+    options: tuple[str, ...] = _PENALISED
+
+
+METHODS = {
+    "lasso": _Entry(_penalised),
+    "elastic_net": _Entry(functools.partial(_penalised, default={"l1_ratio": 0.5})),
+    "ridge": _Entry(functools.partial(_penalised, l1_ratio=0.0)),
+    **{
+        penalty: _Entry(functools.partial(_penalised, penalty=penalty))
+        for penalty in ("relaxed", "adaptive", "scad", "mcp")
+    },
+    "forward": _Entry(_forward, ("threshold", "criterion", "max_features", *_STOPPING)),
+    "rvm": _Entry(_rvm, ("method", "noise_std", "max_features", *_STOPPING)),
+}
+
+
+def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
+    """`methods` is a name, several, or a mapping from the user's names to descriptions."""
+    if not isinstance(methods, Mapping):
+        listed = (
+            list(methods) if np.iterable(methods) and not isinstance(methods, str) else [methods]
+        )
+        if not all(isinstance(name, str) for name in listed):
+            raise ValueError(
+                "methods must be names, or a mapping such as {'mine': ('mcp', {'gamma': 2})} or "
+                "{'mine': function}"
+            )
+        methods = {as_choice("method", name, METHODS): name for name in listed}
+    if not methods:
+        raise ValueError(f"methods is empty; the valid ones are {list(METHODS)}")
+    if not all(isinstance(name, str) for name in methods):
+        raise ValueError(f"the keys of methods must be names, but they are {list(methods)}")
+    chosen = {name: _method(name, entry, context) for name, entry in methods.items()}
+    shaped = (isinstance(m, Penalised) and m.options.recipe.has_gamma for m in chosen.values())
+    if context.options.get("gamma") is not None and not any(shaped):
+        raise ValueError("gamma applies only to the methods relaxed, adaptive, scad and mcp")
+    return chosen
+
+
+def _method(name: str, description: Any, context: Context) -> Method:
+    own: Mapping[str, Any]
+    match description:
+        case str(kind):
+            own = {}
+        case (str(kind), Mapping() as own):
+            pass
+        case Mapping() as own:
+            kind = name
+        case function if callable(function):
+            return users_own(
+                name, function, context.data, context.splits, context.kept, context.family
+            )
+        case _:
+            raise ValueError(
+                f"methods[{name!r}] must be a method's name, a (name, options) pair or a function, "
+                f"but it is {description!r}"
+            )
+    entry = METHODS[as_choice("method", kind, METHODS)]
+    for option in own:
+        as_choice(f"option of {kind!r}", option, entry.options)
+    return entry.build(context, dict(own))

@@ -1,0 +1,127 @@
+"""`fit_cv`: choose lambda by cross-validation."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._families.metrics import METRICS
+from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.buckets import padded, unpadded
+from jaxsparse._inputs.checks import require_memory
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._inputs.unpenalised import warn_if_unpenalised
+from jaxsparse._methods.options import prepare
+from jaxsparse._path.batch import Batch, fit_alone
+from jaxsparse._path.grid import Grid, prepare_grid
+from jaxsparse._path.options import PathOptions
+from jaxsparse._resampling.curves import with_gammas_to_try
+from jaxsparse._resampling.cv import check_metric, cross_validate, plan_cv, require_a_score
+from jaxsparse._resampling.folds import Folds, prepare_folds, with_row_groups
+from jaxsparse._results.cv import CVFit, at_own_gamma
+from jaxsparse._results.penalised import PathFit, path_fit
+from jaxsparse._results.report import warn_of_problems
+
+
+def fit_cv(
+    X: Any,
+    y: Any,
+    *,
+    key: Any = 0,
+    n_folds: int = 10,
+    n_repeats: int = 1,
+    folds: Any = None,
+    row_groups: Any = None,
+    metric: str = "deviance",
+    lambdas: Any = None,
+    n_lambdas: int = 100,
+    lambda_min_ratio: Any = None,
+    **options: Any,
+) -> CVFit:
+    """Fit a path, and choose its lambda by cross-validation.
+
+    Each fold is standardised on its own training rows, and fitted on the full fit's grid.
+    The folds and the full fit are solved as one batch, each to its own certificate.
+    Lambdas at which a fit separates, as SCAD, MCP and relaxed fits of classes come to, take no
+    part in the choice unless they score over a standard error better than all the rest.
+
+    Args:
+        X: (n, p) features.
+        y: (n,) outcomes.
+        key: A JAX key or an integer seed, for the folds. Binomial folds are stratified.
+        n_folds: The number of folds.
+        n_repeats: How many times to draw them.
+        folds: Your own, (n,) or (n_repeats, n), with values in `range(n_folds)`.
+        row_groups: (n,) labels. Rows with the same label are held out together.
+        metric: "deviance", "mce", "auc" or "mse". AUC leaves out a fold that holds only one class.
+        lambdas: As in `fit_path`.
+        n_lambdas: As in `fit_path`.
+        lambda_min_ratio: As in `fit_path`.
+        **options: The other options of `fit_path`. For `penalty="relaxed"`, `gamma` is chosen too,
+            from 0, 0.25, 0.5, 0.75 and 1, unless it is given; `best_1se` has a gamma of its own.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(60, 200))
+        >>> cv = js.fit_cv(X, 2 * X[:, 3] + rng.logistic(size=60) > 0)
+        >>> int(np.argmax(cv.best.coef)), bool(cv.lambda_1se >= cv.lambda_min)
+        (3, True)
+    """
+    data, checked = prepare(X, y, **options)
+    grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
+    check_metric(metric, data)
+    warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))
+    warn_if_misaligned(X, row_groups=row_groups, folds=folds)
+    stratified = folds is None and data.labels is not None
+    numbers, n_folds = prepare_folds(
+        with_row_groups(data, row_groups), key, n_folds, n_repeats, folds
+    )
+    members = Folds(numbers, n_folds, METRICS[metric], stratified)
+    require_a_score(data, members)
+    in_folds = with_gammas_to_try(checked, options.get("gamma"))
+    plan = plan_cv(data, in_folds, grid, members.count)
+    require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
+    if outside_any_transform():
+        members = dataclasses.replace(
+            members, numbers=padded(jax.device_get(numbers), plan.shape[0])
+        )
+    arguments = data.for_solver(plan.shape), in_folds.for_solver(plan.shape[1])
+    found, choice = cross_validate(*arguments, Batch(grid, plan, members))
+    simplest: Any
+    if found.predictor is None:
+        path, other = _paths_at(data, checked, grid, choice.best.gamma, choice.simplest.gamma)
+        simplest = at_own_gamma(other, choice.simplest)
+    else:
+        path, simplest = path_fit(found, data, checked), choice.simplest.lam
+    cv = CVFit(
+        choice.mean,
+        choice.se,
+        choice.best.lam,
+        simplest,
+        folds=unpadded(choice.folds, len(data.y)),
+        fold_status=choice.fold_status,
+        n_steps=choice.n_steps,
+        path=path,
+        metric=metric,
+    )
+    warn_of_problems(cv)
+    return cv
+
+
+def _paths_at(
+    data: Data, options: PathOptions, grid: Grid, first: jax.Array, second: jax.Array
+) -> tuple[PathFit, PathFit]:
+    """The fits to all the rows at two gammas."""
+
+    def at(gamma: jax.Array) -> PathFit:
+        found = fit_alone(data, dataclasses.replace(options, gamma=gamma), grid)
+        return path_fit(found, data, options)
+
+    if outside_any_transform():
+        path = at(first)
+        return path, path if float(first) == float(second) else at(second)
+    both = jax.lax.map(at, jnp.stack([first, second]))  # which compiles the fit once
+    return both[0], both[1]

@@ -1,0 +1,104 @@
+"""`fit_rvm`."""
+
+from typing import Any
+
+from jaxsparse._inputs.checks import require_memory
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._inputs.unpenalised import blank_references
+from jaxsparse._methods.options import prepare
+from jaxsparse._results.report import warn_of_problems
+from jaxsparse._results.rvm import RVMFit, rvm_fit
+from jaxsparse._rvm.options import RVM_MAX_STEPS, RVM_TOL, RVMOptions
+from jaxsparse._rvm.pipeline import solve_rvm
+from jaxsparse._rvm.plan import plan_rvm
+
+
+def fit_rvm(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "binomial",
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    positive_class: Any = None,
+    missing: str | None = None,
+    method: str = "sequential",
+    noise_std: Any = None,
+    keep: Any = None,
+    tol: Any = RVM_TOL,
+    max_steps: Any = RVM_MAX_STEPS,
+    max_features: int | None = None,
+    memory_budget: float | None = None,
+) -> RVMFit:
+    """Fit a relevance vector machine: a linear model with one prior precision per feature.
+
+    The precisions maximise the evidence (Tipping and Faul, 2003), which sends most of them to
+    infinity and so prunes their features. There is no penalty to tune, and no kernel.
+
+    Args:
+        X: (n, p) features. Their units do not matter.
+        y: (n,) outcomes. For "binomial": two distinct labels, or proportions within [0, 1].
+        family: "binomial", "gaussian" or "poisson".
+        sample_weight: (n,) counts. They are not normalised: 2 means that a row was seen twice.
+        offset: (n,) known part of the linear predictor.
+        fit_intercept: Whether to fit an intercept, which has a flat prior.
+        positive_class: The label to model; by default the greater, or the later level.
+        missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
+            "median" fills it. Either leaves out a row with no outcome.
+        method: "sequential" starts empty. "fixed_point" starts with every feature and prunes,
+            which is slower, and usually ends at another local maximum.
+        noise_std: For "gaussian", the noise's standard deviation; by default it is estimated.
+        keep: Features that are never pruned or shrunk: names, positions or a boolean mask.
+        tol: The largest `max_gain`, in log evidence, at which the fit counts as converged.
+        max_steps: The most Newton steps in all.
+        max_features: The most to select; by default `min(p, max(n, 31), 1023)`. Where it
+            binds, the status is `MAX_FEATURES`.
+        memory_budget: As in `fit_path`.
+
+    Raises:
+        ValueError: An argument is invalid. Inside `jit` or `vmap`, a bad value gives the status
+            `INVALID_INPUT` instead.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> X = np.random.default_rng(0).normal(size=(60, 200))
+        >>> rvm = js.fit_rvm(X, X[:, 3] - X[:, 7] > 0)
+        >>> bool(rvm.converged), bool(rvm.coef[3] > 0 > rvm.coef[7])
+        (True, True)
+    """
+    data, options = prepare_rvm(
+        X,
+        y,
+        family=family,
+        sample_weight=sample_weight,
+        offset=offset,
+        fit_intercept=fit_intercept,
+        positive_class=positive_class,
+        missing=missing,
+        keep=keep,
+        method=method,
+        noise_std=noise_std,
+        tol=tol,
+        max_steps=max_steps,
+        max_features=max_features,
+        memory_budget=memory_budget,
+    )
+    plan = plan_rvm(data.X.shape, options, pads=outside_any_transform())
+    require_memory(plan.bytes, "lower max_features, or use fewer columns")
+    fit = rvm_fit(solve_rvm(data.for_solver(plan.shape), options, plan), data, options)
+    warn_of_problems(fit)
+    return fit
+
+
+def prepare_rvm(X: Any, y: Any, *, keep: Any, **arguments: Any) -> tuple[Data, RVMOptions]:
+    """Check the arguments of `fit_rvm`."""
+    own = {
+        name: arguments.pop(name)
+        for name in ("method", "noise_std", "tol", "max_steps", "max_features", "memory_budget")
+    }
+    data, shared = prepare(X, y, **arguments)
+    fit_intercept = bool(shared.fit_intercept)
+    data, keep = blank_references(data, keep, fit_intercept)
+    return data, RVMOptions.checked(data, shared.family, fit_intercept, keep=keep, **own)

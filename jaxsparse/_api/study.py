@@ -1,0 +1,155 @@
+"""`mccv`: the Monte Carlo comparison of Zanon, Zambonin, Susto and McLoone (2020), Algorithm 1."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+
+from jaxsparse._api.study_arguments import prepare_study
+from jaxsparse._inputs.checks import (
+    as_key,
+)
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._resampling import fingerprint
+from jaxsparse._resampling.running import run_methods
+from jaxsparse._results.report import warn_of_problems
+from jaxsparse._results.scores import method_result
+from jaxsparse._results.study import Study
+from jaxsparse._runtime import cluster
+from jaxsparse._runtime.checkpoint import Checkpoint
+
+
+def mccv(
+    X: Any,
+    y: Any,
+    *,
+    key: Any = 0,
+    methods: Sequence[str] | Mapping[str, Any] = ("lasso", "rvm"),
+    n_splits: int = 1000,
+    n_samples: int | None = None,
+    train_fraction: float = 0.7,
+    n_folds: int = 10,
+    n_repeats: int = 10,
+    family: str = "binomial",
+    balance: bool | None = None,
+    metric: str | None = None,
+    keep: Any = None,
+    row_groups: Any = None,
+    splits: tuple[Any, Any] | None = None,
+    true_coef: Any = None,
+    feature_names: Sequence[str] | None = None,
+    lambdas: Any = None,
+    n_lambdas: int = 100,
+    lambda_min_ratio: Any = None,
+    rvm_max_features: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    memory_budget: float | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Study:
+    """Compare methods over many random splits into training and test rows.
+
+    In each split a penalised method cross-validates `n_repeats` times and is fitted at the median
+    of the chosen lambdas; the others are fitted once. Test rows influence nothing that is fitted.
+    It hands out the work to every core or GPU itself, on every machine of a JAX cluster, so it
+    cannot be called inside `jit` or `vmap`.
+
+    Args:
+        X: (n, p) features.
+        y: (n,) outcomes.
+        key: A JAX key or an integer seed. Split number i depends only on it and on i.
+        methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
+            "forward" and "rvm". Or a mapping from names of your own to such a name, to a pair like
+            `("mcp", {"gamma": 2.0})`, or to a JAX function of `(X, y)` that returns a fit or
+            `(coef, intercept)`. The function also gets those of `key`, `sample_weight`, `offset`
+            and `keep` that it names.
+        n_splits: The number of splits, unless `splits` gives them.
+        n_samples: The rows that each split draws, for training and testing together; by default
+            as many as there are. Balanced classes get `n_samples // 2` each.
+        train_fraction: The fraction of each class, or of each kind of row group, to train on.
+        n_folds: The folds of each cross-validation.
+        n_repeats: The cross-validations in each split.
+        family: "binomial", "gaussian" or "poisson".
+        balance: Whether each split undersamples the larger class; by default drawn splits do.
+        metric: What chooses lambda, as in `fit_cv`: "mce" if balanced, else "deviance".
+        keep: Features that every model holds, unpenalised: names, positions or a boolean mask.
+        row_groups: (n,) labels. Rows with the same label stay on one side of every split and
+            fold.
+        splits: Your own `(train, test)` boolean masks, each (n_splits, n).
+        true_coef: (p,) known coefficients, for measuring how well each method finds them.
+        feature_names: (p,) names; by default a frame's.
+        lambdas: As in `fit_path`. By default each split has its own grid.
+        n_lambdas: As in `fit_path`.
+        lambda_min_ratio: As in `fit_path`.
+        rvm_max_features: The `max_features` of `fit_rvm`.
+        checkpoint: A folder that keeps each finished chunk. The same call carries on from it, and
+            a larger `n_splits` adds to it.
+        memory_budget: The bytes of working memory on each accelerator, or for all of a process's
+            CPU cores; by default 85% of an accelerator's or half of the host's, if so much is free.
+        progress: Whether to show a progress bar; by default only on a terminal.
+        **options: The other options of `fit_path`, except `penalty` and `max_features`.
+            `sample_weight`, `offset`, `missing`, `fit_intercept`, `positive_class`, `tol` and
+            `max_steps` apply to every method, and the rest to the penalised ones.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 20))
+        >>> y = 3 * X[:, 3] + rng.logistic(size=100) > 0
+        >>> study = js.mccv(X, y, methods=["rvm"], n_splits=8)
+        >>> float(study["rvm"].selection_frequency[3])
+        1.0
+    """
+    if is_traced(X, y, key, options):
+        raise ValueError("mccv hands out its own work, so call it outside jit and vmap")
+    with cluster.together():
+        key = as_key(key)
+        data, rule, drawn, _, chosen, truth = prepare_study(
+            X,
+            y,
+            key=key,
+            methods=methods,
+            n_splits=n_splits,
+            n_samples=n_samples,
+            train_fraction=train_fraction,
+            n_folds=n_folds,
+            n_repeats=n_repeats,
+            family=family,
+            balance=balance,
+            metric=metric,
+            keep=keep,
+            row_groups=row_groups,
+            splits=splits,
+            true_coef=true_coef,
+            feature_names=feature_names,
+            lambdas=lambdas,
+            n_lambdas=n_lambdas,
+            lambda_min_ratio=lambda_min_ratio,
+            rvm_max_features=rvm_max_features,
+            **options,
+        )
+        settings = {}
+        if checkpoint is not None or jax.process_count() > 1:
+            settings = fingerprint.of_data(data, key) | rule.settings()
+            settings |= fingerprint.of_splits(drawn, are_given=splits is not None)
+            settings |= fingerprint.of_methods(chosen, data, drawn)
+        store = None if checkpoint is None else Checkpoint(checkpoint, settings)
+    call = {"n_splits": len(drawn.train), "checkpoint": store is not None}
+    fingerprint.require_same_everywhere(settings | call)
+    ran, seconds = run_methods(chosen, data, drawn, store, memory_budget, progress)
+    study = Study(
+        train=drawn.train,
+        test=drawn.test,
+        compile_seconds=seconds,
+        _results=tuple(method_result(own, truth) for own in ran),
+        _y=data.y,
+        _weight=data.weight,
+        _labels=data.labels,
+        methods=tuple(chosen),
+        family=family,
+        balanced=rule.balance,
+        feature_names=data.schema.feature_names,
+    )
+    warn_of_problems(study)
+    return study

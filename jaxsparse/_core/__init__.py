@@ -1,1 +1,0 @@
-"""Status codes, input checks, standardisation and batching, shared by every solver."""

@@ -1,0 +1,1 @@
+"""Simulated designs and public data sets."""

@@ -1,0 +1,118 @@
+"""A design that is held as a dense matrix."""
+
+import dataclasses
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._design.design import Columns, Design, Moments
+from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.data import Source
+from jaxsparse._numerics.control import in_blocks, run_if
+from jaxsparse._numerics.derivatives import safe_sqrt, with_derivative_of
+from jaxsparse._numerics.linalg import correlate, dot, inner
+from jaxsparse._numerics.lockstep import pooled_over_vmap
+from jaxsparse._numerics.shards import on_own_shard
+
+# A deviation must span this many rounding errors of its mean.
+_FEWEST_LEVELS = 2048
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Dense(Design):
+    """A matrix with a row for each coordinate, so that a working set is a gather of whole rows."""
+
+    values: jax.Array  # (P, n)
+    # The user's (n, p) X, to tell a constant column from one whose digits `values` has lost.
+    source: Source | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def times(self, coef: jax.Array) -> jax.Array:
+        return dot(coef, self.values)
+
+    def correlate(self, rows: jax.Array) -> jax.Array:
+        return correlate(rows, self.values)
+
+    def take(self, index: jax.Array | slice) -> jax.Array:
+        return self.values.at[index].get(mode="clip")
+
+    def moments(self, weights: jax.Array) -> Moments:
+        values = self.values
+        mean = inner(weights, values)
+        squares = in_blocks(lambda block: inner(weights, block**2).T, values.size, (values, 0)).T
+        variance = squares - mean**2
+        exact, resolved = _look_closely(*lax.stop_gradient((self, weights, mean, variance)))
+        deviation = safe_sqrt(jnp.where(exact > 0, with_derivative_of(exact, variance), 0))
+        return Moments(mean, deviation, resolved)
+
+
+def make_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Columns:
+    """Bring each column near [-1, 1], so that neither its mean nor its unit costs digits."""
+    # Members of a vmap that share X then share its columns.
+    pooled = pooled_over_vmap(_total_share, weight)
+    used = pooled[:, None] > 0
+
+    def of_columns(X: jax.Array) -> tuple[jax.Array, ...]:
+        # A NaN makes the fit invalid, which its status says; here it would only spoil derivatives.
+        X = jnp.where(jnp.isfinite(X), X, 0)
+        shift = jnp.where(fit_intercept, typical_row(X, pooled), 0)
+        reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
+        unit = jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] - 1)
+        return jnp.where(used, (X - shift[None]) / unit[None], 0).T, shift, unit
+
+    X = source.read()
+    values, shift, unit = in_blocks(of_columns, X.size, (X, 1), head=fit_intercept)
+    return Columns(Dense(values, source), shift[1:], unit[1:])
+
+
+def typical_row(X: jax.Array, weight: jax.Array) -> jax.Array:
+    """Tukey's ninther of nine rows spread evenly by weight: a cheap median of each column."""
+    cumulative = jnp.cumsum(weight)
+    targets = cumulative[-1] * (jnp.arange(9, dtype=weight.dtype) + 0.5) / 9
+    reached = (cumulative[None] >= targets[:, None]) & (weight[None] > 0)
+    sample = lax.stop_gradient(X)[jnp.argmax(reached, axis=1)].reshape(3, 3, *X.shape[1:])
+    return _median_of_three(*_median_of_three(*sample))
+
+
+def _median_of_three(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
+    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+
+def _total_share(weights: jax.Array) -> jax.Array:
+    shares = weights / jnp.sum(weights, axis=1, keepdims=True)
+    return jnp.sum(jnp.where(shares > 0, shares, 0), axis=0)
+
+
+@on_own_shard
+def _look_closely(
+    design: Dense, weights: jax.Array, mean: jax.Array, variance: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The variances without cancellation, and whether each member's are all resolved."""
+    source, limits = cast(Source, design.source), jnp.finfo(mean.dtype)
+    underflows = limits.tiny / limits.eps
+
+    def of_member(member: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        weight, centre = member
+
+        def spread(values: jax.Array, centre: jax.Array) -> jax.Array:
+            return jnp.sum((values - centre[:, None]) ** 2 * weight[None], axis=1)
+
+        X = source.read()
+        variance = in_blocks(spread, X.size, (design.values, 0), (centre, 0))[1:]
+        own_row = X[jnp.argmax(weight)]
+        varies = jnp.any((own_row[None] != X) & (weight[:, None] > 0), axis=0)
+        coarse = variance < jnp.maximum((_FEWEST_LEVELS * limits.eps * centre[1:]) ** 2, underflows)
+        return jnp.pad(jnp.where(varies, variance, 0), (1, 0)), ~jnp.any(varies & coarse)
+
+    # The shift is near most members' means, so this slower pass is seldom needed.
+    doubtful = (variance < jnp.maximum(mean**2 / 64, underflows)) & (mean != 0)
+    as_they_are = (variance.at[:, 0].set(0), jnp.ones(len(weights), bool))
+    return run_if(
+        jnp.any(doubtful[:, 1:]), lambda _: lax.map(of_member, (weights, mean)), as_they_are
+    )

@@ -1,0 +1,115 @@
+"""The loss of a group of fits, over all rows at once."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._families.family import Family
+from jaxsparse._numerics.derivatives import when_differentiated
+from jaxsparse._numerics.linalg import divide_or_zero, dot, weighted_sum
+from jaxsparse._numerics.shards import on_own_shard
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """A weighted sum over rows. `eta` has the shape of `weight`, and more axes may come first."""
+
+    y: jax.Array  # (n,)
+    offset: jax.Array  # (n,)
+    weight: jax.Array  # (G, n), or (n,) for a single fit
+    family: Family = dataclasses.field(metadata={"static": True})
+
+    def value(self, eta: jax.Array) -> jax.Array:
+        """The negative log-likelihood."""
+        return self._total(self.family.loss, eta)
+
+    def deviance(self, eta: jax.Array) -> jax.Array:
+        """Twice the value in excess of a perfect fit's."""
+        return self._total(self.family.deviance, eta)
+
+    def gradient(self, eta: jax.Array) -> jax.Array:
+        """The value's gradient in `eta`."""
+        return self._weighted(self.family.slope, eta)
+
+    def curvature(self, eta: jax.Array) -> jax.Array:
+        """The diagonal of its Hessian: the Newton weights."""
+        return self._weighted(self.family.curvature, eta)
+
+    def third_derivative(self, eta: jax.Array) -> jax.Array:
+        """The slope of `curvature`."""
+        return self._weighted(self.family.third_derivative, eta)
+
+    def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        """The change in value from `eta` to `eta + move`, less its first-order part."""
+        return self._total(functools.partial(self.family.remainder, move=move), eta)
+
+    def residuals(self, eta: jax.Array) -> jax.Array:
+        """`gradient`, without the weights."""
+        return self.family.slope(jnp.broadcast_to(self.y, eta.shape), eta)
+
+    def longest_step(self, move: jax.Array) -> jax.Array:
+        """The multiple of `move` beyond which a quadratic model misleads."""
+        return self.family.max_move / jnp.max(jnp.where(self.weight > 0, jnp.abs(move), 0))
+
+    def null_intercept(self) -> jax.Array:
+        """Each member's intercept when no feature is in the model, (G,). Weights must sum to 1."""
+        return when_differentiated(_find_intercept, _follow_intercept)(self)
+
+    def _weighted(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
+        y, weight = (jnp.broadcast_to(field, eta.shape) for field in (self.y, self.weight))
+        return weight * of_rows(y, eta)
+
+    def _total(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
+        y, weight = (jnp.broadcast_to(field, eta.shape) for field in (self.y, self.weight))
+        return weighted_sum(weight, of_rows(y, jnp.where(weight > 0, eta, 0)))
+
+
+def _follow_intercept(loss: Loss) -> jax.Array:
+    def slope(intercept: jax.Array) -> jax.Array:
+        return jnp.sum(loss.gradient(intercept[:, None] + loss.offset[None]), axis=1)
+
+    found = _find_intercept(lax.stop_gradient(loss))
+    ones = jnp.ones_like(found)
+    return lax.custom_root(
+        slope, found, lambda _, root: root, lambda times, by: divide_or_zero(by, times(ones))
+    )
+
+
+class _Interval(NamedTuple):
+    intercept: jax.Array
+    change: jax.Array
+    below: jax.Array
+    above: jax.Array
+    steps: jax.Array
+
+
+@on_own_shard
+def _find_intercept(loss: Loss) -> jax.Array:
+    """Newton's method in one dimension, with bisection as its safeguard."""
+    weight, offset = loss.weight, loss.offset
+    level = loss.family.link(dot(weight, loss.y))
+    below = level - jnp.max(jnp.where(weight > 0, offset[None], -jnp.inf), axis=1)
+    above = level - jnp.min(jnp.where(weight > 0, offset[None], jnp.inf), axis=1)
+    resolution = 4 * jnp.finfo(level.dtype).eps * (jnp.abs(below) + jnp.abs(above))
+
+    def unfinished(state: _Interval) -> jax.Array:
+        return jnp.any(state.change > resolution) & (state.steps < 60)
+
+    def step(state: _Interval) -> _Interval:
+        intercept, _, below, above, steps = state
+        eta = intercept[:, None] + offset[None]
+        slope = jnp.sum(loss.gradient(eta), axis=1)
+        newton = intercept - slope / jnp.sum(loss.curvature(eta), axis=1)
+        below = jnp.where(slope < 0, intercept, below)
+        above = jnp.where(slope > 0, intercept, above)
+        moved = jnp.where((newton >= below) & (newton <= above), newton, (below + above) / 2)
+        return _Interval(moved, jnp.abs(moved - intercept), below, above, steps + 1)
+
+    start = _Interval(level - dot(weight, offset), above - below, below, above, jnp.int32(0))
+    return lax.while_loop(unfinished, step, start).intercept

@@ -1,0 +1,95 @@
+"""Scores of a linear predictor `eta` on weighted rows. A row of weight 0 has no effect."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._families.binomial import BINOMIAL
+from jaxsparse._families.family import Family
+from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._numerics.linalg import dot, weighted_sum
+
+
+def _mean(values: jax.Array, weight: jax.Array) -> jax.Array:
+    return weighted_sum(weight, values) / jnp.sum(weight)
+
+
+def deviance(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean deviance."""
+    return _mean(family.deviance(y, eta), weight)
+
+
+def mse(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean squared error of the predicted mean; for probabilities, the Brier score."""
+    return _mean((y - family.mean(eta)) ** 2, weight)
+
+
+def mce(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The misclassification error, calling a row positive above a probability of 0.5."""
+    return _mean(jnp.where(eta > 0, 1 - y, y), weight)
+
+
+def sensitivity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of positive rows that are called positive."""
+    return 1 - mce(y, eta, weight * y)
+
+
+def specificity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of negative rows that are called negative."""
+    return 1 - mce(y, eta, weight * (1 - y))
+
+
+def log_loss(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean negative log-likelihood."""
+    return _mean(BINOMIAL.loss(y, eta), weight)
+
+
+def auc(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The chance that a positive row outranks a negative one, with ties counted as half."""
+    eta, positive, negative = jax.lax.sort((eta, weight * y, weight * (1 - y)))
+    up_to = jnp.cumsum(negative)
+    new_score = eta[1:] != eta[:-1]
+    # Spread the negative weight before and after each run of tied scores over that run.
+    starts, ends = jnp.pad(new_score, (1, 0)), jnp.pad(new_score, (0, 1))
+    below = jax.lax.cummax(jnp.where(starts, jnp.roll(up_to, 1), 0))
+    through = jax.lax.cummin(jnp.where(ends, up_to, up_to[-1]), reverse=True)
+    return dot(positive / jnp.sum(positive), (below + through) / 2) / up_to[-1]
+
+
+def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of these rows' variance that the predictions explain; NaN if they have none."""
+    centred = y - y[jnp.argmax(weight)]  # exactly 0 if y is constant
+    variance = _mean((centred - _mean(centred, weight)) ** 2, weight)
+    return jnp.where(variance > 0, 1 - mse(family, y, eta, weight) / variance, jnp.nan)
+
+
+def held_out_scores(family: Family, *rows: jax.Array) -> dict[str, jax.Array]:
+    """What a study reports of `y`, `eta` and `weight` on its test rows."""
+    if family == BINOMIAL:
+        return {f.__name__: f(*rows) for f in (mce, auc, log_loss, sensitivity, specificity)}
+    scores = (mse, r2) if family == GAUSSIAN else (deviance, mse, r2)
+    return {score.__name__: score(family, *rows) for score in scores}
+
+
+class Metric(NamedTuple):
+    """A score by which cross-validation can choose lambda."""
+
+    score: Callable[[Family, jax.Array, jax.Array, jax.Array], jax.Array]
+    needs_classes: bool = False
+    needs_both_classes: bool = False
+    higher_is_better: bool = False
+
+
+METRICS = {
+    "deviance": Metric(deviance),
+    "mce": Metric(lambda _, y, eta, weight: mce(y, eta, weight), needs_classes=True),
+    "auc": Metric(
+        lambda _, y, eta, weight: auc(y, eta, weight),
+        needs_classes=True,
+        needs_both_classes=True,
+        higher_is_better=True,
+    ),
+    "mse": Metric(mse),
+}

@@ -1,0 +1,1 @@
+"""The user's arguments: frames, labels and missing values, checked once, on the host."""

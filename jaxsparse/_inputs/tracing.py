@@ -1,0 +1,16 @@
+"""Tell concrete values, which the host can check and branch on, from traced ones."""
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+
+def is_traced(*trees: object) -> bool:
+    """Whether any value is abstract, so that nothing can be checked or printed."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def outside_any_transform() -> bool:
+    """Whether this call is eager. Under `jit`, even concrete arguments give traced results."""
+    with jax.core.eval_context():
+        eager = get_opaque_trace_state()
+    return get_opaque_trace_state() == eager

@@ -1,0 +1,1 @@
+"""Methods that are built on the path's solver."""

@@ -1,0 +1,147 @@
+"""The penalties by name, and the checks of the arguments that every penalised fit shares."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._families import FAMILIES
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import (
+    Array,
+    as_choice,
+    as_count,
+    as_flag,
+    as_numbers,
+    as_scalar,
+    as_stopping_rule,
+    cast,
+    require,
+)
+from jaxsparse._inputs.data import Data, prepare_data
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._inputs.unpenalised import bar_references
+from jaxsparse._methods.adaptive import Adaptive
+from jaxsparse._methods.relaxed import Relaxed
+from jaxsparse._path.options import MAX_STEPS, PathOptions
+from jaxsparse._path.recipe import Gamma, Recipe
+from jaxsparse._penalties.concave import MCP, SCAD
+from jaxsparse._runtime.policy import as_budget
+
+PENALTIES: dict[str, Recipe] = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe("lasso"),
+        Relaxed("relaxed", Gamma(0.0, lambda g: (g >= 0) & (g <= 1), "within [0, 1]")),
+        Adaptive("adaptive", Gamma(1.0, lambda g: (g > 0) & (g <= 4), "above 0 and at most 4")),
+        Recipe("scad", Gamma(3.7, lambda g: (g > 2) & (g < np.inf), "above 2 and finite"), SCAD),
+        Recipe("mcp", Gamma(3.0, lambda g: (g > 1) & (g < np.inf), "above 1 and finite"), MCP),
+    )
+}
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    family: str = "binomial",
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    positive_class: Any = None,
+    missing: str | None = None,
+    **options: Any,
+) -> tuple[Data, PathOptions]:
+    """Check the arguments, which `fit_path` documents."""
+    require_known(options)
+    fit_intercept = as_flag("fit_intercept", fit_intercept)
+    likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
+    data = prepare_data(
+        X,
+        y,
+        sample_weight,
+        offset,
+        outcome=likelihood.outcome,
+        positive_class=positive_class,
+        fit_intercept=fit_intercept,
+        missing=missing,
+    )
+    return data, check_options(data, likelihood, fit_intercept, **options)
+
+
+def require_known(options: Collection[str], without: Collection[str] = ()) -> None:
+    """Refuse a mistyped option. The valid ones are those of `prepare`, less some."""
+    names = [*(prepare.__kwdefaults__ or ()), *(check_options.__kwdefaults__ or ())]
+    valid = [name for name in names if name not in without]
+    if unknown := [name for name in options if name not in valid]:
+        raise TypeError(
+            f"unknown option {unknown[0]!r}; besides this function's own arguments, "
+            f"the valid ones are {', '.join(valid)}"
+        )
+
+
+def check_options(
+    data: Data,
+    family: Family,
+    fit_intercept: bool,
+    *,
+    penalty: str = "lasso",
+    gamma: Any = None,
+    l1_ratio: Any = 1.0,
+    penalty_factor: Any = None,
+    keep: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    standardize: bool = True,
+    tol: Any = 1e-4,
+    max_steps: Any = MAX_STEPS,
+    max_features: int | None = None,
+    memory_budget: Any = None,
+) -> PathOptions:
+    """The arguments that describe the penalty and the stopping rule."""
+    p, dtype = data.X.shape[1], data.X.dtype
+
+    def per_column(name: str, values: Any, holds: Any, rule: str) -> Array:
+        values = cast(as_numbers(name, data.schema.in_order(name, values)), dtype)
+        require(name, values, holds, rule)
+        return values.repeat(p) if values.ndim == 0 else data.per_feature(name, values)
+
+    if penalty_factor is not None:
+        penalty_factor = per_column("penalty_factor", penalty_factor, _non_negative, "non-negative")
+    if len(kept := data.features_named("keep", keep)):
+        xp: Any = jnp if is_traced(penalty_factor) else np
+        factor = np.ones(p, dtype) if penalty_factor is None else penalty_factor
+        penalty_factor = xp.where(np.isin(np.arange(p), kept), 0, factor)
+    penalty_factor = bar_references(data, penalty_factor, fit_intercept)
+    lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
+    recipe = PENALTIES[as_choice("penalty", penalty, PENALTIES)]
+    if gamma is not None and not recipe.has_gamma:
+        shaped = ", ".join(name for name, other in PENALTIES.items() if other.has_gamma)
+        raise ValueError(f"gamma applies only to the penalties {shaped}")
+    if max_features is not None:
+        max_features = as_count("max_features", max_features, len(kept))
+    default, allows, rule = recipe.gamma
+    gamma = default if gamma is None else gamma
+    has_unpenalised = penalty_factor is not None and (
+        is_traced(penalty_factor) or not penalty_factor.all()
+    )
+    return PathOptions(
+        as_scalar("l1_ratio", l1_ratio, dtype, lambda r: 0 <= r <= 1, "within [0, 1]"),
+        as_scalar("gamma", gamma, dtype, allows, f"{rule} for penalty={penalty!r}"),
+        penalty_factor,
+        per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0"),
+        per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0"),
+        *as_stopping_rule(tol, max_steps, dtype),
+        fit_intercept=np.bool_(fit_intercept),
+        standardize=np.bool_(as_flag("standardize", standardize)),
+        recipe=recipe,
+        family=family,
+        max_features=max_features,
+        has_unpenalised=has_unpenalised,
+        memory_budget=as_budget(memory_budget),
+    )
+
+
+def _non_negative(values: np.ndarray) -> np.ndarray:
+    return values >= 0

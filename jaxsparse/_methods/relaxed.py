@@ -1,0 +1,79 @@
+"""The relaxed lasso (Hastie, Tibshirani and Tibshirani, 2020).
+
+It is `gamma` times the lasso, plus `1 - gamma` times the unpenalised fit on the lasso's support.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._numerics.status import Status
+from jaxsparse._path.implicit import follow, follow_path
+from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.recipe import Recipe
+from jaxsparse._path.records import Keep, Kept, Path
+from jaxsparse._path.verdict import solve_generally
+from jaxsparse._path.walk import Course, solve_path
+from jaxsparse._runtime.compiling import stage
+
+
+class Relaxed(Recipe):
+    """With K gammas, the status and what is kept have an axis of length K after the members'."""
+
+    gammas_to_try = (1.0, 0.75, 0.5, 0.25, 0.0)
+    has_refit = True
+
+    def solve(
+        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+    ) -> Path:
+        lasso = solve_path(problem, start, lambdas, Keep(len(start.coef)), course)
+        return _relax(problem, lambdas, lasso, keep, course.max_steps)
+
+    def follow(
+        self,
+        problem: Problem,
+        lambdas: jax.Array,
+        coef: jax.Array,
+        status: jax.Array,
+        coef_at_gamma: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array:
+        penalty = problem.penalty
+        lasso, refit = lax.map(coef_at_gamma, jnp.array([1, 0], lambdas.dtype))
+        inside = (refit > penalty.lower) & (refit < penalty.upper)
+        free = inside & ((lasso != 0) | (penalty.lasso == 0))
+        refit = follow(problem, jnp.zeros_like(lambdas), refit, free)
+        lasso = follow_path(problem, lambdas, lasso, status)
+        return penalty.gamma * lasso + (1 - penalty.gamma) * refit
+
+
+@stage(has_loops=True)
+def _relax(
+    problem: Problem, lambdas: jax.Array, lasso: Path, keep: Keep, max_steps: jax.Array
+) -> Path:
+    gamma = problem.penalty.gamma
+    refits = jnp.any(gamma < 1) & (lambdas[0] >= 0)
+
+    def step(previous: jax.Array, at: tuple[jax.Array, Path]) -> tuple[jax.Array, Path]:
+        lam, ((coef, *_), kkt, status, n_steps) = at
+        on_support = problem.unpenalised_on(coef != 0)
+        previous = on_support.penalty.clip(previous)
+        # Supports change little, so the last refit is usually the better start.
+        losses = [problem.loss.deviance(problem.predictor(start)) for start in (coef, previous)]
+        start = problem.point(lam, jnp.where((losses[1] < losses[0])[:, None], previous, coef))
+        refit = solve_generally(
+            on_support, start, jnp.where(refits, max_steps, 0), may_separate=True
+        )
+
+        def blend(gamma: jax.Array) -> tuple[Kept, jax.Array]:
+            point = problem.point(lam, gamma * coef + (1 - gamma) * refit.point.coef)
+            # At a gamma of 1 the refit has no part, so its separation is no failure.
+            return keep.of(problem, point), jnp.where(counts & (gamma < 1), refit.status, status)
+
+        counts = refits & (status == Status.CONVERGED.value)
+        kept, statuses = (jax.vmap(blend, out_axes=1) if gamma.ndim else blend)(gamma)
+        kkt = jnp.where(counts, jnp.maximum(kkt, refit.kkt), kkt)
+        return refit.point.coef, Path(kept, kkt, statuses, n_steps + refit.n_steps)
+
+    return lax.scan(step, lasso.kept.coef[0], (lambdas, lasso))[1]

@@ -1,0 +1,1 @@
+"""Linear algebra, control flow, derivatives and statuses, for any solver."""

@@ -1,0 +1,1 @@
+"""The penalised path: its problem, plan, outer loop, certificate and derivative."""

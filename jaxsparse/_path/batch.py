@@ -1,0 +1,246 @@
+"""Paths for a batch of members on one grid: the fit to all the rows, and any folds beside it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._families.metrics import Metric
+from jaxsparse._inputs.checks import require_memory
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
+from jaxsparse._numerics.status import POSTPONED
+from jaxsparse._path.grid import Grid, first_point
+from jaxsparse._path.implicit import follow_path
+from jaxsparse._path.options import PathOptions
+from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate, explained
+from jaxsparse._path.plan import Plan, plan_path, seldom_needs_general
+from jaxsparse._path.posing import pose
+from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.records import Keep, Kept, Path
+from jaxsparse._path.walk import Course
+from jaxsparse._runtime.batching import map_members, map_numbers
+from jaxsparse._runtime.compiling import in_stages, is_rehearsal, stage
+from jaxsparse._runtime.policy import batch_width
+
+
+class HeldOut(Protocol):
+    """A pytree of the rows that each of a batch's other members is scored on, and not fitted to."""
+
+    def masks(self, numbers: jax.Array) -> jax.Array:
+        """A row for each of these folds. One that does not exist holds out nothing."""
+
+    def is_valid(self, data: Data) -> jax.Array:
+        """What the host would have checked, had the values been concrete."""
+
+    @property
+    def count(self) -> int:
+        """How many folds there are."""
+
+    @property
+    def metric(self) -> Metric:
+        """What scores them."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Member 0 is the fit to all the rows, and member i + 1 is fold i."""
+
+    grid: Grid
+    plan: Plan
+    folds: HeldOut | None = None
+    # Whether to keep the coefficients of member 0, and of the folds.
+    keeps_path: bool = dataclasses.field(default=True, metadata={"static": True})
+    keeps_folds: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def is_valid(self, data: Data) -> jax.Array:
+        """What the host would have checked, had the values been concrete."""
+        return self.grid.is_valid() & (self.folds is None or self.folds.is_valid(data))
+
+
+def fit_alone(data: Data, options: PathOptions, grid: Grid) -> Estimate:
+    """A batch of one, from arguments that are checked but not yet padded."""
+    plan = plan_path(data.X.shape, options, grid.size)
+    require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
+    return fit_batch(
+        data.for_solver(plan.shape), options.for_solver(plan.shape[1]), Batch(grid, plan)
+    )
+
+
+def fit_batch(data: Data, options: PathOptions, batch: Batch) -> Estimate:
+    """The estimate's `extra` is the folds' `Path`, whose arrays start with (folds, lambdas)."""
+    if batch.plan.width == 1:
+        return _fit_in_stages(data, options, batch)
+    if outside_any_transform() and seldom_needs_general(options):
+        sparing = dataclasses.replace(batch, plan=dataclasses.replace(batch.plan, postpones=True))
+        found = _fit_as_one(data, options, sparing)
+        if is_rehearsal() or POSTPONED not in np.append(found.status, found.extra.status):
+            return found
+    return _fit_as_one(data, options, batch)
+
+
+def _fit(data: Data, options: PathOptions, batch: Batch) -> Estimate:
+    return estimate(Solver(_search, _follow, batch.plan.bytes), data, options, batch)
+
+
+# Groups that run side by side need the same steps at different times, so they share one program.
+_fit_in_stages, _fit_as_one = in_stages(_fit), stage(has_loops=True)(_fit)
+
+
+class _Group(NamedTuple):
+    problem: Problem
+    null: Point
+    start: Point
+    held_out: jax.Array | None  # (G, n) weights
+
+
+def _search(task: Task) -> Solution:
+    batch, recipe = task.request, task.options.recipe
+    plan, course = batch.plan, _course(task)
+    n_models = plan.group if batch.keeps_folds else int(batch.keeps_path)
+    score = batch.folds and batch.folds.metric.score
+    first = _adapted(_pose_group(task, np.int32(0)), task)
+    lambdas, decreasing = _lay_out(task, first)
+
+    def solve_group(number: Any) -> tuple[Path, Kept]:
+        is_first = not is_traced(number) and number == 0
+        group = first if is_first else _adapted(_pose_group(task, number), task)
+        keep = Keep(n_models, group.held_out, score)
+        path = recipe.solve(group.problem, group.start, decreasing, keep, course)
+        scores = path.kept._replace(
+            coef=path.kept.coef if batch.keeps_folds else None, deviance=None
+        )
+        return path._replace(kept=scores), path.kept._replace(score=None)
+
+    paths, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    return _collect(batch, first, lambdas, paths, models)
+
+
+def _course(task: Task) -> Course:
+    options, batch = task.options, task.request
+    always_penalised = batch.grid.is_positive and options.recipe.kind.is_convex
+    return Course(
+        options.max_steps,
+        None if options.max_features is None else np.int32(min(options.max_features, 2**31 - 1)),
+        batch.plan.steps,
+        may_separate=options.has_unpenalised or not always_penalised,
+        postpones=batch.plan.postpones,
+    )
+
+
+@stage()
+def _pose_group(task: Task, number: jax.Array) -> _Group:
+    # NaN weights end every loop at once.
+    weights, held_out = jnp.where(task.valid, task.rows.weight, jnp.nan)[None], None
+    if (folds := task.request.folds) is not None:
+        size = task.request.plan.group
+        masks = folds.masks(number * size + np.arange(size, dtype=np.int32) - 1)
+        weights, held_out = jnp.where(masks, 0, weights), jnp.where(masks, weights, 0)
+    problem, null = pose(task.columns, task.rows, weights, task.options)
+    return _Group(problem, null, null, held_out)
+
+
+def _adapted(group: _Group, task: Task) -> _Group:
+    """With the fits that come before the path: of unpenalised columns, and any pilot."""
+    options, start = task.options, group.null
+    if task.request.grid.lambdas is None or options.recipe.has_pilot:
+        start = first_point(group.problem, start, options)
+    problem = options.recipe.adapt(group.problem, start, _course(task), task.rows, task.valid)
+    return group._replace(problem=problem, start=start)
+
+
+@stage()
+def _lay_out(task: Task, first: _Group) -> tuple[jax.Array, jax.Array]:
+    """The lambdas in the user's order, and in the walk's."""
+    grid = task.request.grid
+    lambdas = grid.lay_out(first.problem, first.start, task.rows.n_features)
+    lambdas = jnp.where(task.valid, lambdas, jnp.nan)
+    return lambdas, lambdas if grid.is_decreasing else -jnp.sort(-lambdas)
+
+
+@stage()
+def _collect(
+    batch: Batch, first: _Group, lambdas: jax.Array, paths: Path | list[Path], models: Kept
+) -> Solution:
+    def in_users_order(leaf: jax.Array) -> jax.Array:
+        return leaf if batch.grid.is_decreasing else leaf[jnp.argsort(jnp.argsort(-lambdas))]
+
+    def by_member(leaf: jax.Array) -> jax.Array:
+        leaf = in_users_order(leaf.swapaxes(0, 1))
+        return leaf.reshape(len(leaf), -1, *leaf.shape[3:]).swapaxes(0, 1)
+
+    if isinstance(paths, list):
+        paths = jax.tree.map(lambda *leaves: jnp.stack(leaves), *paths)
+    members, folds = jax.tree.map(by_member, paths), None
+    if batch.folds is not None:
+        end = 1 + batch.folds.count
+        folds = jax.tree.map(lambda leaf: leaf[1:end], members)
+
+    X, coef, ratio = first.problem.X.first_member(), None, None
+    if batch.keeps_path:
+        own, deviance, _ = jax.tree.map(lambda leaf: in_users_order(leaf[:, 0]), models)
+        coef = X.uncentred(own)
+        ratio = explained(first.problem.loss.deviance(first.null.eta)[0], deviance)
+    kkt, status, n_steps = (field[0] for field in members[1:])
+    return Solution(lambdas, coef, ratio, kkt, status, n_steps, X.inverse_scale[0], folds)
+
+
+def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
+    batch = dataclasses.replace(task.request, plan=task.request.plan.for_derivatives())
+    task, options, valid = task._replace(request=batch), task.options, task.valid
+    # Counts of rows are steps, with no slope.
+    folds_move = batch.folds and not (batch.folds.metric.needs_classes or options.recipe.has_refit)
+    found = find(task._replace(request=dataclasses.replace(batch, keeps_folds=bool(folds_move))))
+    rows, safe, grid = harmless_unless(valid, (task.rows, options, batch.grid))
+    moving = Task(task.columns, rows, safe, dataclasses.replace(batch, grid=grid), valid)
+    problem, null, start, _ = _pose_member(moving, rows.weight)
+    lambdas = grid.lay_out(problem, start, rows.n_features)
+
+    def own(found: Solution) -> jax.Array:
+        return problem.X.centred(jnp.where(valid, found.coef, 0))
+
+    def own_at(gamma: jax.Array) -> jax.Array:
+        return own(find(task._replace(options=dataclasses.replace(options, gamma=gamma))))
+
+    if batch.keeps_path:
+        coef = options.recipe.follow(problem, lambdas, own(found), found.status, own_at)
+        found = found.moving_as(problem, null, lambdas, coef, valid)
+    if folds_move:
+        score = with_derivative_of(
+            found.extra.kept.score, _scores(moving, lambdas, found.extra), valid
+        )
+        found = found._replace(extra=found.extra._replace(kept=Kept(None, None, score)))
+    return found
+
+
+def _pose_member(task: Task, weight: jax.Array) -> _Group:
+    problem, null = pose(task.columns, task.rows, weight[None], task.options)
+    return _adapted(_Group(problem, null, null, None), task)
+
+
+def _scores(task: Task, lambdas: jax.Array, found: Path) -> jax.Array:
+    """The folds' held-out scores, as a function of the task."""
+    rows, folds = task.rows, task.request.folds
+
+    # Recomputing a fold on the way back keeps one fold's intermediates, not every fold's.
+    @jax.checkpoint
+    def of_fold(fold: tuple[jax.Array, ...]) -> jax.Array:
+        test, coef, status = fold
+        problem = _pose_member(task, jnp.where(test & task.valid, 0, rows.weight)).problem
+        coef = follow_path(problem, lambdas, jnp.where(task.valid, coef, 0), status)
+        weight = jnp.where(test, rows.weight, 0)
+        # A fold that holds out nothing is left out of the curve, but must stay finite.
+        weight = jnp.where(jnp.any(weight > 0), weight, 1)
+        score = functools.partial(folds.metric.score, task.options.family, rows.y, weight=weight)
+        return jax.vmap(score)(problem.predictor(coef))
+
+    test, coef = folds.masks(np.arange(folds.count, dtype=np.int32)), found.kept.coef
+    return map_members(
+        of_fold, (test, coef, found.status), batch_width(len(test), 16 * coef[0].nbytes)
+    )

@@ -1,0 +1,47 @@
+"""When a point counts as converged."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._design.centred import Centred
+from jaxsparse._families.loss import Loss
+from jaxsparse._numerics.linalg import weighted_sum
+
+# The certificate's C: however small lambda is, a violation of C * eps * g0 is accepted.
+ROUNDING_ALLOWANCE = 200
+
+
+class Certificate(NamedTuple):
+    """What a member's largest violation is measured against, (G,)."""
+
+    g0: jax.Array
+    lam_scale: jax.Array  # 1, unless unstandardised columns put lambda in larger units
+    tol: jax.Array
+    # The status of every point where the problem itself is in doubt, as when its columns are not
+    # `resolved`; else CONVERGED.
+    doubt: jax.Array
+
+    def threshold(self, lam: jax.Array) -> jax.Array:
+        """The largest violation at which a point counts as converged."""
+        rounding = ROUNDING_ALLOWANCE * jnp.finfo(self.g0.dtype).eps * self.g0
+        relative_to_lam = 100 * self.tol * lam * self.lam_scale
+        return jnp.minimum(self.tol * self.g0, jnp.maximum(relative_to_lam, rounding))
+
+    def target(self, lam: jax.Array) -> jax.Array:
+        """What solvers aim for: enough below the threshold for a recomputation to confirm it."""
+        threshold = self.threshold(lam)
+        return jnp.maximum(
+            0.95 * threshold - 64 * jnp.finfo(lam.dtype).eps * self.g0, threshold / 2
+        )
+
+
+def null_gradient(X: Centred, loss: Loss, eta: jax.Array, gradient: jax.Array) -> jax.Array:
+    """The certificate's `g0`, from the model with only intercept and offset."""
+    eps = jnp.finfo(eta.dtype).eps
+    largest = jnp.max(jnp.abs(gradient) * X.inverse_scale, axis=1)
+    rms = jnp.sqrt(weighted_sum(loss.weight, loss.residuals(eta) ** 2))
+    # Where the gradient is nothing but rounding, no fit could get within tol of its floor.
+    g0 = jnp.where(largest > 16 * eps * rms, jnp.maximum(largest, eps**0.5 * rms), rms)
+    return jnp.where(g0 == 0, 1, g0)

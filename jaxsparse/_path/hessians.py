@@ -1,0 +1,170 @@
+"""Solve the linear systems that differentiate a path: one for each lambda, on its support.
+
+Every solution is checked against its system. One that cannot be found is NaN, and never a guess.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import cho_solve, lu_factor, lu_solve
+
+from jaxsparse._design.subset import Subset
+from jaxsparse._numerics.control import run_if
+from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero, dot, inner, weighted_sum
+from jaxsparse._numerics.refinement import refined
+from jaxsparse._path.plan import DerivativePlan, plan_derivative
+from jaxsparse._path.problem import Problem
+from jaxsparse._runtime.batching import map_members
+
+_MAX_KRYLOV_STEPS = 2000
+# In units of eps, relative to the diagonal. The ridge lets a singular Hessian factorise, and a
+# pivot under `_SPANNED` marks a column that the others span.
+_RIDGE, _SPANNED = 8, 128
+
+
+class _System(NamedTuple):
+    """One lambda's, or with a first axis, every lambda's."""
+
+    curvature: jax.Array  # (n,)
+    ridge: jax.Array  # (P,), as are the rest: the penalty's curvature, which may be negative
+    free: jax.Array
+    target: jax.Array
+
+
+def solve_hessians(
+    plan: DerivativePlan,
+    problem: Problem,
+    lam: jax.Array,
+    coef: jax.Array,
+    free: jax.Array,
+    target: jax.Array,
+) -> jax.Array:
+    """Small supports are factorised, one lambda at a time. The rest share conjugate gradients."""
+    # On wide data, passes over the dense (L, P) arrays cost more than the factorisations do.
+    (size, n), capacities = problem.X.shape, plan.capacities
+    curvature = problem.loss.curvature(problem.predictor(coef))
+    systems = _System(curvature, problem.penalty.curvature(coef, lam), free, target)
+    solution = map_members(functools.partial(_factorise, problem, capacities), systems, plan.width)
+    if capacities[-1] == size:
+        return solution
+    count = jnp.sum(free, axis=1, keepdims=True)
+    large = count > capacities[-1]
+
+    def iterate(wanted: jax.Array) -> jax.Array:
+        found = _iterate(problem, systems._replace(free=free & large & wanted))
+        return jnp.where(large, found, solution)
+
+    solution = run_if(jnp.any(large), iterate, solution)
+    # Where iterating fails, the largest factorisation that a single fit would get takes over.
+    largest = plan_derivative(n, size, 1, coef.dtype.itemsize).capacities[-1]
+    if largest == capacities[-1]:
+        return solution
+    failed = large & (count <= largest) & jnp.any(jnp.isnan(solution), axis=1, keepdims=True)
+
+    def rescue(wanted: jax.Array) -> jax.Array:
+        again = systems._replace(free=free & failed & wanted)
+        found = lax.map(functools.partial(_factorise, problem, [largest]), again)
+        return jnp.where(failed, found, solution)
+
+    return run_if(jnp.any(failed), rescue, solution)
+
+
+def _factorise(problem: Problem, capacities: list[int], system: _System) -> jax.Array:
+    """One lambda's system, in the smallest capacity that holds its support; 0 if none does."""
+
+    def at_capacity(capacity: int, wanted: jax.Array) -> jax.Array:
+        _, index = lax.top_k((system.free & wanted).astype(jnp.float32), capacity)
+        own = _System(system.curvature, *(field[index] for field in system[1:]))
+        found = _solve_dense(problem.X.restrict(index).dense(), own, problem.penalty.is_convex)
+        return jnp.zeros_like(system.target).at[index].set(found)
+
+    solution, count = jnp.zeros_like(system.target), jnp.sum(system.free)
+    for smaller, capacity in zip([0, *capacities], capacities, strict=False):
+        fits = (count > smaller) & (count <= capacity)
+        solution = run_if(fits, functools.partial(at_capacity, capacity), solution)
+    return solution
+
+
+def _solve_dense(columns: jax.Array, system: _System, is_convex: bool) -> jax.Array:
+    """A column that the others span has no coefficient of its own, so it is held still."""
+    curvature, ridge, free, target = system
+    gram, eps = inner(columns * curvature[None], columns), jnp.finfo(target.dtype).eps
+    scale = jnp.diag(gram) + jnp.abs(ridge)
+    usable = free & (scale > 0)
+
+    def matrix(used: jax.Array, extra: jax.Array) -> jax.Array:
+        within = jnp.where(used[:, None] & used[None], gram, 0)
+        return within + jnp.diag(jnp.where(used, extra, 1))
+
+    def factor(used: jax.Array, extra: jax.Array) -> jax.Array:
+        return lax.linalg.cholesky(matrix(used, extra), symmetrize_input=False)
+
+    def multiply(used: jax.Array, vector: jax.Array) -> jax.Array:
+        # Through the columns, which keep the digits that forming `gram` loses.
+        return jnp.where(used, dot(columns, curvature * dot(vector, columns)) + ridge * vector, 0)
+
+    def independent(wanted: jax.Array) -> jax.Array:
+        unit = jnp.where(usable & wanted, lax.rsqrt(scale), 0)
+        return _basis(unit[:, None] * matrix(usable, jnp.maximum(ridge, 0)) * unit[None])
+
+    def attempt(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        is_first = state[1] == 0
+        used = run_if(~is_first, independent, usable)
+        root, asked = factor(used, ridge + _RIDGE * eps * scale), jnp.where(used, target, 0)
+        solve = functools.partial(cho_solve, (root, True))
+        found = refined(functools.partial(multiply, used), solve, asked, jnp.sqrt(scale))
+        if not is_convex:
+            # A stationary point may be a saddle, whose Hessian has no Cholesky factor.
+            def pivoting(_: jax.Array) -> jax.Array:
+                solve = functools.partial(lu_solve, lu_factor(matrix(used, ridge)))
+                return refined(functools.partial(multiply, used), solve, asked, jnp.sqrt(scale))
+
+            found = run_if(~is_first & jnp.any(jnp.isnan(found)), pivoting, found)
+        spanned = jnp.any(used & (jnp.diag(root) ** 2 < _SPANNED * eps * scale))
+        return jnp.where(is_first & spanned, jnp.nan, found), state[1] + 1
+
+    def unfinished(state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return jnp.any(jnp.isnan(state[0])) & (state[1] < 2)
+
+    return lax.while_loop(unfinished, attempt, (jnp.full_like(target, jnp.nan), jnp.int32(0)))[0]
+
+
+def _basis(matrix: jax.Array) -> jax.Array:
+    """Columns that span the rest, by Cholesky's method with pivoting. The diagonal is at most 1."""
+
+    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
+        return jnp.max(state[1]) > _SPANNED * jnp.finfo(matrix.dtype).eps
+
+    def take_largest(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        rows, left, taken = state
+        j = jnp.argmax(left)
+        row = (matrix[j] - dot(rows[:, j], rows)) * lax.rsqrt(left[j])
+        return rows.at[j].set(row), (left - row**2).at[j].set(0), taken.at[j].set(True)
+
+    start: tuple = (jnp.zeros_like(matrix), jnp.diag(matrix), jnp.zeros(len(matrix), bool))
+    return lax.while_loop(unfinished, take_largest, start)[2]
+
+
+def _iterate(problem: Problem, systems: _System) -> jax.Array:
+    curvature, ridge, free, target = systems
+    eps, support = float(jnp.finfo(target.dtype).eps), Subset.of(problem.X, free)
+    diagonal = support.hessian_diagonal(curvature) + jnp.abs(ridge)
+    preconditioner = jnp.where(free, divide_or_zero(1, diagonal), 0)
+
+    def multiply(vector: jax.Array) -> jax.Array:
+        return support.hessian_times(curvature, vector) + ridge * vector
+
+    # A cotangent can be of any size, and its square must stay within range.
+    target = jnp.where(free, target, 0)
+    scale = jnp.max(jnp.abs(target), axis=1, keepdims=True)
+    target = divide_or_zero(target, scale)
+    found = conjugate_gradients(
+        multiply, target, preconditioner, rtol=eps**0.6, max_steps=_MAX_KRYLOV_STEPS
+    )
+    # The iteration's own residual drifts from the true one, and it ends at a cap or a saddle too.
+    missed = weighted_sum(preconditioner, (target - multiply(found)) ** 2)
+    solved = missed <= eps**0.8 * weighted_sum(preconditioner, target**2)
+    return jnp.where(solved[:, None], scale * found, jnp.nan)

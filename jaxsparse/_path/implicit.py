@@ -1,0 +1,56 @@
+"""Derivatives of a solution, by the implicit function theorem (Bertrand et al., 2022).
+
+On its free coordinates a solution makes the objective's gradient vanish. Differentiating that
+condition gives one linear system in the Hessian on the support. The other coordinates stay at 0
+or at their bound. Here the problem has one member, and each row is one of its L lambdas.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._numerics.status import Status
+from jaxsparse._path.hessians import solve_hessians
+from jaxsparse._path.plan import plan_derivative
+from jaxsparse._path.problem import Problem
+from jaxsparse._runtime.batching import with_bounded_vmap
+
+
+def follow_path(
+    problem: Problem, lambdas: jax.Array, coef: jax.Array, status: jax.Array
+) -> jax.Array:
+    """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas."""
+    # A point past max_features repeats the last one within it, and so moves as that one does.
+    repeated = status == Status.MAX_FEATURES.value
+    last_valid = lambdas[jnp.argmin(jnp.where(repeated, jnp.inf, lambdas))]
+    never_fitted = repeated[:, None] & (coef == 0) & (jnp.arange(coef.shape[1]) > 0)[None]
+    free = problem.penalty.is_free(coef) & ~never_fitted
+    return follow(problem, jnp.where(repeated, last_valid, lambdas), coef, free)
+
+
+def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Array) -> jax.Array:
+    """`coef`, which is optimal over its `free` coordinates, as a function of the problem."""
+    penalty, lam, sign = problem.penalty, lambdas[:, None], jnp.sign(coef)
+    at_upper, at_lower = coef == penalty.upper, coef == penalty.lower
+    held = jnp.where(at_upper & (sign > 0), penalty.upper, coef)
+    held = jnp.where(at_lower & (sign < 0), penalty.lower, held)
+
+    def stationarity(root: jax.Array) -> jax.Array:
+        coef = jnp.where(free, root, held)
+        slope = lam * (penalty.tangent(coef, lam).l1 * sign + penalty.l2 * coef)
+        return jnp.where(free, problem.gradient(problem.predictor(coef)) + slope, 0)
+
+    size, n = problem.X.shape
+    plan = plan_derivative(n, size, len(lam), coef.dtype.itemsize)
+    fixed = lax.stop_gradient((problem, lam, coef, free))
+
+    def solve(_hessian: object, target: jax.Array) -> jax.Array:
+        return with_bounded_vmap(functools.partial(solve_hessians, plan), plan.bytes)(
+            *fixed, target
+        )
+
+    tangent_solve = functools.partial(lax.custom_linear_solve, solve=solve, symmetric=True)
+    root = lax.custom_root(stationarity, coef, lambda _, found: found, tangent_solve)
+    return jnp.where(free, root, held)

@@ -1,0 +1,76 @@
+"""The arguments that every penalised fit shares."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.buckets import padded
+from jaxsparse._inputs.checks import (
+    Array,
+)
+from jaxsparse._inputs.tracing import outside_any_transform
+
+if TYPE_CHECKING:
+    from jaxsparse._path.recipe import Recipe
+
+MAX_STEPS = 1000
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class PathOptions:
+    """The penalty and the stopping rule. Vectors are (p,), on the user's scale."""
+
+    l1_ratio: Array
+    gamma: Array  # (), or (K,) where cross-validation tries several
+    penalty_factor: Array | None
+    lower: Array
+    upper: Array
+    tol: Array
+    max_steps: Array
+    fit_intercept: Array
+    standardize: Array
+    recipe: "Recipe" = dataclasses.field(metadata={"static": True})
+    family: Family = dataclasses.field(metadata={"static": True})
+    max_features: int | None = dataclasses.field(metadata={"static": True})
+    # False where every factor is known to be positive, which spares the code for the others.
+    has_unpenalised: bool = dataclasses.field(metadata={"static": True})
+    memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def for_solver(self, p: int) -> "PathOptions":
+        """In an eager call, padded to p features, and with one structure whatever was given."""
+        if not outside_any_transform():
+            return self
+        factor = np.ones_like(self.lower) if self.penalty_factor is None else self.penalty_factor
+        lower, upper = padded(self.lower, p), padded(self.upper, p)
+        return dataclasses.replace(self, penalty_factor=padded(factor, p), lower=lower, upper=upper)
+
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint records. These names are part of its format."""
+        return {
+            "l1_ratio": self.l1_ratio,
+            "gamma": self.gamma,
+            "penalty_factor": self.penalty_factor,
+            "lower": self.lower,
+            "upper": self.upper,
+            "tol": self.tol,
+            "max_steps": self.max_steps,
+            "penalty": self.recipe.name,
+            "family": self.family.name,
+            "fit_intercept": bool(self.fit_intercept),
+            "standardize": bool(self.standardize),
+            "max_features": self.max_features,
+        }
+
+    def is_valid(self) -> jax.Array:
+        """What `prepare` would have checked, had the values been concrete."""
+        per_column = (self.lower <= 0) & (self.upper >= 0)
+        if self.penalty_factor is not None:
+            per_column &= self.penalty_factor >= 0
+        scalars = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & (self.tol > 0)
+        scalars &= jnp.all(self.recipe.gamma.allows(self.gamma))
+        return jnp.all(per_column) & scalars & (self.max_steps > 0)

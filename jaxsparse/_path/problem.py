@@ -1,0 +1,108 @@
+"""The penalised objective, for a group of members that differ only in their row weights.
+
+A plain fit is a group of one; the folds of a cross-validation may be a larger one.
+Shapes: G members, n rows, P coordinates, of which the first is the intercept.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._design.centred import Centred
+from jaxsparse._families.loss import Loss
+from jaxsparse._path.certificate import Certificate
+from jaxsparse._penalties.penalty import Penalty
+
+
+class Point(NamedTuple):
+    """The group's coefficients at one lambda, with what follows from them."""
+
+    lam: jax.Array  # ()
+    coef: jax.Array  # (G, P)
+    eta: jax.Array  # (G, n)
+    gradient: jax.Array  # (G, P)
+
+    def restrict(self, index: jax.Array) -> "Point":
+        """The point on a working set that holds its whole support."""
+        return self._replace(coef=self.coef[:, index], gradient=self.gradient[:, index])
+
+
+class Problem(NamedTuple):
+    """All that a solver knows."""
+
+    X: Centred
+    loss: Loss  # each member's weights sum to 1
+    penalty: Penalty
+    certificate: Certificate
+
+    def predictor(self, coef: jax.Array) -> jax.Array:
+        """The linear predictor, (G, n)."""
+        return self.X.times(coef) + self.loss.offset[None]
+
+    def gradient(self, eta: jax.Array) -> jax.Array:
+        """The loss's gradient in the coefficients, (G, P). A block's axis may come first."""
+        return self.X.correlate(self.loss.gradient(eta))
+
+    def point(self, lam: jax.Array, coef: jax.Array) -> Point:
+        """Coefficients, with what follows from them."""
+        eta = self.predictor(coef)
+        return Point(lam, coef, eta, self.gradient(eta))
+
+    def objective(self, point: Point, lam: jax.Array) -> jax.Array:
+        """Each member's objective, less the loss of a perfect fit, (G,)."""
+        return self.loss.deviance(point.eta) / 2 + self.penalty.value(point.coef, lam)
+
+    def violations(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
+        """Each coordinate's departure from optimality, per standardised column, (G, P)."""
+        steepest = self.penalty.tangent(coef, lam).steepest(coef, gradient, lam)
+        # Ending on a `where` makes the maximum that follows ten times faster on XLA's CPU.
+        return jnp.where(self.X.inverse_scale == 0, 0, jnp.abs(steepest) * self.X.inverse_scale)
+
+    def violation(self, point: Point) -> jax.Array:
+        """Each member's largest violation, (G,)."""
+        return jnp.max(self.violations(point.coef, point.gradient, point.lam), axis=-1)
+
+    def pull(self, start: Point) -> jax.Array:
+        """`Penalty.pull`, less what the certificate cannot tell from 0, which is rounding."""
+        pull = self.penalty.pull(start.gradient)
+        rounding = self.certificate.threshold(jnp.zeros_like(start.lam))
+        return jnp.where(pull * self.X.inverse_scale > rounding[:, None], pull, 0)
+
+    def lambda_max(self, start: Point) -> jax.Array:
+        """Each member's smallest lambda at which `start` is optimal, (G,); 1 if that is 0."""
+        largest = self.penalty.lambda_max(self.pull(start))
+        return jnp.where(largest > 0, largest, 1)
+
+    def tangent(self, coef: jax.Array, lam: jax.Array) -> "Problem":
+        """The convex problem that touches this one at `coef`: itself, if it is convex."""
+        return self._replace(penalty=self.penalty.tangent(coef, lam))
+
+    def unpenalised_on(self, support: jax.Array) -> "Problem":
+        """The problem with no penalty, on the intercept and a (G, P) mask of other coordinates."""
+        none = jnp.zeros_like(self.penalty.l1)
+        penalty = self.penalty.with_weights(none, none).hold(~support.at[:, 0].set(True))
+        return self._replace(penalty=penalty)
+
+    def restrict(self, index: jax.Array) -> "Problem":
+        """The problem on a working set of coordinates."""
+        penalty = self.penalty.map(lambda field: field[:, index])
+        return self._replace(X=self.X.restrict(index), penalty=penalty)
+
+    def repeated(self, count: int) -> "Problem":
+        """A group of so many copies of this one's only member."""
+        return self._map_members(lambda field: jnp.repeat(field, count, axis=0))
+
+    def member(self, number: jax.Array) -> "Problem":
+        """One member, as a group of one."""
+        return self._map_members(lambda field: field[number][None])
+
+    def _map_members(self, function: Callable[[jax.Array], jax.Array]) -> "Problem":
+        return Problem(
+            Centred(self.X.design, function(self.X.mean), function(self.X.inverse_scale)),
+            dataclasses.replace(self.loss, weight=function(self.loss.weight)),
+            self.penalty.map(function),
+            jax.tree.map(lambda field: function(field) if field.ndim else field, self.certificate),
+        )

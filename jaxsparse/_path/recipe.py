@@ -1,0 +1,67 @@
+"""What a name given as `penalty` stands for."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import jax
+
+from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.data import Data
+from jaxsparse._path.implicit import follow_path
+from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.records import Keep, Path
+from jaxsparse._path.walk import Course, solve_path
+from jaxsparse._penalties.penalty import Penalty
+
+
+class Gamma(NamedTuple):
+    """A penalty's second parameter."""
+
+    default: float
+    allows: Callable[[Array], Array]
+    rule: str
+
+
+_NO_GAMMA = Gamma(1.0, lambda gamma: gamma == 1, "1")
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """One path under one kind of `Penalty`. A method that does more overrides a step."""
+
+    name: str
+    gamma: Gamma = _NO_GAMMA
+    kind: type[Penalty] = Penalty
+
+    gammas_to_try: ClassVar[tuple[float, ...]] = ()  # in cross-validation, unless one is given
+    has_pilot: ClassVar[bool] = False  # a fit in `adapt`, which `max_features` does not limit
+    has_refit: ClassVar[bool] = False  # `solve` needs the whole path, and folds have no derivative
+
+    @property
+    def has_gamma(self) -> bool:
+        """Whether the user may set it."""
+        return self.gamma is not _NO_GAMMA
+
+    def adapt(
+        self, problem: Problem, start: Point, course: Course, rows: Data, valid: jax.Array
+    ) -> Problem:
+        """The problem with any penalty weights that depend on each member's rows."""
+        return problem
+
+    def solve(
+        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+    ) -> Path:
+        """The path at decreasing `lambdas`."""
+        return solve_path(problem, start, lambdas, keep, course)
+
+    def follow(
+        self,
+        problem: Problem,
+        lambdas: jax.Array,
+        coef: jax.Array,
+        status: jax.Array,
+        coef_at_gamma: Callable[[jax.Array], jax.Array],
+    ) -> jax.Array:
+        """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas."""
+        return follow_path(problem, lambdas, coef, status)

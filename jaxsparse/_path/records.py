@@ -1,0 +1,49 @@
+"""What is kept of a path's points. All the folds' coefficients would not fit."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxsparse._path.problem import Point, Problem
+
+
+class Kept(NamedTuple):
+    """Of one point. What is not asked for is None."""
+
+    coef: Any  # (Keep.n_models, P)
+    deviance: Any  # (Keep.n_models,), on the training rows
+    score: Any  # (G,), on the held-out rows
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Keep:
+    """The models of a group's first members, and every member's held-out score."""
+
+    n_models: int = dataclasses.field(metadata={"static": True})
+    held_out: jax.Array | None = None  # (G, n) weights
+    # Of (family, y, eta, weight), for one member.
+    score: Any = dataclasses.field(default=None, metadata={"static": True})
+
+    def of(self, problem: Problem, point: Point) -> Kept:
+        """What is kept of one point."""
+        loss, count = problem.loss, self.n_models
+        kept = Kept(None, None, None)
+        if count:
+            trained = dataclasses.replace(loss, weight=loss.weight[:count])
+            kept = Kept(point.coef[:count], trained.deviance(point.eta[:count]), None)
+        if self.score is None:
+            return kept
+        score = jax.vmap(functools.partial(self.score, loss.family, loss.y))
+        return kept._replace(score=score(point.eta, self.held_out))
+
+
+class Path(NamedTuple):
+    """A group's certified points. Every array starts with the axes (lambdas, members)."""
+
+    kept: Kept
+    kkt: jax.Array
+    status: jax.Array
+    n_steps: jax.Array

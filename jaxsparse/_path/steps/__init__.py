@@ -1,0 +1,1 @@
+"""The inner steps, which propose solutions for the outer loop to certify."""

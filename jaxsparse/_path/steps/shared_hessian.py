@@ -1,0 +1,209 @@
+"""The inner step for many rows: one Hessian for a whole group of members.
+
+Folds share most of their rows, so one Hessian preconditions them all, and each step is a
+matrix product with a column per member. Every member keeps its own exact gradient, and so
+reaches its own exact optimum. The quadratic model is minimised by ADMM (Boyd et al., 2011),
+whose linear solve does not depend on a member's support.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._numerics.control import select
+from jaxsparse._numerics.linalg import divide_or_zero, inner, inverse, rough_inner, weighted_sum
+from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
+from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.steps.step import Block, Proposal, Step, reach
+from jaxsparse._penalties.penalty import Penalty
+
+_RELAXATION = 1.5
+# Newton steps at one lambda, after which a fresh Hessian is the better investment.
+_PATIENCE = 12
+
+_Product = Callable[[jax.Array, jax.Array], jax.Array]
+
+
+class _Metric(NamedTuple):
+    """ADMM's penalty parameters, and the inverse of the Hessian with them on its diagonal."""
+
+    rho: jax.Array  # (1, k)
+    inverse: jax.Array  # (k, k)
+
+
+class _Model(NamedTuple):
+    """A quadratic model's centre and gradient, and how ADMM goes about it."""
+
+    coef: jax.Array  # (G, k), as are the next two
+    gradient: jax.Array
+    dual: jax.Array
+    n_iterations: jax.Array  # (G,)
+
+
+class _Progress(NamedTuple):
+    proposal: Proposal
+    point: Point  # the latest iterate
+    behind: Point  # the next step starts from `point + momentum * (point - behind)`
+    momentum: jax.Array  # (G, 1)
+    solution: Point  # at the last lambda that was solved
+    dual: jax.Array  # (G, k)
+    steps_here: jax.Array  # at the current lambda
+    running: jax.Array
+
+
+class SharedHessian(Step):
+    """Proximal Newton with one Hessian for the block."""
+
+    def __str__(self) -> str:
+        return f"shared Hessian on {self.size - 1}"
+
+    def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
+        product = rough_inner if self.is_rough else inner
+        metric = _metric(problem, block.start, score, product)
+        return _solve_block(
+            problem, block, metric.rho, functools.partial(_admm, problem.penalty, metric, product)
+        )
+
+
+class OwnHessians(Step):
+    """The same, for members that differ too much, as when single rows dominate some columns."""
+
+    def __str__(self) -> str:
+        return f"a Hessian each on {self.size - 1}"
+
+    def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
+        def of_each(function: Callable[..., Any], *arguments: Any) -> Any:
+            def of_member(own: tuple[Any, ...]) -> Any:
+                return function(problem.member(own[0]), *jax.tree.map(lambda x: x[None], own[1:]))
+
+            numbers = np.arange(len(block.start.coef), dtype=np.int32)
+            return jax.tree.map(lambda x: x[:, 0], lax.map(of_member, (numbers, *arguments)))
+
+        def metric_of(member: Problem, *start: jax.Array) -> _Metric:
+            rho, inverse = _metric(member, Point(block.start.lam, *start), score, inner)
+            return _Metric(rho, inverse[None])
+
+        def minimise(model: _Model, lam: jax.Array) -> tuple[jax.Array, jax.Array]:
+            def alone(member: Problem, metric: _Metric, model: _Model) -> tuple[jax.Array, ...]:
+                return _admm(
+                    member.penalty, _Metric(metric.rho, metric.inverse[0]), inner, model, lam
+                )
+
+            return of_each(alone, metrics, model)
+
+        metrics = of_each(metric_of, *block.start[1:])
+        return _solve_block(problem, block, metrics.rho, minimise)
+
+
+def _solve_block(
+    problem: Problem,
+    block: Block,
+    rho: jax.Array,
+    minimise: Callable[[_Model, jax.Array], tuple[jax.Array, jax.Array]],
+) -> Proposal:
+    """Solve each lambda in turn, where `minimise` is `_admm` in a metric with this `rho`."""
+    penalty, lambdas = problem.penalty, block.lambdas
+    max_steps = jnp.minimum(block.max_steps - block.spent, _PATIENCE)
+    rounding = 4 * jnp.finfo(lambdas.dtype).eps * problem.certificate.g0
+
+    def step(state: _Progress, is_running: jax.Array) -> _Progress:
+        last, behind = state.point, state.behind
+        lam = lambdas[state.proposal.solved]
+        target = problem.certificate.target(lam)
+        # Extrapolating the gradient too is exact for a quadratic, and saves evaluating it.
+        coef = last.coef + state.momentum * (last.coef - behind.coef)
+        gradient = last.gradient + state.momentum * (last.gradient - behind.gradient)
+        subgradient = penalty.steepest(last.coef, gradient, lam) - gradient
+        dual = jnp.where(state.steps_here == 0, subgradient / rho, state.dual)
+        # A lambda that needs many Newton steps usually needs more exact ones.
+        n_iterations = unless_idle(is_running, 8 + 4 * state.steps_here, jnp.int32(0))
+        coef, dual = minimise(_Model(coef, gradient, dual, jnp.full(len(coef), n_iterations)), lam)
+        negligible = jnp.clip(rounding, target / 256, target / 4)
+        residue = jnp.abs(coef) * rho * problem.X.inverse_scale < negligible[:, None]
+        coef = jnp.where((last.coef == 0) & residue, 0, coef)
+
+        point = problem.point(lam, coef)
+        excess = jnp.max(problem.violation(point) / target)
+        done = excess <= 1
+        proposal = state.proposal.extend(point, done, state.steps_here + 1, is_running)
+        next_lam = lambdas[jnp.minimum(proposal.solved, len(lambdas) - 1)]
+        momentum = jnp.where(
+            done, reach(state.solution.lam, lam, next_lam), _line_minimum(penalty, last, point)
+        )
+        steps_here = jnp.where(done, 0, state.steps_here + 1)
+        goes_on = (proposal.solved < block.n_wanted) & (steps_here < max_steps) & (excess < jnp.inf)
+        return _Progress(
+            proposal,
+            point,
+            select(done, state.solution, last),
+            # After one step, `last` is still the solution at another lambda.
+            jnp.where(steps_here == 1, 0, momentum),
+            select(done, point, state.solution),
+            dual,
+            steps_here,
+            is_running & goes_on,
+        )
+
+    start = _Progress(
+        Proposal.empty(block),
+        block.start,
+        block.before,
+        jnp.full_like(block.start.eta[:, :1], reach(block.before.lam, block.start.lam, lambdas[0])),
+        block.start,
+        jnp.zeros_like(block.start.coef),
+        jnp.int32(0),
+        block.n_wanted > 0,
+    )
+    return in_lockstep(lambda state: state.running, step, start).proposal
+
+
+def _metric(problem: Problem, start: Point, score: jax.Array, product: _Product) -> _Metric:
+    """From the members' mean curvature, and the working set's screening `score`. The metric and
+    its `product` do not move the point that the steps converge to."""
+    curvature = jnp.mean(problem.loss.curvature(start.eta), axis=0)
+    # Tied to the curvature, centring stays in the loop, where it needs no copy of X.
+    mean, curvature = lax.optimization_barrier((problem.X.mean, curvature))
+    scaled = dataclasses.replace(problem.X, mean=mean).dense() * jnp.sqrt(curvature)[None]
+    hessian = product(scaled, scaled)
+    # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
+    # where none is near entering. The constants were fitted on the benchmark's data sets.
+    share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(curvature.dtype), axis=0)
+    distance = jnp.maximum(1 - score, 0).astype(curvature.dtype)
+    rho = jnp.diag(hessian) * 0.7 * 0.07 ** (share_free**2) * (1 + 30 * distance)
+    rho = jnp.where(rho > 0, rho, 1)
+    return _Metric(rho[None], inverse(hessian + jnp.diag(rho)))
+
+
+def _admm(
+    penalty: Penalty, metric: _Metric, product: _Product, model: _Model, lam: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Approach the minimum of the penalised quadratic model. Also returns the dual."""
+    coef, gradient, dual, n_iterations = model
+
+    def iterate(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        sparse, dual = state
+        dense = coef + product(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
+        target = sparse + _RELAXATION * (dense - sparse) + dual
+        sparse = penalty.proximal(target, metric.rho, lam)
+        return sparse, target - sparse
+
+    return lax.fori_loop(0, jnp.max(n_iterations), iterate, (coef, dual))
+
+
+def _line_minimum(penalty: Penalty, last: Point, point: Point) -> jax.Array:
+    """Where each member's objective is least along its last step, by the secant rule.
+
+    This makes up for the shared Hessian, which is too flat for some members and too steep for
+    others.
+    """
+    step = point.coef - last.coef
+    steepest = penalty.steepest(point.coef, point.gradient, point.lam)
+    change = point.gradient - last.gradient + point.lam * penalty.l2 * step
+    slope, curvature = weighted_sum(step, steepest), weighted_sum(step, change)
+    return jnp.clip(divide_or_zero(-slope, curvature), -0.9, 2)[:, None]

@@ -1,0 +1,274 @@
+"""The outer loop: walk down the lambdas in blocks, and certify every point.
+
+Each round lets an inner step propose a block of solutions on a working set, checks them against all
+p features in one product, and goes on from the first that fails. The inner steps only propose, so
+every point meets the same certificate, whichever step found it.
+
+A walk's state names the step that it needs next, and it pauses at one that its program lacks. So an
+eager call compiles each step when it first comes to it, and a study leaves out the rarest.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._numerics.control import run_if, select
+from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
+from jaxsparse._numerics.status import POSTPONED, Status
+from jaxsparse._path.itinerary import Leg, next_leg
+from jaxsparse._path.plan import BLOCK
+from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.records import Keep, Path
+from jaxsparse._path.screening import choose_step, common_capacity, next_kind, screen
+from jaxsparse._path.steps.step import ANY, Block, Proposal, Step, exceeds
+from jaxsparse._path.verdict import block_status
+from jaxsparse._path.working_set import WorkingSet
+from jaxsparse._runtime.compiling import is_rehearsal, stage
+
+# Rounds in a row that may certify nothing before the general solver takes over.
+_MAX_SETBACKS = 8
+_ARRIVED = -1
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Course:
+    """How a walk goes, and where it stops."""
+
+    max_steps: Array
+    max_features: Array | None
+    steps: tuple[Step, ...] = dataclasses.field(metadata={"static": True})
+    # False where every column is known to carry a penalty at every lambda.
+    may_separate: bool = dataclasses.field(metadata={"static": True})
+    postpones: bool = dataclasses.field(metadata={"static": True})  # as in `Plan`
+
+
+class _Limit(NamedTuple):
+    """Each member's last point within `max_features`."""
+
+    n_valid: jax.Array  # (G,)
+    coef: jax.Array  # (G, P)
+
+
+class Walk(NamedTuple):
+    """The outer loop's state."""
+
+    position: jax.Array  # the first lambda that is not certified
+    step: jax.Array  # the number of the step that comes next
+    score: jax.Array  # (P,), for its working set
+    earliest: jax.Array  # the first step that may be chosen: those before it have given way
+    top: jax.Array  # the lambda at which it began
+    last: Point
+    before: Point
+    setbacks: jax.Array
+    spent: jax.Array  # steps, on the lambda at `position`
+    path: Path
+    limit: _Limit | None
+
+
+def solve_path(
+    problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+) -> Path:
+    """Solve at decreasing `lambdas`. NaN lambdas mark invalid input, and end the walk at once."""
+    task = (problem, lambdas, keep, course)
+    walk = set_out(*task, start)
+    if outside_any_transform():
+        step = 0
+        while step != _ARRIVED:
+            walk = advance(*task, walk, range(step, step + 1))
+            step = _ARRIVED if is_rehearsal() else int(walk.step)
+    else:
+        compiled = course.steps[:-1] if course.postpones else course.steps
+        walk = advance(*task, walk, range(len(compiled)))
+    return _arrive(*task, walk)
+
+
+@stage()
+def set_out(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, start: Point) -> Walk:
+    """The state before the first round."""
+    top = start.lam if problem.penalty.is_convex else jnp.max(problem.lambda_max(start))
+    start = start._replace(lam=jnp.maximum(top, lambdas[0]))
+    zero, per_member = jnp.int32(0), problem.certificate
+    blank = Path(keep.of(problem, start), per_member.g0, per_member.doubt, per_member.doubt)
+    n_rows = len(lambdas) + min(BLOCK, len(lambdas))  # the last block may overhang
+    path = jax.tree.map(lambda leaf: jnp.zeros((n_rows, *leaf.shape), leaf.dtype), blank)
+    limit = None if course.max_features is None else _Limit(path.status[0], start.coef)
+    walk = Walk(zero, zero, zero, zero, start.lam, start, start, zero, zero, path, limit)
+    return _look_ahead(problem, lambdas, course, walk)
+
+
+@stage(has_loops=True, static=["numbers"])
+def advance(
+    problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk, numbers: range
+) -> Walk:
+    """Take rounds for as long as one of the steps with these `numbers` is the one needed."""
+
+    def running(walk: Walk) -> jax.Array:
+        return (walk.step >= numbers.start) & (walk.step < numbers.stop)
+
+    def take_round(walk: Walk, is_running: jax.Array) -> Walk:
+        coming, n_wanted, is_detour = _leg(problem, lambdas, walk)
+        limits = (course.max_steps, walk.spent, course.max_features)
+        block = Block(coming, n_wanted, *limits, walk.last, walk.before)
+        working = WorkingSet.of([course.steps[number] for number in numbers], walk.score)
+
+        def propose(number: int, chosen: jax.Array) -> Proposal:
+            # Under vmap, a member that only tags along asks for nothing, and so gets nowhere.
+            request = block._replace(n_wanted=jnp.where(chosen, n_wanted, 0))
+            return working.ask(course.steps[number], problem, request)
+
+        proposal = working.nothing(block)
+        for number in numbers:
+            run, chosen = functools.partial(propose, number), walk.step == number
+            proposal = run(chosen) if len(numbers) == 1 else run_if(chosen, run, proposal)
+        further = _certify(problem, keep, course, walk, block, working, proposal, is_detour)
+        further = _look_ahead(problem, lambdas, course, further)
+        step = unless_idle(is_running, further.step, walk.step)
+        return further._replace(step=common_capacity(course.steps, step))
+
+    return in_lockstep(
+        running, take_round, walk._replace(step=common_capacity(course.steps, walk.step))
+    )
+
+
+def _leg(problem: Problem, lambdas: jax.Array, walk: Walk) -> Leg:
+    return next_leg(problem, lambdas, walk.position, walk.last.lam, walk.top)
+
+
+def _look_ahead(problem: Problem, lambdas: jax.Array, course: Course, walk: Walk) -> Walk:
+    """Screen for the next round, and choose its step."""
+    score = screen(problem, walk.last, walk.before, _leg(problem, lambdas, walk).lambdas[-1])
+    # The general solver is left half of the steps, so that it can tell why a point fails.
+    gave_up = (walk.setbacks >= _MAX_SETBACKS) | (2 * walk.spent >= course.max_steps)
+    step = choose_step(course.steps, score, jnp.where(gave_up, len(course.steps), walk.earliest))
+    unfinished = (walk.position < len(lambdas)) & (lambdas[0] >= 0)
+    if walk.limit is not None:
+        unfinished &= jnp.any(walk.limit.n_valid == walk.position)
+    return walk._replace(score=score, step=jnp.where(unfinished, step, _ARRIVED))
+
+
+def _certify(
+    problem: Problem,
+    keep: Keep,
+    course: Course,
+    walk: Walk,
+    block: Block,
+    working: WorkingSet,
+    proposal: Proposal,
+    is_detour: jax.Array | bool,
+) -> Walk:
+    """Check a proposal against all features, and move past the points that stand."""
+    proposed = Point(block.lambdas, proposal.coef, proposal.eta, problem.gradient(proposal.eta))
+    violation = working.violation(problem, proposed)
+    points = working.whole(proposed)  # which the compiler drops, unless the models are kept
+
+    def point_at(row: jax.Array) -> Point:
+        return working.whole(jax.tree.map(lambda field: field[row], proposed))
+
+    converged = violation <= jax.vmap(problem.certificate.threshold)(points.lam)
+    rows = np.arange(len(block.lambdas), dtype=np.int32)
+    stands = jnp.all(converged | (proposal.failure != 0), axis=1) & (rows < proposal.solved)
+    n_final = jnp.min(jnp.where(stands, len(rows), rows))
+    n_kept, n_steps = n_final, proposal.n_steps
+    if is_detour is not False:  # its steps count for the lambda that it leads to
+        n_kept = jnp.where(is_detour, 0, n_final)
+        at_first = jnp.where(rows == 0, jnp.sum(n_steps, dtype=jnp.int32), 0)
+        n_steps = jnp.where(is_detour, at_first, n_steps)
+
+    status = block_status(problem, points, converged, proposal.failure, course.may_separate)
+    earlier = lax.dynamic_slice_in_dim(walk.path.n_steps, walk.position, len(rows))
+    found = Path(
+        jax.vmap(functools.partial(keep.of, problem))(points),
+        violation / problem.certificate.g0[None],
+        status,
+        earlier + n_steps[:, None],
+    )
+    put = functools.partial(lax.dynamic_update_slice_in_dim, start_index=walk.position, axis=0)
+
+    # A point that failed is the best start for itself, unless its inner step diverged.
+    resume = jnp.minimum(n_final, block.n_wanted - 1)
+    sane = (resume < proposal.solved) | _is_no_worse(problem, point_at(resume), walk.last)
+    last, before = _last_two(walk, point_at, jnp.where(sane, resume, resume - 1))
+    stuck = n_final == 0
+    setbacks = jnp.where(stuck, walk.setbacks + jnp.where(sane, 1, _MAX_SETBACKS), 0)
+    spent = jnp.where(proposal.solved == 0, walk.spent + proposal.n_steps[0], 0)
+    patiences = [0 if step.is_trial else step.patience for step in course.steps]
+    patience = jnp.array(patiences, jnp.int32)[walk.step]
+    gives_way = (proposal.solved < block.n_wanted) & (spent >= patience)
+    gives_way |= (setbacks >= _MAX_SETBACKS) & (patience < ANY)
+    return walk._replace(
+        position=walk.position + n_kept,
+        earliest=jnp.where(gives_way, next_kind(course.steps, walk.step), walk.earliest),
+        last=last,
+        before=before,
+        setbacks=jnp.where(gives_way, 0, setbacks),
+        spent=jnp.where(gives_way, 0, spent),
+        path=jax.tree.map(put, walk.path, found),
+        limit=_track_limit(walk, points, n_kept, course.max_features),
+    )
+
+
+def _is_no_worse(problem: Problem, point: Point, start: Point) -> jax.Array:
+    """Judged by the objective, since a logistic gradient stays small however wild the point."""
+    return jnp.all(problem.objective(point, point.lam) <= 1.1 * problem.objective(start, point.lam))
+
+
+def _last_two(
+    walk: Walk, point_at: Callable[[jax.Array], Point], row: jax.Array
+) -> tuple[Point, Point]:
+    """Row `row` of the block and the point before it, where -1 is the block's start."""
+
+    def at(row: jax.Array, otherwise: Point) -> Point:
+        return select(row >= 0, point_at(row), otherwise)
+
+    last = at(row, walk.last)
+    return last, at(row - 1, select(last.lam < walk.last.lam, walk.last, walk.before))
+
+
+def _track_limit(
+    walk: Walk, points: Point, n_final: jax.Array, max_features: Array | None
+) -> _Limit | None:
+    if walk.limit is None or max_features is None:
+        return None
+    rows = jnp.arange(len(points.lam), dtype=jnp.int32)[:, None]
+    too_many = exceeds(points.coef, max_features)
+    gained = jnp.min(jnp.where(too_many, rows, n_final), axis=0).clip(max=n_final)
+    gained = jnp.where(walk.limit.n_valid == walk.position, gained, 0)
+    latest = points.coef[gained - 1, jnp.arange(len(gained))]
+    return _Limit(
+        walk.limit.n_valid + gained, jnp.where(gained[:, None] > 0, latest, walk.limit.coef)
+    )
+
+
+@stage()
+def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk) -> Path:
+    path = jax.tree.map(lambda leaf: leaf[: len(lambdas)], walk.path)
+    if walk.limit is not None:
+        path = _repeat_last_valid(problem, lambdas, keep, path, walk.limit)
+    return path._replace(status=jnp.where(walk.step == _ARRIVED, path.status, POSTPONED))
+
+
+def _repeat_last_valid(
+    problem: Problem, lambdas: jax.Array, keep: Keep, path: Path, limit: _Limit
+) -> Path:
+    last = problem.point(lambdas[-1], limit.coef)
+    violation = lax.map(lambda lam: problem.violation(last._replace(lam=lam)), lambdas)
+    beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= limit.n_valid[None]
+
+    def fill(points: jax.Array, repeated: jax.Array) -> jax.Array:
+        mask = jnp.expand_dims(beyond[:, : len(repeated)], range(2, points.ndim))
+        return jnp.where(mask, repeated[None], points)
+
+    return path._replace(
+        kept=jax.tree.map(fill, path.kept, keep.of(problem, last)),
+        kkt=jnp.where(beyond, violation / problem.certificate.g0[None], path.kkt),
+        status=jnp.where(beyond, Status.MAX_FEATURES.value, path.status),
+    )

@@ -1,0 +1,1 @@
+"""What a solver needs to know of a penalty."""

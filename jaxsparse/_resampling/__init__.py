@@ -1,0 +1,1 @@
+"""Folds and splits, and what is run on them: cross-validation, the study, stability."""

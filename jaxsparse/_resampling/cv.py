@@ -1,0 +1,80 @@
+"""Cross-validation: one batch of the folds and the fit to all the rows, and a choice of lambda."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._families.metrics import METRICS
+from jaxsparse._inputs.checks import as_choice
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._path.batch import Batch, fit_batch
+from jaxsparse._path.grid import Grid
+from jaxsparse._path.options import PathOptions
+from jaxsparse._path.pipeline import Estimate
+from jaxsparse._path.plan import Plan, plan_path
+from jaxsparse._resampling.choice import Pick, choose
+from jaxsparse._resampling.curves import draw_curves
+from jaxsparse._resampling.folds import Folds, require_whole_classes
+from jaxsparse._runtime.compiling import in_stages, stage
+
+
+class Validated(NamedTuple):
+    """The curve over all repeats, and what it picks."""
+
+    mean: jax.Array  # (L,), as is `se`
+    se: jax.Array
+    best: Pick
+    simplest: Pick
+    folds: jax.Array  # a copy, so that it is on the device with the rest
+    fold_status: jax.Array
+    n_steps: jax.Array  # of the folds and of the fit to all the rows
+
+
+def check_metric(metric: str, data: Data) -> None:
+    """Refuse a metric that is unknown, or that these outcomes do not have."""
+    if METRICS[as_choice("metric", metric, METRICS)].needs_classes:
+        if data.labels is None:
+            raise ValueError(f"metric {metric!r} needs family='binomial'; use 'deviance' or 'mse'")
+        require_whole_classes(data, f"for metric {metric!r} (use 'deviance' or 'mse')")
+
+
+def require_a_score(data: Data, folds: Folds) -> None:
+    """Refuse folds of which none can be scored."""
+    if not folds.metric.needs_both_classes or is_traced(folds, data.y, data.weight):
+        return
+    if not jax.device_get(folds).weights(data).any(axis=1).all():
+        raise ValueError(
+            "metric 'auc' is undefined, because no fold holds out both classes; "
+            "use fewer folds, or metric='deviance'"
+        )
+
+
+def plan_cv(data: Data, options: PathOptions, grid: Grid, n_folds: int) -> Plan:
+    """For so many folds in all."""
+    return plan_path(data.X.shape, options, grid.size, 1 + n_folds)
+
+
+@in_stages
+def cross_validate(data: Data, options: PathOptions, batch: Batch) -> tuple[Estimate, Validated]:
+    """Where several gammas are tried, the estimate holds no models."""
+    found = fit_batch(data, options, dataclasses.replace(batch, keeps_path=not options.gamma.ndim))
+    rows = dataclasses.replace(data, X=None, origin=None)
+    return found, _choose(found._replace(predictor=None), batch.folds, rows)
+
+
+@stage()
+def _choose(found: Estimate, folds: Folds, data: Data) -> Validated:
+    choice = choose(found, draw_curves(found, folds, data), folds.metric)
+    curves = choice.curves
+    return Validated(
+        curves.mean.mean(axis=0),
+        curves.se.mean(axis=0),
+        choice.best,
+        choice.simplest,
+        jnp.copy(folds.numbers),
+        curves.status,
+        curves.n_steps + jnp.sum(found.n_steps, dtype=jnp.int32),
+    )

@@ -1,0 +1,100 @@
+"""Tell whether two calls describe one study: across time, for a checkpoint, or across processes."""
+
+import functools
+import hashlib
+import json
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.data import Data
+from jaxsparse._resampling.methods import Method, run_split
+from jaxsparse._resampling.splits import Splits
+from jaxsparse._runtime import cluster
+from jaxsparse._runtime.checkpoint import differences
+
+
+def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
+    """The rows, and the seed."""
+    gaps = [] if data.gaps is None else [data.gaps]
+    return fingerprint(
+        {
+            "precision": data.X.dtype.name,
+            "X": digest(data.X, data.origin, *gaps),
+            "y": digest(data.y, np.asarray(data.y_origin)),
+            "sample_weight": data.weight,
+            "offset": data.offset,
+            "row_groups": data.row_groups,
+            "key (the seed)": np.asarray(jax.random.key_data(key)).tolist(),
+        }
+    )
+
+
+def of_splits(splits: Splits, are_given: bool) -> dict[str, Any]:
+    """The user's masks; or the first that was drawn, which stands for the way of drawing all."""
+    count = None if are_given else 1
+    return {"splits": digest(splits.train[:count], splits.test[:count], splits.fold_keys[:1])}
+
+
+def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, Any]:
+    """Each one's settings. A function is known by its program, with the values it closes over."""
+    settings: dict[str, Any] = {"methods": list(methods)}
+    for name, method in methods.items():
+        if (own := method.settings()) is None:
+            settings[setting_of(name)] = _of_program(name, method, data, splits)
+        else:
+            settings |= fingerprint(own, f"{setting_of(name)}: ")
+    return settings
+
+
+def _of_program(name: str, method: Method, data: Data, splits: Splits) -> str:
+    text = split_program(method).lower(data.nameless(), splits.rows(np.array(0))).as_text()
+    if "_callback" in text:
+        raise ValueError(
+            f"method {name!r} calls back into Python, where a change cannot be seen, so it "
+            "runs neither with a checkpoint nor in a cluster"
+        )
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+
+
+def setting_of(method_name: str) -> str:
+    """The entry that holds a function's program, and that starts those of any other method."""
+    return f"method {method_name!r}"
+
+
+def split_program(method: Method) -> Any:
+    """One split, as a compiled function of the data and its rows."""
+    return jax.jit(functools.partial(_run_own, method))
+
+
+def _run_own(method: Method, data: Data, rows: Any) -> Any:
+    return run_split((data, method), rows)
+
+
+def require_same_everywhere(settings: dict[str, Any]) -> None:
+    """Refuse a cluster whose processes would pool different work."""
+    first, *others = cluster.gather(settings)
+    for number, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise ValueError(f"process {number} is running another study than process 0: {changed}")
+
+
+def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Named values as JSON, with a digest for each array. The names are part of the format."""
+
+    def recorded(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return str(value) if value.ndim == 0 else digest(np.asarray(value))
+        return value
+
+    return json.loads(json.dumps({prefix + name: recorded(v) for name, v in settings.items()}))
+
+
+def digest(*arrays: np.ndarray) -> str:
+    """Of shapes and values, whatever their order in memory."""
+    total = hashlib.sha256()
+    for array in arrays:
+        total.update(f"{array.dtype.name}{array.shape}".encode())
+        total.update(np.ascontiguousarray(array).data)
+    return f"sha256:{total.hexdigest()}"

@@ -1,0 +1,218 @@
+"""Draw and check the folds of a cross-validation."""
+
+import dataclasses
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._families.metrics import Metric
+from jaxsparse._inputs.buckets import bucket, unpadded
+from jaxsparse._inputs.checks import Array, as_count, as_key, as_numbers, require, require_length
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._runtime.compiling import stage
+
+
+def prepare_folds(
+    data: Data, key: Any, n_folds: int, n_repeats: int, folds: Any
+) -> tuple[Array, int]:
+    """The user's folds, or new ones, as (n_repeats, n); and how many folds each repeat has."""
+    folds, n_folds, n_repeats = check_folds(data, n_folds, n_repeats, folds)
+    if folds is not None:
+        return folds, n_folds
+    n, eager = len(data.y), outside_any_transform()
+    rows = data.nameless().with_rows(bucket(*data.X.shape)[0] if eager else n)
+    rows = dataclasses.replace(rows, origin=None)
+    return unpadded(draw_folds(as_key(key), rows, n_folds, n_repeats), n), n_folds
+
+
+def check_folds(data: Data, n_folds: int, n_repeats: int, folds: Any) -> tuple[Array, int, int]:
+    """The user's folds, if any, and how many folds and repeats there are."""
+    n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
+    if folds is None:
+        require_enough_rows(data, n_folds)
+        return None, n_folds, n_repeats
+    if data.row_groups is not None:
+        raise ValueError("pass folds or row_groups, not both")
+    folds, n_folds = _check_given(folds, n_folds, data)
+    if n_repeats not in (1, len(folds)):
+        raise ValueError(f"n_repeats is {n_repeats}, but folds holds {len(folds)} repeats")
+    return folds, n_folds, len(folds)
+
+
+def with_row_groups(data: Data, row_groups: Any) -> Data:
+    """The data with its groups, numbered from 0 in their order of appearance."""
+    if row_groups is None:
+        return data
+    if is_traced(row_groups):
+        require_length("row_groups", row_groups, len(data.y), "row")
+        return dataclasses.replace(data, row_groups=row_groups)
+    import pandas as pd
+
+    labels = np.asarray(row_groups, object if isinstance(row_groups, list | tuple) else None)
+    require_length("row_groups", labels, len(data.y), "row")
+    require("row_groups", labels, pd.notna, "free of missing labels")
+    return dataclasses.replace(data, row_groups=pd.factorize(labels)[0].astype(np.int32))
+
+
+def strata_of_groups(group: Array, data: Data) -> Array:
+    """For each of n group numbers: 0 if it is all negative, 1 if mixed, 2 if all positive.
+
+    A count is positive above 0. One with no row of any weight gets 3.
+    In this order, the groups that hold a class are adjacent.
+    """
+    counted = data.weight > 0
+    positive = data.y > {"classes": 0.5, "counts": 0, "quantities": np.inf}[data.outcome]
+    xp: Any = np if outside_any_transform() else jnp
+    length = {"minlength" if xp is np else "length": len(group)}
+    has_negative, has_positive = (
+        xp.bincount(group, (counted & rows).astype(np.int32), **length) > 0
+        for rows in (~positive, positive)
+    )
+    return xp.where(has_negative, has_positive.astype(np.int32), xp.where(has_positive, 2, 3))
+
+
+@stage(static=["n_folds", "n_repeats"])
+def draw_folds(key: jax.Array, data: Data, n_folds: int, n_repeats: int) -> jax.Array:
+    """(n_repeats, n) folds, stratified if there are classes.
+
+    Rows, or their groups, are shuffled within each class and dealt out in turn, so a class of two
+    lands in two folds. Those without weight are dealt last, and do not disturb the others.
+    """
+    n = len(data.y)
+    group = jnp.arange(n, dtype=jnp.int32)
+    dealt = group % n_folds
+    if data.row_groups is not None:
+        group = jnp.unique(data.row_groups, return_inverse=True, size=n)[1]
+    stratum = strata_of_groups(group, data)
+    position = jnp.cumsum(stratum < 3, dtype=jnp.int32) - 1
+
+    def draw(repeat: jax.Array) -> jax.Array:
+        noise = jax.random.bits(jax.random.fold_in(key, repeat), (n,), jnp.uint32)
+        return jnp.zeros_like(dealt).at[jnp.lexsort((noise[position], stratum))].set(dealt)[group]
+
+    return jax.vmap(draw)(jnp.arange(n_repeats, dtype=jnp.uint32))
+
+
+def held_out(folds: Array, n_folds: int) -> Array:
+    """(n_repeats * n_folds, n) masks of the rows that each fold holds out."""
+    masks = folds[:, None] == np.arange(n_folds, dtype=folds.dtype)[None, :, None]
+    return masks.reshape(-1, folds.shape[1])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """A cross-validation, as the members of a `Batch`."""
+
+    numbers: Array  # (n_repeats, n): the fold that holds out each row
+    n_folds: int = dataclasses.field(metadata={"static": True})
+    metric: Metric = dataclasses.field(metadata={"static": True})
+    stratified: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def count(self) -> int:
+        """Over all repeats."""
+        return len(self.numbers) * self.n_folds
+
+    def masks(self, numbers: jax.Array) -> jax.Array:
+        """The rows that each of these folds holds out."""
+        exists = (numbers >= 0) & (numbers < self.count)
+        masks = jnp.asarray(held_out(self.numbers, self.n_folds))
+        return masks.at[numbers].get(mode="clip") & exists[:, None]
+
+    def weights(self, data: Data) -> Array:
+        """(n_repeats, n_folds) held-out weights; 0 for a fold that lacks a class it needs."""
+        weight = held_out(self.numbers, self.n_folds).astype(data.y.dtype) * data.weight[None]
+        total = weight.sum(axis=1)
+        for label in (0, 1) if self.metric.needs_both_classes else ():
+            total *= ((weight > 0) & (data.y == label)[None]).any(axis=1).astype(total.dtype)
+        return total.reshape(-1, self.n_folds)
+
+    def is_valid(self, data: Data) -> jax.Array:
+        """What the host would have checked, had the values been concrete."""
+        valid = jnp.all((self.numbers >= 0) & (self.numbers < self.n_folds))
+        valid &= jnp.all(_trainable(~held_out(self.numbers, self.n_folds), data))
+        if self.stratified or self.metric.needs_classes:
+            valid &= jnp.all(has_whole_classes(data))
+        return valid & jnp.all(jnp.any(self.weights(data) > 0, axis=1))
+
+
+def _trainable(training: Array, data: Data) -> Array:
+    """For each row of masks, whether it holds every essential kind of row."""
+    training = training & (data.weight > 0)[None]
+    held = ((training & rows[None]).any(axis=1) for rows in _essential_masks(data))
+    return functools.reduce(operator.and_, held)
+
+
+def _essential_masks(data: Data) -> list[Array]:
+    if data.labels is not None:
+        return [data.y < 1, data.y > 0]
+    return [data.y > 0 if data.outcome == "counts" else data.weight > 0]
+
+
+def has_whole_classes(data: Data) -> Array:
+    """For each row, whether its outcome is a class rather than a share."""
+    return (data.y == 0) | (data.y == 1) | (data.weight == 0)
+
+
+def require_whole_classes(data: Data, purpose: str) -> None:
+    """Refuse shares where classes are needed."""
+    if not is_traced(data.weight):
+        rule = f"one of two classes, not a proportion, {purpose}"
+        require("y", data.y, lambda _: has_whole_classes(data), rule)
+
+
+def count_units(rows: np.ndarray, data: Data) -> int:
+    """How many of these rows have weight; or how many groups they are in, if there are groups."""
+    rows = rows & (data.weight > 0)
+    return int(rows.sum()) if data.row_groups is None else len(np.unique(data.row_groups[rows]))
+
+
+def essential_rows(data: Data) -> dict[str, np.ndarray]:
+    """The kinds of row without which nothing can be fitted, and words for each."""
+    if data.labels is not None:
+        words = [f" of class {label!r}" for label in data.labels.classes]
+    else:
+        words = [" with a count above 0" if data.outcome == "counts" else ""]
+    return dict(zip(words, _essential_masks(data), strict=True))
+
+
+def require_enough_rows(data: Data, n_folds: int) -> None:
+    """Refuse data from which `draw_folds` could not make the folds."""
+    n, noun = len(data.y), "row" if data.row_groups is None else "group"
+    known = not is_traced(data.weight, data.row_groups)
+    if (count := count_units(np.ones(n, bool), data) if known else n) < n_folds:
+        raise ValueError(f"there are only {count} {noun}s with weight, too few for {n_folds} folds")
+    if is_traced(data.y) or not known:
+        return
+    if data.labels is not None:
+        require_whole_classes(
+            data, f"to stratify the folds (or use {setting('family', 'gaussian')})"
+        )
+    for kind, rows in essential_rows(data).items():
+        if count_units(rows, data) < 2:
+            raise ValueError(
+                f"y has only one {noun}{kind}; resampling needs two, so that every fit has one"
+            )
+
+
+def _check_given(folds: Any, n_folds: int, data: Data) -> tuple[Array, int]:
+    """The user's folds as (n_repeats, n), and how many of the `n_folds` they use."""
+    folds, n = as_numbers("folds", folds), len(data.y)
+    if folds.ndim not in (1, 2) or folds.shape[-1] != n or folds.size == 0:
+        raise ValueError(f"folds must have shape ({n},) or (n_repeats, {n}), not {folds.shape}")
+    rule = f"whole numbers in range(n_folds), and n_folds is {n_folds}"
+    require("folds", folds, lambda f: np.isin(f, np.arange(n_folds)), rule)
+    folds = folds.reshape(-1, n).astype(np.int32)
+    if not is_traced(folds, data.y, data.weight):
+        for fold in range(n_folds):
+            if not _trainable(folds != fold, data).all():
+                lacking = "no row" if data.labels is None else "fewer than two classes"
+                raise ValueError(f"folds leaves {lacking} to train on when fold {fold} is held out")
+    return folds, n_folds if is_traced(folds) else int(folds.max()) + 1

@@ -1,0 +1,250 @@
+"""What the study does with one split: fit a method on the training rows, and score it."""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._design.design import Predictor
+from jaxsparse._families.family import Family
+from jaxsparse._families.metrics import METRICS, held_out_scores
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.missing import weighted_median
+from jaxsparse._methods.forward import ForwardOptions, solve_forward
+from jaxsparse._numerics.linalg import dot
+from jaxsparse._numerics.status import Status
+from jaxsparse._path.batch import Batch, fit_batch
+from jaxsparse._path.grid import Grid
+from jaxsparse._path.options import PathOptions
+from jaxsparse._path.plan import Plan, plan_path
+from jaxsparse._resampling.choice import choose, median_pick
+from jaxsparse._resampling.curves import draw_curves
+from jaxsparse._resampling.folds import Folds, draw_folds
+from jaxsparse._resampling.splits import SplitRows
+from jaxsparse._rvm.options import RVMOptions
+from jaxsparse._rvm.pipeline import solve_rvm
+from jaxsparse._rvm.plan import RVMPlan, plan_rvm
+
+
+class Fitted(NamedTuple):
+    """A method's model for one split."""
+
+    predictor: Predictor  # of which the last model counts
+    status: jax.Array
+    n_steps: jax.Array
+    lam: Any = np.nan
+    gamma: Any = np.nan
+    n_failed_folds: Any = np.int32(0)
+    at_grid_end: Any = False
+
+
+class Method(abc.ABC):
+    """A pytree of settings that can fit training rows."""
+
+    @property
+    @abc.abstractmethod
+    def family(self) -> Family:
+        """The likelihood, by which it is scored."""
+
+    @abc.abstractmethod
+    def fit(self, train: Data, key: jax.Array) -> Fitted:
+        """Fit, knowing nothing of the test rows."""
+
+    @abc.abstractmethod
+    def settings(self) -> dict[str, Any] | None:
+        """What a checkpoint records, under its format's names; None for a user's function."""
+
+    @abc.abstractmethod
+    def fit_bytes(self, n: int, p: int) -> int:
+        """About what `fit` holds, besides copies of X."""
+
+    def describe(self, n: int, p: int) -> tuple[str, ...]:
+        """Its solver's steps, in words."""
+        return ("its own search",)
+
+    def within(self, budget: int) -> "Method":
+        """With no more of a split's fits side by side than so many bytes hold."""
+        return self
+
+    @property
+    def thorough(self) -> "Method | None":
+        """What runs a split again if `fit` gives it the status `POSTPONED`."""
+        return None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Penalised(Method):
+    """Each repeat of cross-validation picks a lambda, and the model is fitted at their median."""
+
+    options: PathOptions
+    grid: Grid  # decreasing
+    n_folds: int = dataclasses.field(metadata={"static": True})
+    n_repeats: int = dataclasses.field(metadata={"static": True})
+    metric: str = dataclasses.field(metadata={"static": True})
+    postpones: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Plan`
+    is_rough: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Step`
+    budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @property
+    def family(self) -> Family:
+        return self.options.family
+
+    @property
+    def thorough(self) -> Method | None:
+        exact = dataclasses.replace(self, postpones=False, is_rough=False)
+        return exact if self.postpones else None
+
+    def within(self, budget: int) -> Method:
+        return dataclasses.replace(self, budget=budget)
+
+    def plan(self, n: int, p: int) -> Plan:
+        """For a split's folds."""
+        count, size = 1 + self.n_folds * self.n_repeats, self.grid.size
+        plan = plan_path(
+            *((n, p), self.options, size, count),
+            repeated=True,
+            keeps_path=False,
+            postpones=self.postpones,
+        ).widened_to(self.budget)
+        return plan.roughened() if self.is_rough else plan
+
+    def fit(self, train: Data, key: jax.Array) -> Fitted:
+        plan, metric = self.plan(*train.X.shape), METRICS[self.metric]
+        folds = Folds(draw_folds(key, train, self.n_folds, self.n_repeats), self.n_folds, metric)
+        found = fit_batch(train, self.options, Batch(self.grid, plan, folds, keeps_path=False))
+        choice = choose(found, draw_curves(found, folds, train), metric)
+        curves, lambdas = choice.curves, found.lambdas
+        lam = median_pick(choice, lambdas)
+
+        # The median may lie between two points of the grid.
+        down_to_lam = dataclasses.replace(self.grid, lambdas=jnp.maximum(lambdas, lam))
+        options = dataclasses.replace(self.options, gamma=choice.best.gamma)
+        model = fit_batch(train, options, Batch(down_to_lam, plan.alone()))
+        fitted = Fitted(
+            model.predictor,
+            model.status[-1],
+            curves.n_steps + jnp.sum(model.n_steps, dtype=jnp.int32),
+            lam,
+            options.gamma if options.recipe.has_gamma else np.nan,
+            at_grid_end=(lam == lambdas[-1]) & (lam < lambdas[0]) & (lam > 0),
+        )
+        return with_folds(fitted, curves.status, choice.eligible)
+
+    def settings(self) -> dict[str, Any]:
+        folds = {"n_folds": self.n_folds, "n_repeats": self.n_repeats, "metric": self.metric}
+        return self.options.settings() | self.grid.settings() | folds
+
+    def fit_bytes(self, n: int, p: int) -> int:
+        return self.plan(n, p).bytes
+
+    def describe(self, n: int, p: int) -> tuple[str, ...]:
+        return self.plan(n, p).describe()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RVM(Method):
+    """One fit, with nothing to tune."""
+
+    options: RVMOptions
+    postpones: bool = dataclasses.field(
+        default=False, metadata={"static": True}
+    )  # as in `plan_rvm`
+
+    @property
+    def family(self) -> Family:
+        return self.options.family
+
+    @property
+    def thorough(self) -> Method | None:
+        return RVM(self.options) if self.postpones else None
+
+    def plan(self, n: int, p: int) -> RVMPlan:
+        """For a split's training rows."""
+        return plan_rvm((n, p), self.options, pads=False, postpones=self.postpones)
+
+    def fit(self, train: Data, key: jax.Array) -> Fitted:
+        found = solve_rvm(train, self.options, self.plan(*train.X.shape))
+        return Fitted(found.predictor, found.status, found.n_steps)
+
+    def settings(self) -> dict[str, Any]:
+        return self.options.settings()
+
+    def fit_bytes(self, n: int, p: int) -> int:
+        # The plan counts standardised columns. They soon take the place of the split's own copy.
+        return self.plan(n, p).bytes - n * p * self.options.tol.dtype.itemsize
+
+    def describe(self, n: int, p: int) -> tuple[str, ...]:
+        return self.plan(n, p).describe()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Forward(Method):
+    """One search, which its own rule stops."""
+
+    options: PathOptions
+    search: ForwardOptions
+
+    @property
+    def family(self) -> Family:
+        return self.options.family
+
+    def fit(self, train: Data, key: jax.Array) -> Fitted:
+        found = solve_forward(train, self.options, self.search)
+        return Fitted(found.predictor, found.status[0], found.n_steps[0])
+
+    def settings(self) -> dict[str, Any]:
+        return self.options.settings() | self.search.settings()
+
+    def fit_bytes(self, n: int, p: int) -> int:
+        return self.search.fit_bytes(n, p)
+
+
+def with_folds(fitted: Fitted, status: jax.Array, eligible: jax.Array) -> Fitted:
+    """A split has converged only if all its folds have, at every lambda that could be chosen."""
+    worst = jnp.max(jnp.where(eligible[None, None], status, Status.CONVERGED.value), axis=-1)
+    return fitted._replace(
+        status=jnp.maximum(fitted.status, jnp.max(worst)),
+        n_failed_folds=jnp.sum(worst != Status.CONVERGED.value, dtype=jnp.int32),
+    )
+
+
+def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Array]:
+    """One split's entry in each array of a `MethodResult`, about the data's origins."""
+    data, method = shared
+    data = dataclasses.replace(data, y_origin=jnp.zeros_like(data.y_origin))
+    key = jax.random.wrap_key_data(split.fold_key, impl="threefry2x32")
+    train, test = _filled(data.take(split.train), data.take(split.test))
+    fitted = method.fit(train, key)
+    model = fitted.predictor
+    coef, level, origin = model.coef[-1], model.level[-1], model.origin[2]
+    # `Data` has had the first two terms of the origin subtracted already.
+    eta = dot(test.X - origin[None], coef) + level + test.offset
+    return held_out_scores(method.family, test.y, eta, test.weight) | {
+        "coef": coef,
+        "intercept": level - dot(origin, coef),
+        "lam": jnp.asarray(fitted.lam, eta.dtype),
+        "gamma": jnp.asarray(fitted.gamma, eta.dtype),
+        "status": fitted.status.astype(jnp.int32),
+        "n_steps": fitted.n_steps,
+        "n_failed_folds": fitted.n_failed_folds,
+        "at_grid_end": jnp.asarray(fitted.at_grid_end),
+        "n_rows": model.n_rows,
+        "test_eta": eta,
+    }
+
+
+def _filled(train: Data, test: Data) -> tuple[Data, ...]:
+    """Both sides, with their gaps filled from the training rows alone."""
+    if train.gaps is None or test.gaps is None:
+        return train, test
+    fill = weighted_median(jnp.where(train.gaps, jnp.nan, train.X), train.weight)[None]
+    return tuple(
+        dataclasses.replace(side, X=jnp.where(gaps, fill, side.X), gaps=None)
+        for side, gaps in ((train, train.gaps), (test, test.gaps))
+    )

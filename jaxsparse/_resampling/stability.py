@@ -1,0 +1,79 @@
+"""Stability selection (Meinshausen and Bühlmann, 2010), in complementary pairs of half-samples
+(Shah and Samworth, 2013)."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._inputs.checks import as_count, as_scalar, require
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._numerics.status import Status
+from jaxsparse._path.batch import Batch, fit_batch
+from jaxsparse._path.options import PathOptions
+from jaxsparse._resampling.folds import draw_folds
+
+
+class Bound(NamedTuple):
+    """Meinshausen and Bühlmann's bound on false selections, and what it rests on."""
+
+    threshold: float
+    max_features: int  # their q
+    false_bound: float
+    n_unpenalised: int  # no part of q or p
+
+    @classmethod
+    def checked(
+        cls, options: PathOptions, threshold: Any, max_false: Any, max_features: int | None
+    ) -> "Bound":
+        factor, real = options.penalty_factor, np.dtype(float)
+        if is_traced(threshold, max_false, factor):
+            raise ValueError(
+                "threshold, max_false and penalty_factor set a shape, so cannot be traced"
+            )
+        level = float(
+            as_scalar("threshold", threshold, real, lambda t: 0.5 < t <= 1, "in (0.5, 1]")
+        )
+        aim = float(as_scalar("max_false", max_false, real, lambda v: 0 < v < np.inf, "positive"))
+        require("l1_ratio", options.l1_ratio, lambda ratio: ratio > 0, "above 0 to select features")
+        factor = np.ones(len(options.lower)) if factor is None else factor
+        scale = (2 * level - 1) * max(int(np.sum((factor > 0) & (factor < np.inf))), 1)
+        if max_features is None and aim * scale < 1:
+            raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
+        q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
+        q = as_count("max_features", q, 1)
+        return cls(level, q, q**2 / scale, int(np.sum(factor == 0)))
+
+
+def select_on_pair(
+    shared: tuple[Data, PathOptions, Batch, jax.Array], number: jax.Array
+) -> tuple[jax.Array, ...]:
+    """Each half's (2, p) mask of selected features, its status, and its steps."""
+    data, options, batch, key_data = shared
+    key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), number)
+    half = draw_folds(key, data, 2, 1)[0] == 0
+
+    def select(rows: jax.Array) -> tuple[jax.Array, ...]:
+        own = dataclasses.replace(data, weight=jnp.where(rows, data.weight, 0))
+        path = fit_batch(own, options, batch)
+        # Reaching the limit is the aim here, and the points past it repeat the last within it.
+        status = jnp.where(path.status == Status.MAX_FEATURES.value, 0, path.status)
+        chosen = _last_within_limit(path.predictor.coef != 0, options)
+        return chosen, jnp.max(status), jnp.sum(path.n_steps, dtype=jnp.int32)
+
+    return lax.map(select, jnp.stack([half, ~half]))
+
+
+def _last_within_limit(supports: jax.Array, options: PathOptions) -> jax.Array:
+    """An unpenalised column that is constant in this half must not cede its place to another."""
+    if options.penalty_factor is None or options.max_features is None:
+        return supports[-1]
+    too_many = (
+        jnp.sum(supports | (options.penalty_factor == 0)[None], axis=1) > options.max_features
+    )
+    return supports[jnp.where(jnp.any(too_many), jnp.argmax(too_many), len(supports)) - 1]

@@ -1,0 +1,1 @@
+"""What the fits return: classes, summaries and saved files."""

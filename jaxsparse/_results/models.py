@@ -1,0 +1,204 @@
+"""What every fitted model has, whichever method found it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._design.design import Predictor
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.buckets import unpadded
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.schema import FileLayout
+from jaxsparse._numerics.status import Status
+from jaxsparse._path.pipeline import Estimate
+from jaxsparse._results.linear import Linear
+from jaxsparse._results.report import (
+    Summarised,
+    describe_outcome,
+    describe_sparsity,
+    feature_frame,
+    feature_labels,
+    ranked,
+    require_one,
+    table,
+)
+from jaxsparse._runtime.compiling import stage
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Fit(Summarised):
+    """One linear model, or a path of them."""
+
+    status: jax.Array
+    n_steps: jax.Array
+    _linear: Linear
+    _scale: jax.Array  # (p,): the standard deviation of each selected column, to rank coefficients
+    _labels: Labels | None
+    _family: Family = dataclasses.field(metadata={"static": True})
+
+    @property
+    def converged(self) -> jax.Array:
+        """Whether the certificate is met."""
+        return self.status == Status.CONVERGED.value
+
+    @property
+    def family(self) -> str:
+        """The name of the likelihood."""
+        return self._family.name
+
+    @property
+    def classes(self) -> tuple[Any, Any] | None:
+        """The negative and the positive class of a binomial fit."""
+        return None if self._labels is None else self._labels.classes
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The features' names, (p,), if X was a data frame."""
+        return self._linear.schema.feature_names
+
+    @property
+    def fill_values(self) -> np.ndarray | None:
+        """What stands in for a missing value of each feature, (p,), with missing="median"."""
+        fill = self._linear.schema.fill
+        return None if fill is None else np.array(fill)
+
+    @property
+    def _outcome(self) -> str:
+        return describe_outcome(self.family, self._labels)
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return self._scale.shape[:-1]
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Model(Fit):
+    """One linear model."""
+
+    @property
+    def coef(self) -> jax.Array:
+        """The coefficients on the scale of X, (p,), with exact zeros."""
+        return self._linear.coef[..., 0, :]
+
+    @property
+    def intercept(self) -> jax.Array:
+        """The linear predictor at x = 0."""
+        return self._linear.intercept[..., 0]
+
+    @property
+    def n_nonzero(self) -> jax.Array:
+        """How many features are selected."""
+        return self._linear.n_nonzero[..., 0]
+
+    @property
+    def sparsity_ratio(self) -> jax.Array:
+        """`n_nonzero * log(p) / n`. Above 0.5, the rows are too few to trust the support."""
+        return self._linear.sparsity_ratio[..., 0]
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+        """`offset + intercept + X @ coef`, (n,), from the selected columns alone."""
+        return self._linear.predictor(X, offset)[..., 0]
+
+    def predict(self, X: Any, offset: Any = None) -> jax.Array:
+        """The expected outcome, (n,): for a binomial fit, the positive class's probability."""
+        return self._family.mean(self.linear_predictor(X, offset))
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each feature."""
+        require_one(self, "to_frame")
+        standardised = np.asarray(self.coef) * np.asarray(self._scale)
+        columns = self._columns() | {"standardised_coef": standardised}
+        return feature_frame(columns, self.feature_names, self.classes)
+
+    def _columns(self) -> dict[str, Any]:
+        """What is shown of each feature, (p,)."""
+        return {"coef": self.coef}
+
+    def _importance(self) -> jax.Array:
+        return jnp.abs(self.coef) * self._scale
+
+    def _headline(self) -> list[str]:
+        raise NotImplementedError
+
+    def _verdict(self, quality: str, certificate: str) -> str:
+        return (
+            f"{self.n_nonzero} of {len(self.coef)} features; {quality}; {certificate} "
+            f"({Status(int(self.status)).name})"
+        )
+
+    def _lines(self, most: int | None = 10) -> list[str]:
+        return [*self._headline(), *self._feature_lines(most)]
+
+    def _feature_lines(self, most: int | None) -> list[str]:
+        """The intercept, the `most` important selected features, and how far to trust them."""
+        selected, columns = ranked(np.asarray(self._importance())), self._columns()
+        shown = selected[:most]
+        values = np.stack([np.asarray(column, float) for column in columns.values()], axis=1)
+        rows = [["intercept", f"{self.intercept:.4g}", *[""] * (len(columns) - 1)]]
+        for name, row in zip(feature_labels(shown, self.feature_names), values[shown], strict=True):
+            rows.append([name, *("" if np.isnan(value) else f"{value:.4g}" for value in row)])
+        hidden = len(selected) - len(shown)
+        return [
+            *table(["feature", *columns], rows),
+            *([f"  and {hidden} more"] if hidden else []),
+            describe_sparsity(float(self.sparsity_ratio)),
+        ]
+
+
+def common_fields(found: Any, data: Data, family: Family) -> dict[str, Any]:
+    """Those of `Fit`, from what a solver reported."""
+    return {
+        "status": found.status,
+        "n_steps": found.n_steps,
+        "_linear": Linear.of(found.predictor, data),
+        "_scale": unpadded(found.scale, data.X.shape[1]),
+        "_labels": data.labels and Labels(found.labels.numbers, data.labels.names),
+        "_family": family,
+    }
+
+
+def only_point(path: Estimate) -> Estimate:
+    """A path of one point, without that axis except in its predictor."""
+    names = ("deviance_ratio", "lambdas", "kkt", "status", "n_steps")
+    return path._replace(**_first({name: getattr(path, name) for name in names}))
+
+
+@stage()
+def _first(fields: dict[str, jax.Array]) -> dict[str, Any]:
+    return {name: field[0] for name, field in fields.items()}
+
+
+def predictor_of(fit: Fit) -> Predictor:
+    """A fit's models, as a solver reports them."""
+    linear = fit._linear
+    return Predictor(linear.coef, linear.level, linear.origin, linear.n_rows)
+
+
+def linear_of(fit: Fit) -> Linear:
+    """A fit's models, with how it reads new rows."""
+    return fit._linear
+
+
+def with_layout(model: Model, layout: FileLayout | None) -> Model:
+    """The model, with a record of how its training file was read."""
+    schema = dataclasses.replace(model._linear.schema, layout=layout)
+    return dataclasses.replace(model, _linear=dataclasses.replace(model._linear, schema=schema))
+
+
+def scale_of(fit: Fit) -> jax.Array:
+    """(p,) the standard deviation of each selected column."""
+    return fit._scale
+
+
+def every_line(model: Model) -> list[str]:
+    """A summary that leaves no selected feature out."""
+    return model._lines(most=None)
+
+
+def selected_columns(model: Model) -> tuple[np.ndarray, dict[str, Any]]:
+    """The selected features, the most important first, and the (p,) arrays that describe them."""
+    return ranked(np.asarray(model._importance())), model._columns()

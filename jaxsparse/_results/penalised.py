@@ -1,0 +1,194 @@
+"""What `fit_path` and `fit_glm` return."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._inputs.checks import as_numbers, cast, require_finite
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._numerics.status import describe_failures
+from jaxsparse._path.options import PathOptions
+from jaxsparse._path.pipeline import Estimate
+from jaxsparse._results.models import Fit, Model, common_fields, only_point
+from jaxsparse._results.report import feature_frame, feature_labels, ranked, require_one, table
+from jaxsparse._runtime.compiling import stage
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class GLMFit(Model):
+    """A penalised fit at one lambda.
+
+    Attributes:
+        lam: The penalty's strength.
+        deviance_ratio: The fraction of the null model's deviance that the fit explains.
+        kkt: The largest violation of the optimality conditions, relative to the null gradient.
+        gamma: The second parameter of `penalty`; 1 for the lasso, which has none.
+        penalty: The penalty's name.
+        status: A `Status` value.
+        n_steps: The steps that the solver took.
+    """
+
+    lam: jax.Array
+    deviance_ratio: jax.Array
+    kkt: jax.Array
+    gamma: jax.Array
+    penalty: str = dataclasses.field(metadata={"static": True})
+
+    def _headline(self) -> list[str]:
+        return [
+            f"Penalised fit ({describe_penalty(self)}) at lambda {self.lam:.4g}",
+            self._verdict(f"deviance explained {self.deviance_ratio:.1%}", f"kkt {self.kkt:.1e}"),
+        ]
+
+    def _problems(self) -> list[str]:
+        return describe_failures(self.status, "fits")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class PathFit(Fit):
+    """Penalised fits at L lambdas: the fields of `GLMFit`, each with an axis of length L.
+
+    Attributes:
+        lambdas: The grid, in the order in which it was given.
+    """
+
+    lambdas: jax.Array
+    deviance_ratio: jax.Array
+    kkt: jax.Array
+    gamma: jax.Array
+    penalty: str = dataclasses.field(metadata={"static": True})
+
+    @property
+    def coef(self) -> jax.Array:
+        """The coefficients on the scale of X, (L, p), with exact zeros."""
+        return self._linear.coef
+
+    @property
+    def intercept(self) -> jax.Array:
+        """The linear predictor at x = 0, (L,)."""
+        return self._linear.intercept
+
+    @property
+    def n_nonzero(self) -> jax.Array:
+        """How many features are selected, (L,)."""
+        return self._linear.n_nonzero
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+        """`offset + intercept + X @ coef.T`, (n, L), from the selected columns alone."""
+        return self._linear.predictor(X, offset)
+
+    def predict(self, X: Any, offset: Any = None) -> jax.Array:
+        """The expected outcome, (n, L): for a binomial fit, the positive class's probability."""
+        return self._family.mean(self.linear_predictor(X, offset))
+
+    def at(self, lam: Any) -> GLMFit:
+        """The fit at the point of the grid nearest to `lam`. A batch may give one for each fit."""
+        lam = cast(as_numbers("lam", lam), self.lambdas.dtype)
+        require_finite("lam", lam)
+        if lam.shape not in ((), self._batch_shape):
+            raise ValueError(f"lam must be a single number, but its shape is {lam.shape}")
+        if not is_traced(self, lam):
+            self._warn_if_off_the_grid(lam)
+        return self._nearest(lam)
+
+    def _warn_if_off_the_grid(self, lam: np.ndarray) -> None:
+        lambdas = np.asarray(self.lambdas)
+        low, high = lambdas.min(axis=-1), lambdas.max(axis=-1)
+        # A printed end is rounded. Once the model is empty, a larger lambda changes nothing.
+        off = (lam < 0.99 * low) | (
+            (lam > 1.01 * high) & np.asarray(self.coef).any(axis=-1).all(axis=-1)
+        )
+        if off.any():
+            lam, low, high = (np.broadcast_to(x, off.shape)[off][0] for x in (lam, low, high))
+            warnings.warn(
+                f"lam is {lam:.4g}, but the grid runs from {high:.4g} to {low:.4g}, so this is the "
+                "fit at its nearer end; for the fit at lam itself, use fit_glm",
+                stacklevel=3,
+            )
+
+    def to_frame(self) -> Any:
+        """The coefficients as a pandas frame, with a row for each feature and a column a lambda."""
+        require_one(self, "to_frame")
+        columns = dict(enumerate(np.asarray(self.coef)))
+        frame = feature_frame(columns, self.feature_names, self.classes)
+        return frame.set_axis(np.asarray(self.lambdas), axis=1).rename_axis(columns="lam")
+
+    def _nearest(self, lam: jax.Array) -> GLMFit:
+        linear, along = self._linear, (self.deviance_ratio, self.kkt, self.status, self.n_steps)
+        coef, level, lam, ratio, kkt, status, n_steps = _take_nearest(
+            lam, linear.coef, linear.level, self.lambdas, *along
+        )
+        return GLMFit(
+            lam,
+            ratio,
+            kkt,
+            self.gamma,
+            self.penalty,
+            status=status,
+            n_steps=n_steps,
+            _linear=dataclasses.replace(linear, coef=coef, level=level),
+            _scale=self._scale,
+            _labels=self._labels,
+            _family=self._family,
+        )
+
+    def _lines(self) -> list[str]:
+        lambdas, counts, ratios = map(
+            np.asarray, (self.lambdas, self.n_nonzero, self.deviance_ratio)
+        )
+        shown = np.unique(np.linspace(0, len(lambdas) - 1, 6).round().astype(int))
+        rows = [[f"{i}", f"{lambdas[i]:.4g}", f"{counts[i]}", f"{ratios[i]:.1%}"] for i in shown]
+        # A feature's place in the queue is the largest lambda at which it is selected.
+        rank = 1 + np.argsort(np.argsort(lambdas))
+        entry = np.max(np.where(np.asarray(self.coef) != 0, rank[:, None], 0), axis=0)
+        first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
+        return [
+            f"Path ({describe_penalty(self)}) of {len(lambdas)} lambdas on "
+            f"{self.coef.shape[1]} features",
+            *table(["point", "lambda", "selected", "deviance explained"], rows),
+            f"First to enter: {first}",
+            f"{np.count_nonzero(self.converged)} of {len(lambdas)} points converged; "
+            f"largest kkt {np.max(self.kkt):.1e}",
+        ]
+
+    def _problems(self) -> list[str]:
+        return describe_failures(self.status, "points of the path")
+
+
+def describe_penalty(fit: GLMFit | PathFit) -> str:
+    """The outcome, after the penalty if that is not the lasso."""
+    penalty = "" if fit.penalty == "lasso" else f"{fit.penalty} with gamma {fit.gamma:.3g}; "
+    return penalty + fit._outcome
+
+
+def path_fit(found: Estimate, data: Data, options: PathOptions) -> PathFit:
+    """From what the pipeline reported."""
+    own = (found.lambdas, found.deviance_ratio, found.kkt, found.gamma, options.recipe.name)
+    return PathFit(*own, **common_fields(found, data, options.family))
+
+
+def glm_fit(found: Estimate, data: Data, options: PathOptions) -> GLMFit:
+    """From a path of one point."""
+    found = only_point(found)
+    own = (found.lambdas, found.deviance_ratio, found.kkt, found.gamma, options.recipe.name)
+    return GLMFit(*own, **common_fields(found, data, options.family))
+
+
+@stage()
+def _take_nearest(
+    lam: jax.Array, coef: jax.Array, level: jax.Array, lambdas: jax.Array, *others: jax.Array
+) -> tuple[jax.Array, ...]:
+    distance = lambdas - jnp.broadcast_to(lam, lambdas.shape[:-1])[..., None]
+    index = jnp.argmin(jnp.abs(distance), axis=-1)[..., None]
+    return (
+        jnp.take_along_axis(coef, index[..., None], axis=-2),
+        jnp.take_along_axis(level, index, axis=-1),
+        *(jnp.take_along_axis(field, index, axis=-1)[..., 0] for field in (lambdas, *others)),
+    )

@@ -1,0 +1,160 @@
+"""`save` and `load`. docs/saving.md describes the format.
+
+A result is saved field by field. To rename, add or reinterpret a field is therefore to change the
+format: raise `VERSION`, and have `load` upgrade the older manifests.
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse import __version__
+from jaxsparse._families import FAMILIES
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.schema import FileLayout, Schema
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.forward import ForwardFit
+from jaxsparse._results.learning import LearningCurve
+from jaxsparse._results.linear import Linear
+from jaxsparse._results.penalised import GLMFit, PathFit
+from jaxsparse._results.rvm import RVMFit
+from jaxsparse._results.scores import MethodResult
+from jaxsparse._results.stability import StabilitySelection
+from jaxsparse._results.study import Study
+from jaxsparse._results.tuning import TunedPenalty
+from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
+
+VERSION = 2
+RESULTS = (
+    GLMFit,
+    PathFit,
+    CVFit,
+    RVMFit,
+    ForwardFit,
+    TunedPenalty,
+    StabilitySelection,
+    Study,
+    MethodResult,
+    LearningCurve,
+)
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (*RESULTS, Linear, Labels, Schema, FileLayout)
+}
+
+
+def save(result: Any, path: str | os.PathLike[str]) -> None:
+    """Write a result to one file, which every later release can `load`.
+
+    The file holds no pickle. It replaces an earlier one only once it is complete.
+
+    Args:
+        result: What any fit function or study returned, or a batch of it from `vmap`.
+        path: The file's name. No suffix is added, and a leading `~` is your home folder.
+
+    Example:
+        >>> import tempfile, jaxsparse as js
+        >>> fit = js.fit_glm([[-1.0], [1.0]], [0.0, 4.0], 0.5, family="gaussian")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     js.save(fit, f"{folder}/model.npz")
+        ...     round(float(js.load(f"{folder}/model.npz").predict([[2.0]])[0]), 3)
+        5.0
+    """
+    if not isinstance(result, RESULTS):
+        raise ValueError(
+            f"save(result, path) takes a result of jaxsparse, not a {type(result).__name__}"
+        )
+    if is_traced(result):
+        raise ValueError("save needs actual values, so call it outside jit and vmap")
+    arrays: dict[str, np.ndarray] = {}
+    manifest = {"format": "jaxsparse", "version": VERSION, "written_by": __version__}
+    manifest["result"] = _describe(result, "result", arrays)
+    write_archive(Path(os.path.expanduser(path)), manifest, arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a result that `save`, or `jaxsparse fit --out`, wrote. No code in the file is run.
+
+    Raises:
+        ValueError: The file is damaged, is no saved result, or needs a newer jaxsparse.
+    """
+    try:
+        manifest, arrays = read_archive(Path(os.path.expanduser(path)))
+        if manifest["format"] != "jaxsparse":
+            raise ValueError(f"its format is {manifest['format']!r}")
+        if manifest["version"] <= VERSION:
+            if manifest["version"] < 2:
+                _add_step_counts(manifest["result"], arrays)
+            if not isinstance(result := _rebuild(manifest["result"], arrays), RESULTS):
+                raise ValueError(f"it holds a {type(result).__name__}")
+            return result
+    except (*DAMAGE, AttributeError) as error:
+        raise ValueError(
+            f"{path} is damaged, or is no result that jaxsparse saved ({error})"
+        ) from None
+    raise ValueError(
+        f"{path} has format version {manifest['version']}, from a newer jaxsparse; this release "
+        f"reads up to version {VERSION}, so upgrade it"
+    )
+
+
+def _add_step_counts(entry: Any, arrays: dict[str, np.ndarray]) -> None:
+    """Version 1 had no `n_steps`. Each becomes -1, in the shape of a field that it did have."""
+    if isinstance(entry, dict) and "type" in entry:
+        fields = entry["fields"]
+        if like := fields.get("status", fields.get("lambda_min")):
+            name = f"{like['array']}.n_steps"
+            arrays[name] = np.full(arrays[like["array"]].shape, -1, np.int32)
+            fields["n_steps"] = like | {"array": name}
+        entry = list(fields.values())
+    for item in entry if isinstance(entry, list) else ():
+        _add_step_counts(item, arrays)
+
+
+def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The manifest's entry for a value. Its arrays go into `arrays`."""
+    if isinstance(value, jax.Array | np.ndarray | np.generic) and not isinstance(value, str):
+        arrays[name] = np.asarray(value)
+        return {"array": name, "jax": isinstance(value, jax.Array)}
+    if isinstance(value, Family):
+        return {"family": value.name}
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, tuple):
+        return [_describe(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
+    if isinstance(value, dict):
+        return {"dict": {key: _describe(v, f"{name}.{key}", arrays) for key, v in value.items()}}
+    if dataclasses.is_dataclass(value):
+        fields = {f.name.lstrip("_"): getattr(value, f.name) for f in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": _describe(fields, name, arrays)["dict"]}
+    return value
+
+
+def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
+    match entry:
+        case {"array": name, "jax": on_device}:
+            array = arrays[name]
+            # Without float64 turned on, JAX would round what was saved with it.
+            exact = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
+            return jnp.asarray(array) if on_device and exact else array
+        case {"family": name}:
+            return FAMILIES[name]
+        case {"bytes": digits}:
+            return bytes.fromhex(digits)
+        case {"dict": items}:
+            return {key: _rebuild(item, arrays) for key, item in items.items()}
+        case {"type": name, "fields": fields}:
+            fields = {"layout": None} | fields  # which a `Schema` may lack
+            names = (field.name for field in dataclasses.fields(_RECORDS[name]))
+            return _RECORDS[name](**{n: _rebuild(fields[n.lstrip("_")], arrays) for n in names})
+        case list():
+            return tuple(_rebuild(item, arrays) for item in entry)
+        case dict():
+            raise ValueError(f"it has an unknown entry {list(entry)}")
+    return entry

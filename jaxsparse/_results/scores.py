@@ -1,0 +1,195 @@
+"""One method's results in a study."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.checks import as_choice
+from jaxsparse._numerics.status import Status
+from jaxsparse._resampling.running import Ran
+from jaxsparse._results.report import sparsity_ratio, spread
+
+
+class Score(NamedTuple):
+    """How a field of `MethodResult` appears in summaries and plots."""
+
+    label: str
+    format: str = ".3f"
+    needs_truth: bool = False
+
+
+# Of those that a family has, the first two are its headlines.
+SCORES = {
+    "mce": Score("MCE"),
+    "auc": Score("AUC"),
+    "log_loss": Score("log loss"),
+    "sensitivity": Score("sensitivity"),
+    "specificity": Score("specificity"),
+    "deviance": Score("deviance", ".4g"),
+    "mse": Score("MSE", ".4g"),
+    "r2": Score("R²"),
+    "n_selected": Score("features selected", ".1f"),
+    "support_sensitivity": Score("true features found", needs_truth=True),
+    "support_specificity": Score("others left out", needs_truth=True),
+    "support_precision": Score("selected that are true", needs_truth=True),
+}
+
+
+def _test_score(name: str, meaning: str) -> Any:
+    def get(result: "MethodResult") -> np.ndarray:
+        if name not in result._scores:
+            raise AttributeError(f"this family has no {name}; its scores are {[*result._scores]}")
+        return result._scores[name]
+
+    return property(get, doc=meaning)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class MethodResult:
+    """One method's fits and test scores. Arrays are (n_splits,) unless marked.
+
+    Attributes:
+        coef: (n_splits, p) coefficients, on the scale of X.
+        intercept: The linear predictor at x = 0.
+        lam: The chosen lambda; NaN for a method without one.
+        gamma: The penalty's second parameter, which the relaxed lasso chooses; or NaN.
+        status: `Status` values. A split is converged when its fit and all its folds are.
+        n_steps: The solver's steps, summed over the split's fit and folds.
+        n_failed_folds: How many of the split's folds did not converge.
+        at_grid_end: Whether `lam` is the grid's smallest.
+        split_seconds: The time that one core or accelerator spent on the split's batch, divided
+            by the batch's size. On a CPU, a batch is one split, or up to 16 quick ones.
+        seconds: The wall-clock time of all splits together, without compiling.
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    lam: np.ndarray
+    gamma: np.ndarray
+    status: np.ndarray
+    n_steps: np.ndarray
+    n_failed_folds: np.ndarray
+    at_grid_end: np.ndarray
+    split_seconds: np.ndarray
+    seconds: float
+    _scores: dict[str, np.ndarray]
+    _n_rows: np.ndarray  # for training, with weight
+    _test_eta: np.ndarray  # (n_splits, most test rows): their linear predictor, in order
+    _true_coef: np.ndarray | None
+
+    mce = _test_score("mce", "For classes: the misclassification error at a probability of 0.5.")
+    auc = _test_score("auc", "For classes: the area under the ROC curve, with ties as half.")
+    log_loss = _test_score("log_loss", "For classes: the mean negative log-likelihood.")
+    sensitivity = _test_score("sensitivity", "For classes: the fraction of positives called so.")
+    specificity = _test_score("specificity", "For classes: the fraction of negatives called so.")
+    deviance = _test_score("deviance", "For counts: the mean deviance.")
+    mse = _test_score("mse", "For quantities and counts: the mean squared error.")
+    r2 = _test_score("r2", "For quantities and counts: 1 less `mse` over the test rows' variance.")
+
+    @property
+    def converged(self) -> np.ndarray:
+        """Whether the split's fit and all its folds meet their certificates."""
+        return self.status == Status.CONVERGED
+
+    @property
+    def n_selected(self) -> np.ndarray:
+        """How many features each split selected."""
+        return self._selected.sum(axis=1)
+
+    @property
+    def n_nonzero(self) -> np.ndarray:
+        """`n_selected`, under the name that it has in a single fit."""
+        return self.n_selected
+
+    @property
+    def sparsity_ratio(self) -> np.ndarray:
+        """`n_selected * log(p) / n`. Above 0.5, the rows are too few to trust the support."""
+        return sparsity_ratio(self.n_selected, self.coef.shape[1], self._n_rows)
+
+    @property
+    def selection_frequency(self) -> np.ndarray:
+        """(p,) the fraction of splits that selected each feature."""
+        return np.mean(self._selected, axis=0)
+
+    @property
+    def support_sensitivity(self) -> np.ndarray:
+        """The fraction of the true features that were selected. Needs `true_coef`."""
+        return _share(self._selected, among=self._truth)
+
+    @property
+    def support_specificity(self) -> np.ndarray:
+        """The fraction of the other features that were left out. Needs `true_coef`."""
+        return _share(~self._selected, among=~self._truth)
+
+    @property
+    def support_precision(self) -> np.ndarray:
+        """The fraction of the selected features that are true; NaN if none. Needs `true_coef`."""
+        return _share(self._truth, among=self._selected)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each split."""
+        import pandas as pd
+
+        fields = [*score_names(self), "lam", "converged", "gamma", "sparsity_ratio"]
+        return pd.DataFrame({field: getattr(self, field) for field in fields}).rename_axis("split")
+
+    @property
+    def _selected(self) -> np.ndarray:
+        return np.abs(self.coef) > 0  # which NaN is not
+
+    @property
+    def _truth(self) -> np.ndarray:
+        if self._true_coef is None:
+            raise AttributeError("model recovery needs the true features: pass true_coef to mccv")
+        return self._true_coef != 0
+
+    def __repr__(self) -> str:
+        scores = (f"{SCORES[name].label} {spread_of(self, name)}" for name in score_names(self)[:2])
+        return (
+            f"{len(self.status)} splits, {self.converged.sum()} converged: {', '.join(scores)}, "
+            f"{spread_of(self, 'n_selected')} features"
+        )
+
+
+def method_result(ran: Ran, true_coef: np.ndarray | None) -> MethodResult:
+    """From what the driver collected."""
+    arrays = dict(ran.arrays)
+    return MethodResult(
+        _scores={score: arrays.pop(score) for score in SCORES if score in arrays},
+        _test_eta=arrays.pop("test_eta"),
+        _n_rows=arrays.pop("n_rows"),
+        **arrays,
+        seconds=ran.seconds,
+        _true_coef=true_coef,
+    )
+
+
+def total_steps(counts: Any) -> int:
+    """Their sum; or -1 if any is, as in a result from before steps were counted."""
+    return -1 if np.min(counts) < 0 else int(np.sum(counts, dtype=np.int64))
+
+
+def _share(hits: np.ndarray, among: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.sum(hits & among, axis=-1) / np.sum(among, axis=-1)
+
+
+def score_names(result: MethodResult) -> list[str]:
+    """Those that it has, the headlines first."""
+    known = [name for name, s in SCORES.items() if s.needs_truth and result._true_coef is not None]
+    return [*(name for name in SCORES if name in result._scores), "n_selected", *known]
+
+
+def score_of(result: MethodResult, name: str) -> np.ndarray:
+    """A score, by a name that the user gave."""
+    if SCORES[as_choice("score", name, SCORES)].needs_truth and result._true_coef is None:
+        raise ValueError(f"score {name!r} needs the true features: pass true_coef to the study")
+    return getattr(result, as_choice("score", name, score_names(result)))
+
+
+def spread_of(result: MethodResult, name: str) -> str:
+    """A score's mean and deviation, for a table."""
+    return spread(score_of(result, name), SCORES[name].format)

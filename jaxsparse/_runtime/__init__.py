@@ -1,0 +1,1 @@
+"""Compiling, devices, memory, batching and checkpoints."""

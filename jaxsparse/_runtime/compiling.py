@@ -1,0 +1,159 @@
+"""Compile only what a call runs, and no harder than its size deserves.
+
+A fit is Python that calls `stage`s. In an eager call each stage is a program of its own, and the
+host decides which comes next. Under a transform, the same code is traced into one program.
+
+Tracing needs Python and compiling does not. So the first eager call of a shape starts with a
+rehearsal, on shapes alone, in which each stage compiles while the next is traced.
+"""
+
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import jax
+
+from jaxsparse._inputs.memory import platform
+from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._runtime.policy import cores
+
+T = TypeVar("T")
+
+# Up to this many numbers in an array, optimising code that runs once costs more than it saves.
+_FEW_NUMBERS = 2**18
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+# JAX 0.10 still has XLA's older CPU emitters. They compile in two thirds of the time, and loops
+# over large arrays then run up to a third slower.
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+# On a GPU, tuning the matrix products is two thirds of compiling, and they run no faster for it.
+GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+# During a rehearsal, the work that it has put off.
+_rehearsal = contextvars.ContextVar[list[Callable[[], None]] | None]("rehearsal", default=None)
+
+
+def is_rehearsal() -> bool:
+    """Whether stages give shapes in place of values, so the host must guess what comes next."""
+    return _rehearsal.get() is not None
+
+
+def compiler_options(*, is_small: bool = False, has_loops: bool = True) -> dict[str, Any]:
+    """For an outermost `jit`. By default, those that give the fastest code."""
+    if platform() != "cpu":
+        return GPU_OPTIONS if platform() == "gpu" else {}
+    # By default XLA cuts a program into 32 parts, each with a fixed cost.
+    options = {"xla_cpu_parallel_codegen_split_count": min(cores(), 32)}
+    if is_small or not has_loops:
+        options |= _OLDER_EMITTERS
+    # Loops are always optimised: otherwise they run three times slower.
+    return options | _UNOPTIMISED if is_small and not has_loops else options
+
+
+def stage(
+    *, has_loops: bool = False, static: Sequence[str] = ()
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Like `jax.jit`, for positional arguments. `has_loops` marks where a fit spends its time."""
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        nested = jax.jit(function, static_argnames=static)  # JAX refuses options in a nested jit
+        sparing, compiling = _without_copies(function), list[Future]()
+
+        @functools.cache
+        def program(is_small: bool, _default_device: Any) -> Any:
+            options = compiler_options(is_small=is_small, has_loops=has_loops)
+            return jax.jit(sparing, static_argnames=static, compiler_options=options)
+
+        def start_compiling(traced: Any) -> None:
+            compiling.append(in_background(traced.lower().compile))
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> T:
+            if not outside_any_transform():
+                return nested(*arguments)
+            given = jax.tree.leaves(arguments)
+            is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
+            jitted = program(is_small, jax.default_device.value)
+            if (later := _rehearsal.get()) is not None:
+                traced = jitted.trace(*arguments)
+                if has_loops:  # it takes longest, so it goes first
+                    start_compiling(traced)
+                else:
+                    later.append(functools.partial(start_compiling, traced))
+                computed, result = traced.out_info
+            else:
+                if compiling:
+                    wait(compiling.copy())  # any error comes again below
+                    compiling.clear()
+                computed, result = jitted(*arguments)
+            return result.assemble(given, computed)
+
+        return call
+
+    return decorate
+
+
+def in_stages(function: Callable[..., T]) -> Callable[..., T]:
+    """Run eagerly as it is. Under `vmap` or `grad`, be one program that is compiled once."""
+    whole, rehearsed = jax.jit(function), set[Any]()
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        if not outside_any_transform():
+            return whole(*arguments)
+        leaves, structure = jax.tree.flatten(arguments)
+        signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        if signature not in rehearsed:
+            rehearsed.add(signature)
+            # A program belongs to its arguments' device, and shapes alone name the default one.
+            if not (is_rehearsal() or any(getattr(leaf, "committed", False) for leaf in leaves)):
+                contextvars.copy_context().run(_rehearse, function, arguments)
+        return function(*arguments)
+
+    return call
+
+
+def _rehearse(function: Callable[..., Any], arguments: tuple) -> None:
+    later: list[Callable[[], None]] = []
+    _rehearsal.set(later)
+    function(*arguments)
+    for work in later:
+        work()
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Outline:
+    """A result's structure, and each leaf's place among the arguments and what was computed."""
+
+    structure: Any
+    places: tuple[int, ...]
+
+    def assemble(self, given: list[Any], computed: list[Any]) -> Any:
+        return self.structure.unflatten(map([*given, *computed].__getitem__, self.places))
+
+
+def _without_copies(function: Callable[..., Any]) -> Callable[..., tuple[list[Any], _Outline]]:
+    """A program copies what it returns twice, or as it was given, and that may be X."""
+
+    @functools.wraps(function)
+    def sparing(*arguments: Any) -> tuple[list[Any], _Outline]:
+        given = jax.tree.leaves(arguments)
+        leaves, structure = jax.tree.flatten(function(*arguments))
+        known = {id(leaf) for leaf in given}
+        computed = list({id(leaf): leaf for leaf in leaves if id(leaf) not in known}.values())
+        place = {id(leaf): i for i, leaf in enumerate([*given, *computed])}
+        return computed, _Outline(structure, tuple(place[id(leaf)] for leaf in leaves))
+
+    return sparing
+
+
+def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
+    """Compiling needs no Python, so it can go on while the next program is traced."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function, *arguments)
+    pool.shutdown(wait=False)
+    return future

@@ -1,0 +1,87 @@
+"""The arguments of `fit_rvm`, checked."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._families.family import Family
+from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._inputs.checks import Array, as_choice, as_scalar, as_stopping_rule
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.model_size import ModelSize
+from jaxsparse._runtime.policy import as_budget
+
+RVM_TOL = 1e-5
+RVM_MAX_STEPS = 5000
+_LARGEST_DEFAULT_MODEL = 1023
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RVMOptions:
+    """The likelihood, the stopping rule and the model's capacity."""
+
+    tol: Array
+    max_steps: Array
+    noise_std: Array | None  # None unless the user fixes it
+    model_size: ModelSize
+    family: Family = dataclasses.field(metadata={"static": True})
+    method: str = dataclasses.field(metadata={"static": True})
+    fit_intercept: bool = dataclasses.field(metadata={"static": True})
+    memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+
+    @classmethod
+    def checked(
+        cls,
+        data: Data,
+        family: Family,
+        fit_intercept: bool,
+        *,
+        method: str = "sequential",
+        noise_std: Any = None,
+        keep: Any = None,
+        tol: Any = RVM_TOL,
+        max_steps: Any = RVM_MAX_STEPS,
+        max_features: int | None = None,
+        memory_budget: Any = None,
+    ) -> "RVMOptions":
+        """From the user's arguments."""
+        model_size, dtype = ModelSize.checked(data, keep, max_features), data.X.dtype
+        if noise_std is not None:
+            if family != GAUSSIAN:
+                raise ValueError("noise_std applies only to family='gaussian'")
+            noise_std = as_scalar(
+                "noise_std", noise_std, dtype, _is_deviation, "positive and finite"
+            )
+        elif family == GAUSSIAN:
+            data.require_counts("the Gaussian RVM")
+        method = as_choice("method", method, ("sequential", "fixed_point"))
+        tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
+        budget = as_budget(memory_budget)
+        return cls(tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)
+
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint records. These names are part of its format."""
+        return self.model_size.settings() | {
+            "tol": self.tol,
+            "max_steps": self.max_steps,
+            "noise_std": self.noise_std,
+            "family": self.family.name,
+            "method": self.method,
+            "fit_intercept": self.fit_intercept,
+        }
+
+    def is_valid(self) -> jax.Array:
+        """What `checked` would have checked, had the values been concrete."""
+        noise = True if self.noise_std is None else _is_deviation(self.noise_std)
+        return (self.tol > 0) & (self.max_steps > 0) & noise
+
+    def capacity(self, n: int, p: int) -> int:
+        """The most features that the model may hold."""
+        return self.model_size.capacity(p, default=min(max(n, 31), _LARGEST_DEFAULT_MODEL))
+
+
+def _is_deviation(value: Array) -> Array:
+    return (value > 0) & (value < jnp.inf)

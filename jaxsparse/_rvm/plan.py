@@ -1,0 +1,56 @@
+"""The RVM's capacities and memory."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.buckets import bucket
+from jaxsparse._inputs.checks import Array
+from jaxsparse._runtime.policy import batches_are_wide, require_budget
+from jaxsparse._rvm.options import RVMOptions
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RVMPlan:
+    """Shapes may be padded. The most features that the model may hold are not."""
+
+    max_features: Array
+    shape: tuple[int, int] = dataclasses.field(metadata={"static": True})
+    capacities: tuple[int, ...] = dataclasses.field(metadata={"static": True})  # slots, rising
+    bytes: int = dataclasses.field(metadata={"static": True})  # about, besides the copies of X
+
+    def describe(self) -> tuple[str, ...]:
+        """The capacities, in words."""
+        return tuple(f"search of {min(slots - 1, self.max_features)}" for slots in self.capacities)
+
+
+def plan_rvm(
+    shape: tuple[int, int], options: RVMOptions, *, pads: bool, postpones: bool = False
+) -> RVMPlan:
+    """The plan for X of this shape. A model that needs the largest capacity may be `POSTPONED`."""
+    max_features = options.capacity(*shape)
+    n, p = bucket(*shape) if pads else shape
+    sizes = (*capacities(max_features)[:-1], options.capacity(n, p) + 1)
+    sizes = sizes[:-1] if postpones else sizes
+    slots = sizes[-1]
+    from_all = 2 * n * p + 5 * min(n, p) ** 2 if options.method == "fixed_point" else 0
+    floats = n * p + 3 * slots * (n + p) + 8 * slots**2 + from_all
+    n_bytes = options.tol.dtype.itemsize * floats
+    require_budget("fit", n_bytes, options.memory_budget)
+    return RVMPlan(np.int32(max_features), (n, p), sizes, n_bytes)
+
+
+def seldom_fills(shape: tuple[int, int], options: RVMOptions) -> bool:
+    """Whether a study should postpone. On an accelerator, unused slots take the room of splits."""
+    sizes = capacities(options.capacity(*shape))
+    spare = len(sizes) > 2 and options.model_size.n_kept < sizes[-2]
+    return batches_are_wide() and options.method == "sequential" and spare
+
+
+def capacities(max_features: int) -> list[int]:
+    """A step costs the square of its slots, so small models run in small loops."""
+    largest = max_features + 1
+    middle = (8 * round(largest / 2.6**power / 8) for power in (2, 1))
+    return [*([32] if largest >= 64 else []), *(m for m in middle if m >= 96), largest]

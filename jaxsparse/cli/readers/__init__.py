@@ -1,0 +1,1 @@
+"""Table files, as people save them."""

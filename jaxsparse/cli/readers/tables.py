@@ -1,0 +1,204 @@
+"""Read a table file of any kind, and divide it into features and an outcome."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxsparse._datasets.files import read_arrays
+from jaxsparse._inputs import cells
+from jaxsparse._inputs.checks import as_names, as_numbers, listing
+from jaxsparse._inputs.data import as_matrix
+from jaxsparse._inputs.schema import FileLayout
+from jaxsparse.cli.readers.headings import Names, distinct
+from jaxsparse.cli.readers.spreadsheets import (
+    Dialect,
+    open_text,
+    read_delimited,
+    read_transposed,
+    read_workbook,
+)
+from jaxsparse.cli.readers.transposing import advice
+
+_SVMLIGHT_ROW = re.compile(r"[-+.\deE]+(\s+qid:\d+)?\s+\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+_ARFF_DECLARATION = re.compile(r"\s*@(relation|attribute)\s", re.I)
+_IDENTIFIER = re.compile(r"(.*[\W_])?(id|index|row|rows?[._ ]?(names?|n[or]|number))", re.I)
+
+
+class Table(NamedTuple):
+    """A file's columns. svmlight and npz files hold their outcome apart."""
+
+    frame: pd.DataFrame
+    y: np.ndarray | None = None
+    is_sparse: bool = False  # so that a column which never appears is 0
+    is_named: bool = True
+
+
+def read_table(path: Path, dialect: Dialect) -> Table:
+    """Parquet, npz and workbooks are known by their suffix, and svmlight by its content."""
+    path.open("rb").close()
+    if not path.is_file():
+        raise ValueError(f"{path} is a pipe or a device, but must be a file: it is read twice")
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        refuse_to_transpose(dialect.transpose and not dialect.precedent.transposed, "an npz file")
+        return table_of_arrays(*read_arrays(path))
+    try:
+        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+            return Table(read_workbook(path, dialect))
+        if suffix in (".parquet", ".pq"):
+            return _read_parquet(path, dialect)
+        _refuse_arff(path, dialect)
+        if _is_svmlight(path, dialect):
+            refuse_to_transpose(dialect.transpose, "an svmlight file")
+            return _read_svmlight(path, dialect)
+        return Table(read_delimited(path, dialect))
+    except UnicodeError:
+        raise ValueError(
+            f"cannot read {path}: it is not {dialect.encoding or 'UTF-8'} text; name its encoding, "
+            "as in --encoding cp1252, or unpack it, or give it the suffix of its format"
+        ) from None
+    except (ValueError, LookupError, OverflowError, csv.Error) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def table_of_arrays(X: np.ndarray, y: np.ndarray | None, feature_names: np.ndarray | None) -> Table:
+    """The arrays of an npz file."""
+    X = as_matrix(X)
+    names = as_names(feature_names, X.shape[1])  # type: ignore[arg-type]
+    columns = distinct(names) if names else [f"x{j}" for j in range(X.shape[1])]
+    return Table(pd.DataFrame(X, columns=columns, copy=False), y, is_named=bool(names))
+
+
+def refuse_to_transpose(transpose: bool, kind: str) -> None:
+    """Some formats fix their own layout."""
+    if transpose:
+        raise ValueError(f"--transpose is for tables, and {kind} has a row for each sample")
+
+
+def _read_parquet(path: Path, dialect: Dialect) -> Table:
+    frame = pd.read_parquet(path)
+    frame.attrs = {}  # the writer's own would pass for a reader's
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
+    if dialect.transpose:
+        frame = frame if named or cells.holds_numbers(frame.index.dtype) else frame.reset_index()
+        rows = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+        dialect = dialect._replace(decimal=".")
+        return Table(read_transposed([*map(str, frame)], rows, dialect, FileLayout()))
+    frame.index, frame.columns = pd.RangeIndex(1, len(frame) + 1), frame.columns.map(str)
+    return Table(frame)
+
+
+def _refuse_arff(path: Path, dialect: Dialect) -> None:
+    """Its declarations would pass for a title, and the names and types in them would be lost."""
+    with open_text(path, dialect.encoding) as file:
+        if any(_ARFF_DECLARATION.match(line) for line in file.readlines(2**16)):
+            raise ValueError(
+                "it is an ARFF or KEEL file, which is not supported; save it as CSV, with Weka or "
+                "with scipy.io.arff and pandas"
+            )
+
+
+def _is_svmlight(path: Path, dialect: Dialect) -> bool:
+    with open_text(path, dialect.encoding) as file:
+        return any(_SVMLIGHT_ROW.fullmatch(line.strip()) for line in file.readlines(2**16)[:20])
+
+
+def _read_svmlight(path: Path, dialect: Dialect) -> Table:
+    """Features are named by their index in the file, so it does not matter where that starts."""
+    from sklearn.datasets import load_svmlight_file  # slow to import
+
+    with open_text(path, dialect.encoding) as file:
+        X, y = load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True)
+    used, X_indices = np.unique(X.indices, return_inverse=True)
+    X = as_numbers("X", type(X)((X.data, X_indices, X.indptr), (len(y), len(used))))
+    frame = pd.DataFrame(X, pd.RangeIndex(1, len(y) + 1), [f"f{j}" for j in used], copy=False)
+    return Table(frame, y, is_sparse=True)
+
+
+def features_and_outcome(
+    table: Table, target: str | None, drop: Sequence[str], categorical: Sequence[str]
+) -> tuple[pd.DataFrame, pd.Series | np.ndarray]:
+    """X and y, with a warning for each column that may be no feature."""
+    frame, names = table.frame.copy(deep=False), Names(table.frame.columns)
+    dropped = names.find_all(drop, "--drop")
+    for name in (categories := names.find_all(categorical, "--categorical")):
+        frame[name] = cells.texts(frame[name]).astype("category")
+    if table.y is not None and (target is None or names.match(target) is None):
+        if target not in (None, "y"):
+            raise ValueError(f"--target is {target!r}, but this file holds its own outcome")
+        y = table.y
+    elif target is None:
+        raise ValueError(
+            f"name the outcome with --target; the columns are {listing(frame.columns)}"
+            f"{advice(frame, None)}"
+        )
+    else:
+        target = names.find(
+            target, "--target", "" if names.match(target) else advice(frame, target)
+        )
+        if f"{target} (2)" in frame.columns:
+            raise ValueError(f"--target is {target!r}, but several columns have that name")
+        y, dropped = _outcome(frame[target]), [*dropped, target]
+    X = frame.drop(columns=dropped)
+    if (samples := frame.attrs.get("samples")) in X and samples not in categories:
+        X = X.drop(columns=samples)
+
+    if empty := list(X.columns[X.isna().to_numpy().all(axis=0)]):
+        warnings.warn(f"columns with no values are left out: {listing(empty)}", stacklevel=2)
+    row_names = [name for name in frame.attrs.get("nameless", [])[:1] if _is_row_names(X, name)]
+    for name in row_names:
+        warnings.warn(
+            f"column {name!r} has no name and looks like a row identifier, so it is left out",
+            stacklevel=2,
+        )
+    X = X.drop(columns=[*empty, *row_names]) if empty or row_names else X
+    if X.shape[1] == 0:
+        raise ValueError("no column is left to be a feature")
+    for name in _identifiers(X):
+        cells.warn_of_identifier(name)
+    return X, y
+
+
+def _outcome(column: pd.Series) -> pd.Series:
+    if column.dtype.kind == "b":
+        return cells.texts(column)
+    if hasattr(column.dtype, "categories"):
+        return column
+    if cells.levels_of(column) is None:
+        return pd.Series(cells.numbers(column), column.index, name=column.name)
+    return cells.texts(column)
+
+
+def _is_row_names(X: pd.DataFrame, name: str) -> bool:
+    if list(X.columns[:1]) != [name] or not X[name].is_unique:
+        return False
+    return not cells.holds_numbers(X[name].dtype) or bool((X[name] % 1 == 0).all())
+
+
+def _identifiers(X: pd.DataFrame) -> list[str]:
+    """Columns of different whole numbers that rise steadily, count the rows, or are named so."""
+    if len(X) < cells.FEWEST_TO_IDENTIFY:
+        return []
+    numeric = X.select_dtypes("number")
+    # A look at the first rows rules out nearly every column.
+    head = np.sort(numeric.iloc[:64].to_numpy(float, na_value=np.nan), axis=0)
+    likely = (head == head.round()).all(axis=0) & (head[1:] > head[:-1]).all(axis=0)
+    return [
+        name
+        for name, column in numeric.loc[:, likely].items()
+        if column.is_unique
+        and (
+            column.is_monotonic_increasing
+            or float(column.max()) - float(column.min()) < len(column)
+            or _IDENTIFIER.fullmatch(name)
+            or name.endswith(("Id", "ID"))
+        )
+    ]

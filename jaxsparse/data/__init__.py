@@ -1,1 +1,0 @@
-"""Simulated designs and data files."""

@@ -1,1 +1,0 @@
-"""Penalised generalised linear models: the lasso, the elastic net and ridge."""

@@ -1,1 +1,0 @@
-"""Resampling: cross-validation and the Monte Carlo study."""
