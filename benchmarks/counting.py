@@ -1,27 +1,64 @@
-"""Count a JAX function's sequential loop steps and matrix-product work, by running it.
+"""Count how often a JAX function's loops turn, and its matrix-product work, by running it.
 
-The function's jaxpr is replayed with a counter threaded through every loop and branch, so the
-solvers themselves carry no instruments.
+The function's jaxpr is replayed with counters threaded through every loop and branch, so the
+solvers themselves carry no instruments. Each `while` and `cond` is numbered in its name, which the
+compiler keeps. So counts from one machine can be matched with a program compiled for another.
 """
 
+import itertools
 import math
+import re
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
-_STEP = np.float32([1, 0])
+_MOST_BRANCHES = 4
+
+
+class Counts(NamedTuple):
+    """Of one run."""
+
+    flops: float  # of products and factorisations
+    reached: list  # by number: how often a loop or a choice was come to
+    taken: list  # by number: a loop's turns, or how often each branch ran
+
+
+def numbered(function, *arguments):
+    """The function's jaxpr, with a number on each `while` and `cond`; and how many there are."""
+    numbers = itertools.count()
+
+    def renamed(value):
+        if type(value) is tuple:
+            return tuple(map(renamed, value))
+        if not isinstance(value, ClosedJaxpr):
+            return value
+        return value.replace(jaxpr=value.jaxpr.replace(eqns=list(map(rename, value.jaxpr.eqns))))
+
+    def rename(equation):
+        source = equation.source_info
+        if equation.primitive.name in ("while", "cond"):
+            source = source.replace(name_stack=source.name_stack.extend(f"flow{next(numbers)}"))
+        params = {name: renamed(value) for name, value in equation.params.items()}
+        return equation.replace(params=params, source_info=source)
+
+    return renamed(jax.make_jaxpr(function)(*arguments)), next(numbers)
+
+
+def number_in(name):
+    """The innermost number in an operation's name, or None."""
+    return int(found[-1]) if (found := re.findall(r"\bflow(\d+)", str(name))) else None
 
 
 def count(function, *arguments):
-    """The `steps` that all loops took, and the `flops` of products and factorisations."""
-    program = jax.make_jaxpr(function)(*arguments)
-    run = jax.jit(lambda *leaves: _replay(program, leaves, jnp.zeros_like(_STEP))[1])
-    steps, flops = run(*jax.tree.leaves(arguments)).tolist()
-    return {"steps": int(steps), "flops": flops}
+    """The `Counts` of a call."""
+    program, size = numbered(function, *arguments)
+    nothing = Counts(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, _MOST_BRANCHES)))
+    run = jax.jit(lambda *leaves: _replay(program, leaves, nothing)[1])
+    return Counts(*(field.tolist() for field in run(*jax.tree.leaves(arguments))))
 
 
 def _replay(program, inputs, total):
@@ -37,14 +74,21 @@ def _replay(program, inputs, total):
         operands = [read(variable) for variable in equation.invars]
         if primitive.name in _CALLS:
             results, total = _replay(params[_CALLS[primitive.name]], operands, total)
-        elif primitive.name in _CONTROL_FLOW:
-            results, total = _CONTROL_FLOW[primitive.name](operands, total, **params)
+        elif primitive.name == "scan":
+            results, total = _scan(operands, total, **params)
+        elif params.get("branches_platforms"):  # the same arithmetic, however each does it
+            results = primitive.bind(*operands, **params)
+            flops += sum(map(_flops, params["branches"][-1].jaxpr.eqns))
+        elif primitive.name in _NUMBERED:
+            number = number_in(equation.source_info.name_stack)
+            total = total._replace(reached=total.reached.at[number].add(1))
+            results, total = _NUMBERED[primitive.name](number, operands, total, **params)
         else:
             results = primitive.bind(*operands, **params)
             results = results if primitive.multiple_results else [results]
             flops += _flops(equation)
         values.update(zip(equation.outvars, results, strict=True))
-    return [read(variable) for variable in jaxpr.outvars], total.at[1].add(float(flops))
+    return list(map(read, jaxpr.outvars)), total._replace(flops=total.flops + float(flops))
 
 
 def _flops(equation):
@@ -58,7 +102,11 @@ def _flops(equation):
     return size * shape[-1] / (3 if name == "cholesky" else 1)
 
 
-def _while(operands, total, *, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconsts):
+def _taking(total, number, branch=0):
+    return total._replace(taken=total.taken.at[number, branch].add(1))
+
+
+def _while(number, operands, total, *, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconsts):
     for_cond, rest = operands[:cond_nconsts], operands[cond_nconsts:]
     for_body, start = rest[:body_nconsts], rest[body_nconsts:]
 
@@ -67,7 +115,7 @@ def _while(operands, total, *, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconst
 
     def turn(state):
         old, total = state
-        new, total = _replay(body_jaxpr, [*for_body, *old], total + _STEP)
+        new, total = _replay(body_jaxpr, [*for_body, *old], _taking(total, number))
         # In a vmapped loop, a member that has finished keeps its state.
         mask = jnp.asarray(running(old))
         masks = (jnp.expand_dims(mask, range(mask.ndim, jnp.ndim(leaf))) for leaf in old)
@@ -76,11 +124,15 @@ def _while(operands, total, *, cond_jaxpr, body_jaxpr, cond_nconsts, body_nconst
     return lax.while_loop(lambda state: jnp.any(running(state[0])), turn, (start, total))
 
 
-def _scan(operands, total, *, jaxpr, num_consts, num_carry, length, reverse, **_):
+def _scan(operands, total, *, jaxpr, length, reverse, **params):
+    if jax.__version_info__ < (0, 11):
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
+    else:
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
     constants, rest = operands[:num_consts], operands[num_consts:]
 
     def turn(state, row):
-        results, total = _replay(jaxpr, [*constants, *state[0], *row], state[1] + _STEP)
+        results, total = _replay(jaxpr, [*constants, *state[0], *row], state[1])
         return (results[:num_carry], total), results[num_carry:]
 
     (carry, total), rows = lax.scan(
@@ -89,9 +141,12 @@ def _scan(operands, total, *, jaxpr, num_consts, num_carry, length, reverse, **_
     return [*carry, *rows], total
 
 
-def _cond(operands, total, *, branches, **_):
-    replays = [lambda *inputs, b=branch: _replay(b, inputs, total) for branch in branches]
+def _cond(number, operands, total, *, branches, **_):
+    replays = [
+        lambda *inputs, i=i: _replay(branches[i], inputs, _taking(total, number, i))
+        for i in range(len(branches))
+    ]
     return lax.switch(operands[0], replays, *operands[1:])
 
 
-_CONTROL_FLOW = {"while": _while, "scan": _scan, "cond": _cond}
+_NUMBERED = {"while": _while, "cond": _cond}

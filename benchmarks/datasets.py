@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 import jaxsparse as js
-from jaxsparse._core.checks import as_key
-from jaxsparse.data.files import read_npz
-from jaxsparse.glm.options import prepare
-from jaxsparse.selection.splits import draw_splits, plan_strata
+from benchmarks.digits import gisette_synthetic
+from jaxsparse._datasets.files import read_npz
+from jaxsparse._inputs.checks import as_key
+from jaxsparse._methods.options import prepare
+from jaxsparse._resampling.splits import draw_splits, plan_strata
 from tests.problems import standardise
 
 RESULTS = Path(__file__).parent / "results"
@@ -20,6 +21,8 @@ NAMES = ("saheart", "arcene", "madelon", "gisette_like")
 
 def load(name):
     """A named set. If JAXSPARSE_DATA has a script `NAME.py` in its place, that writes it."""
+    if name == "gisette_synthetic":
+        return gisette_synthetic()
     script = Path(os.environ.get("JAXSPARSE_DATA", "data")) / f"{name}.py"
     if not script.exists() or script.with_suffix(".npz").exists():
         return js.load_dataset(name)

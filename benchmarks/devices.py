@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 import jaxsparse as js
 from benchmarks import datasets, markdown, studies
 from benchmarks.timing import fresh, machine, peak_gib
-from jaxsparse._core.batching import accelerator_widths
 
 PLATFORMS = {"CPU": "cpu", "GPU": "cuda"}
 METHODS = ("lasso", "rvm")
@@ -25,7 +24,7 @@ def hardware(device):
     try:
         jax.devices()
     except (RuntimeError, AssertionError):  # JAX asserts, where it has no CUDA plugin at all
-        print(f"JAX finds no {device}. An NVIDIA one needs: pip install '.[cuda]'")
+        print(f"JAX finds no {device}. An NVIDIA one needs the extra cuda or cuda12.")
         return None
     return machine()
 
@@ -65,20 +64,13 @@ def agreement(first, second):
     return {"same_support": same_support, "auc_gap": auc_gap, "agree": agree}
 
 
-def wide_work(name, method, n_splits):
-    """The sequential steps and arithmetic of one batch, at the widths that a GPU would get."""
-    with accelerator_widths():
-        return {"n_splits": n_splits} | studies.work(name, method, n_splits)
-
-
-def measure(name, method, devices, budget, counted):
+def measure(name, method, devices, budget):
     runs = {device: fresh(series, device, name, method, budget) for device in devices}
     return {
         "data": name,
         "method": method,
         "times": {device: rows for device, (rows, _) in runs.items()},
         "agreement": agreement(runs["CPU"][1], runs["GPU"][1]) if "GPU" in runs else None,
-        "work": [fresh(wide_work, name, method, n_splits) for n_splits in counted],
     }
 
 
@@ -95,15 +87,12 @@ def table(machines, cases):
                 return [run, row["at_once"], f"{row['compile']:.1f} s", f"{row['gib']:.1f} GiB"]
         return ["past the budget", "", "", ""]
 
-    times, work, verdicts = [], [], []
+    times, verdicts = [], []
     for case in cases:
         label = [case["data"], case["method"]]
         for n_splits in BATCHES[: max(map(len, case["times"].values()))]:
             sides = (cells(case["times"].get(device), n_splits) for device in PLATFORMS)
             times.append([*label, n_splits, *(cell for side in sides for cell in side)])
-        work += [
-            [*label, w["n_splits"], w["steps"], f"{w['flops'] / 1e9:.3g}"] for w in case["work"]
-        ]
         if found := case["agreement"]:
             verdict = "yes" if found["agree"] else "**no**"
             verdicts.append(
@@ -115,7 +104,6 @@ def table(machines, cases):
     parts = [
         "; ".join(f"{d}: {m['name'] if m else 'not measured'}" for d, m in machines.items()),
         markdown.table(["Data", "Method", "Splits", *per_device], times),
-        markdown.table(["Data", "Method", "Splits in a batch", "Sequential steps", "GFLOP"], work),
         markdown.table(
             ["Data", "Method", "Devices agree", "Same support", "Mean AUC gap"], verdicts
         )
@@ -153,20 +141,16 @@ def plot(machines, cases):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", help="default: arcene, and gisette or gisette_like")
+    parser.add_argument(
+        "--data", nargs="+", help="default: arcene, and gisette or gisette_synthetic"
+    )
     parser.add_argument(
         "--budget", type=float, default=120, help="the most seconds for one batch (default: 120)"
     )
-    parser.add_argument(
-        "--counted",
-        type=int,
-        nargs="+",
-        default=[1, 4],
-        help="batch widths at which to count steps, by running them (default: 1 4)",
-    )
     options = parser.parse_args()
     names = datasets.available(
-        options.data or ["arcene", "gisette" if datasets.can_load("gisette") else "gisette_like"]
+        options.data
+        or ["arcene", "gisette" if datasets.can_load("gisette") else "gisette_synthetic"]
     )
     machines = {device: fresh(hardware, device) for device in PLATFORMS}
     devices = [device for device in PLATFORMS if machines[device]]
@@ -174,7 +158,7 @@ def main():
     for name in names:
         for method in METHODS:
             print(f"Measuring {name}, {method}...", flush=True)
-            cases.append(measure(name, method, devices, options.budget, options.counted))
+            cases.append(measure(name, method, devices, options.budget))
 
     datasets.RESULTS.mkdir(exist_ok=True)
     record = json.dumps({"machines": machines, "cases": cases}, indent=1)

@@ -32,7 +32,7 @@ def path(name):
     result, times = timed(lambda: fit(X, y))
     return (
         times
-        | count(fit, X, y)
+        | {"flops": count(fit, X, y).flops}
         | {"kkt": _kkt(result, X, y), "sound": bool(result.converged.all())}
     )
 
@@ -48,7 +48,7 @@ def cv(name, ratio):
     fit = functools.partial(js.fit_cv, folds=_folds(y), lambda_min_ratio=ratio)
     result, times = timed(lambda: fit(X, y))
     checks = {"kkt": _kkt(result.path, X, y), "sound": bool(result.converged)}
-    return times | count(fit, X, y) | checks
+    return times | {"flops": count(fit, X, y).flops} | checks
 
 
 def peer_cv(name, ratio):

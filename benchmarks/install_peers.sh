@@ -5,7 +5,7 @@ python="${1:-python3}"
 cd "$(dirname "$0")/.." && mkdir -p .peers || exit 1
 
 from_pip() {
-    "$python" -m venv ".peers/$1" && ".peers/$1/bin/pip" install --quiet "$1" threadpoolctl
+    "$python" -m venv ".peers/$1" && ".peers/$1/bin/pip" install --quiet "$1==$2" threadpoolctl
 }
 
 from_conda() {
@@ -13,20 +13,21 @@ from_conda() {
         echo "glmnet comes from conda-forge, which needs micromamba, mamba or conda"
         return 1
     }
-    "$conda" create --quiet --yes --prefix "$PWD/.peers/$1" --channel conda-forge r-glmnet r-jsonlite
+    "$conda" create --quiet --yes --prefix "$PWD/.peers/$1" --channel conda-forge \
+        "r-glmnet=$2" r-jsonlite
 }
 
 install() {
     [ -e ".peers/$2/installed" ] && return
-    echo "Installing $2..."
-    if "$1" "$2" > ".peers/$2.log" 2>&1; then
+    echo "Installing $2 $3..."
+    if "$1" "$2" "$3" > ".peers/$2.log" 2>&1; then
         touch ".peers/$2/installed"
     else
         echo "Could not get $2: see .peers/$2.log"
     fi
 }
 
-install from_conda glmnet
-install from_pip adelie
-install from_pip fastrvm
-install from_pip skglm
+install from_conda glmnet 5.0
+install from_pip adelie 1.1.52
+install from_pip fastrvm 0.1.5
+install from_pip skglm 0.5

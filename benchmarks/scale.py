@@ -12,9 +12,9 @@ import psutil
 import jaxsparse as js
 from benchmarks import markdown
 from benchmarks.timing import fresh, once, peak_gib
-from jaxsparse.data.spreadsheets import Dialect
-from jaxsparse.data.tables import features_and_outcome, read_table
-from jaxsparse.glm.options import prepare
+from jaxsparse._methods.options import prepare
+from jaxsparse.cli.readers.spreadsheets import Dialect
+from jaxsparse.cli.readers.tables import features_and_outcome, read_table
 
 
 def write_csv(path, n, p):

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from benchmarks import datasets, fits, markdown, peers, studies
+from benchmarks import datasets, first_calls, fits, markdown, peers, studies
 from benchmarks.timing import CORES, fresh, machine
 
 HEADER = ("Measurement", "Data", "jaxsparse", "Peer", "Ratio", "Target", "Of product rate")
@@ -79,7 +79,7 @@ def _lasso_study(report, name, ratio, rivals, what, target):
         "sound": timed["converged"] == timed["n_splits"] and audit["certified"] and same_choice,
     }
     if ratio == 0.01:
-        ours["flops"] = fresh(studies.work, name, "lasso")["flops"] / studies.PATHS_PER_SPLIT
+        ours["flops"] = fresh(studies.work, name, "lasso") / studies.PATHS_PER_SPLIT
     theirs = {
         f"{peer}*": _on_every_core(fresh(studies.peer_folds, name, peer, ratio))
         for peer in filter(peers.installed, rivals)
@@ -109,7 +109,7 @@ def lasso(report, name):
 def rvm(report, name):
     ours = fresh(studies.study, name, "rvm")
     ours["sound"] = ours["converged"] == ours["n_splits"]
-    ours["flops"], theirs = fresh(studies.work, name, "rvm")["flops"], {}
+    ours["flops"], theirs = fresh(studies.work, name, "rvm"), {}
     if name in _FASTRVM_SPLITS and peers.installed("fastrvm"):
         both = fresh(studies.against_fastrvm, name, _FASTRVM_SPLITS[name])
         ours["accuracy"] = f"log evidence {both['our_log_evidence']:.2f}"
@@ -179,6 +179,21 @@ def scaling(report):
             report.limit(label, "2000 x 2000", large[field] / base[field], limit, "times")
 
 
+def first(report):
+    for name in filter(datasets.can_load, first_calls.NAMES):
+        for function in first_calls.CALLS:
+            seconds = fresh(first_calls.first_call, function, name)
+            report.limit(
+                f"First `{function}`", name, seconds, first_calls.target(function, name), "s"
+            )
+    report.limit(
+        "First `fit_cv` on 12 shapes", "simulated", fresh(first_calls.twelve_shapes), 10, "s"
+    )
+    report.limit("`make demo`", "simulated", first_calls.demo(), 25, "s")
+
+
+# These choose their own data.
+WHOLE_PARTS = {"first": first, "scaling": scaling}
 PARTS = {
     part.__name__: part for part in (lasso, rvm, cv, path, compiling, long_grid, gradients, probes)
 }
@@ -187,12 +202,12 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", nargs="+", choices=datasets.NAMES, default=datasets.NAMES)
-    parser.add_argument("--only", nargs="+", choices=[*PARTS, "scaling"])
+    parser.add_argument("--only", nargs="+", choices=[*WHOLE_PARTS, *PARTS])
     options = parser.parse_args()
     names, report = datasets.available(options.data), Report()
-    for part in options.only or [*PARTS, "scaling"]:
-        if part == "scaling":
-            scaling(report)
+    for part in options.only or [*WHOLE_PARTS, *PARTS]:
+        if part in WHOLE_PARTS:
+            WHOLE_PARTS[part](report)
         else:
             for name in names:
                 PARTS[part](report, name)

@@ -1,24 +1,27 @@
 """Measurements of `mccv`, and of the peers on the same splits."""
 
+import dataclasses
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import jaxsparse as js
 from benchmarks import datasets, peers
 from benchmarks.counting import count
+from benchmarks.programs import prepared_study
 from benchmarks.timing import CORES, peak_gib
-from jaxsparse._core.batching import map_members
-from jaxsparse._core.columns import make_columns
-from jaxsparse._core.linear import Linear
-from jaxsparse.glm.grid import prepare_grid
-from jaxsparse.glm.options import prepare
-from jaxsparse.rvm import options as rvm
-from jaxsparse.selection.curves import solve_folds
-from jaxsparse.selection.folds import draw_folds, held_out
-from jaxsparse.selection.methods import RVM, Penalised, run_split
-from jaxsparse.selection.running import schedule
+from jaxsparse._design.dense import make_columns
+from jaxsparse._families.metrics import METRICS
+from jaxsparse._methods.options import prepare
+from jaxsparse._path.batch import Batch, fit_batch
+from jaxsparse._path.posing import pose
+from jaxsparse._resampling.folds import Folds, draw_folds, held_out
+from jaxsparse._resampling.methods import run_split
+from jaxsparse._resampling.sizing import size_study
+from jaxsparse._results.linear import Linear
 from tests.certificates import path_violations, threshold
 
 N_FOLDS = N_REPEATS = 10
@@ -53,32 +56,17 @@ def default_compile(name):
     return js.mccv(*datasets.load(name), n_splits=1, lambda_min_ratio=0.01).compile_seconds
 
 
-def _job(name, method, n_splits):
-    """The data, the method and the splits, as `mccv` prepares them."""
-    X, y = datasets.load(name)
-    data, options = prepare(X, y)
-    grid = prepare_grid(None, 100, 0.01, data.X.dtype)
-    settings = {
-        "lasso": Penalised(options, grid, N_FOLDS, N_REPEATS, "mce"),
-        "rvm": RVM(rvm.Options.checked(data, options.family, True)),
-    }
-    return data, settings[method], datasets.splits(X, y, n_splits)
-
-
 def splits_at_once(name, method, n_splits):
     """How many of a study's splits this device solves side by side."""
-    plan = schedule(*_job(name, method, n_splits))
-    return min(n_splits, plan.n_devices * plan.n_threads * plan.width)
+    study = prepared_study(*datasets.load(name), method, n_splits)
+    schedule = size_study(*study, n_splits).schedule
+    return min(n_splits, schedule.n_devices * schedule.at_once)
 
 
-def work(name, method, n_splits=1):
-    """The loop steps and floating-point work of one batch of splits."""
-    data, settings, splits = _job(name, method, n_splits)
-
-    def batch(shared, rows):
-        return map_members(lambda split: run_split(shared, split), rows, n_splits)
-
-    return count(batch, (data, settings), splits.rows(np.arange(n_splits)))
+def work(name, method):
+    """The floating-point work of one split."""
+    data, settings, splits = prepared_study(*datasets.load(name), method, 1)
+    return count(run_split, (data, settings), splits.rows(np.array(0))).flops
 
 
 def first_split(name, ratio):
@@ -98,18 +86,25 @@ def audit(name, ratio):
     """
     X, y, lambdas, test = first_split(name, ratio)
 
+    _, method, splits = prepared_study(*datasets.load(name), "lasso", 1, lambda_min_ratio=ratio)
+    data, key = prepare(X, y)[0], jax.random.wrap_key_data(splits.fold_keys[0])
+    folds = Folds(draw_folds(key, data, N_FOLDS, N_REPEATS), N_FOLDS, METRICS["mce"])
+    plan = dataclasses.replace(method.plan(*X.shape), postpones=False)
+    batch = Batch(method.grid, plan, folds, keeps_path=False, keeps_folds=True)
+
     @jax.jit
     def fit_folds(data, options):
-        columns = make_columns(data.X, data.weight, True)
+        columns = make_columns(data.source, data.weight, True)
 
-        def keep(problem, point, _test_weight):
-            return problem.uncentred(point.coef)
+        def in_users_terms(coef, held):
+            weight = jnp.where(held, 0, data.weight)[None]
+            problem, _ = pose(columns, data, weight, options)
+            return Linear.of(columns.predictor(problem.X.uncentred(coef), data), data)
 
-        grid = lambdas.astype(data.X.dtype)
-        coef = solve_folds(columns, data, test, grid, options, keep, may_separate=False).kept
-        return jax.vmap(lambda fold: Linear.from_solver(data, columns, fold))(coef)
+        coef = fit_batch(data, options, batch).extra.kept.coef
+        return lax.map(lambda fold: in_users_terms(*fold), (coef, test))
 
-    fits = fit_folds(*prepare(X, y))
+    fits = fit_folds(data, method.options)
     errors, kkt, share_of_allowed = [], [], []
     for fold, rows in enumerate(test):
         fit = jax.tree.map(lambda leaf, fold=fold: leaf[fold], fits)

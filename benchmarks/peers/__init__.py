@@ -1,4 +1,4 @@
-"""Run glmnet, adelie and fastrvm on one core. Each times itself, so start-up is not charged to it.
+"""Run a peer on one core. Each times itself, so start-up is not charged to it.
 
 Every peer gets standardised columns in float64, in the memory order that it prefers.
 """
@@ -17,14 +17,14 @@ from tests.certificates import path_violations
 HERE = Path(__file__).parent
 HOME = HERE.parents[1] / ".peers"
 NAMES = ("glmnet", "adelie", "fastrvm")
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 
 
 def installed(peer):
     return (HOME / peer / "installed").exists()
 
 
-def run(peer, Z, y, budget=1.0, **request):
+def run(peer, Z, y, budget=1.0, timeout=None, **request):
     """The peer's reply, with the median `seconds` of as many fits as fill `budget` seconds."""
     if peer == "glmnet":
         command = [HOME / peer / "bin" / "Rscript", HERE / "glmnet.R"]
@@ -35,7 +35,9 @@ def run(peer, Z, y, budget=1.0, **request):
         request |= {"shape": Z.shape, "y": y, "budget": budget}
         text = json.dumps(request, default=lambda array: np.asarray(array, float).tolist())
         Path(folder, "request.json").write_text(text)
-        subprocess.run([*command, folder], env=os.environ | _ONE_THREAD, check=True)
+        subprocess.run(
+            [*command, folder], env=os.environ | _ONE_THREAD, check=True, timeout=timeout
+        )
         return json.loads(Path(folder, "reply.json").read_text())
 
 

@@ -5,19 +5,58 @@ request <- jsonlite::fromJSON(file.path(folder, "request.json"))
 X <- matrix(readBin(file.path(folder, "X"), "double", prod(request$shape)), request$shape[1])
 y <- request$y
 
-fit <- if (is.null(request$folds)) {
-  function() glmnet(X, y, "binomial", lambda = request$lambdas)
-} else {
-  function() cv.glmnet(X, y, family = "binomial", lambda = request$lambdas, foldid = request$folds + 1)
+given <- function(value, default) if (is.null(value)) default else value
+family <- given(request$family, "binomial")
+alpha <- given(request$l1_ratio, 1)
+penalty <- given(request$penalty, "lasso")
+relax <- penalty == "relaxed"
+lambdas <- request$lambdas
+folds <- request$folds
+
+# The pilot and the weights of jaxsparse's adaptive lasso.
+adaptive <- function(X, y) {
+  end <- if (nrow(X) >= 4 * ncol(X)) 1e-4 else 0.01
+  pilot <- glmnet(X, y, family, nlambda = 16, lambda.min.ratio = end)
+  size <- abs(pilot$beta[, ncol(pilot$beta)])
+  factor <- ifelse(size > 0, max(size) / size, 1)
+  # glmnet rescales the factors to sum to p, so lambda makes up for it.
+  glmnet(
+    X, y, family,
+    lambda = lambdas * mean(factor), penalty.factor = factor, exclude = which(size == 0)
+  )
 }
-invisible(glmnet(X[, 1:2], y, "binomial")) # loads what R loads lazily
+
+# The relaxed fit evaluates its own call again elsewhere, so the call must hold values, not names.
+run <- function(fitter, ...) {
+  if (relax) do.call(fitter, list(X, y, family = family, lambda = lambdas, relax = TRUE, ...))
+  else fitter(X, y, family = family, alpha = alpha, lambda = lambdas, ...)
+}
+
+fit <- function() {
+  if (penalty == "adaptive") {
+    for (fold in unique(folds)) { # each fits its own pilot
+      predict(adaptive(X[folds != fold, ], y[folds != fold]), X[folds == fold, ])
+    }
+    adaptive(X, y)
+  } else if (is.null(folds)) {
+    path <- run(glmnet)
+    if (relax) path$relaxed else path
+  } else {
+    run(cv.glmnet, foldid = folds + 1)$glmnet.fit
+  }
+}
+invisible(glmnet(X[, 1:2], y, family)) # loads what R loads lazily
+if (isTRUE(request$warm_up)) { # and what predicting loads
+  lambdas <- head(lambdas, 3)
+  invisible(fit())
+  lambdas <- request$lambdas
+}
 seconds <- c()
 while (sum(seconds) < request$budget) {
   started <- Sys.time()
-  result <- fit()
+  path <- fit()
   seconds <- c(seconds, as.numeric(Sys.time() - started, units = "secs"))
 }
-path <- if (is.null(request$folds)) result else result$glmnet.fit
 reply <- list(
   seconds = median(seconds), intercept = unname(path$a0), coef = unname(t(as.matrix(path$beta))),
   version = as.character(packageVersion("glmnet"))

@@ -10,27 +10,62 @@ import numpy as np
 
 # SparseBayes can repeat two steps for ever.
 MAX_ITERATIONS = 1500
+# Near separation skglm crawls, so a logistic path ends at the first point that needs more
+# than this, or that separates the classes.
+LOGISTIC_LIMITS = {"max_iter": 300, "max_epochs": 100}
 
 
-def median_time(fit, budget):
+def median_time(fit, budget, clock=time.perf_counter):
     seconds = []
     while sum(seconds) < budget:
-        started = time.perf_counter()
+        started = clock()
         result = fit()
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
     return result, float(np.median(seconds))
+
+
+def time_path(path, Z, y, request, clock=time.perf_counter):
+    """`path(Z, y, lambdas)` gives intercepts and coefficients. Folds are predicted too."""
+    lambdas, folds = np.array(request["lambdas"]), np.array(request.get("folds", []))
+
+    def fit():
+        for fold in np.unique(folds):
+            train = folds != fold
+            intercept, coef = path(np.asfortranarray(Z[train]), y[train], lambdas)
+            intercept[:, None] + coef @ Z[~train].T
+        return path(Z, y, lambdas)
+
+    if request.get("warm_up"):
+        path(Z, y, lambdas[:3])
+    (intercept, coef), seconds = median_time(fit, request["budget"], clock)
+    coef = coef.toarray() if hasattr(coef, "toarray") else coef
+    return {"seconds": seconds, "intercept": intercept.tolist(), "coef": coef.tolist()}
 
 
 def adelie(Z, y, request):
     from adelie import glm, grpnet
+    from scipy.sparse import eye
 
-    lambdas = np.array(request["lambdas"])
-    path, seconds = median_time(
-        lambda: grpnet(Z, glm.binomial(y), lmda_path=lambdas, early_exit=False, progress_bar=False),
-        request["budget"],
-    )
-    coef = path.betas.toarray().tolist()
-    return {"seconds": seconds, "intercept": path.intercepts.tolist(), "coef": coef}
+    family = getattr(glm, request.get("family", "binomial"))
+    settings = {"alpha": request.get("l1_ratio", 1), "early_exit": False, "progress_bar": False}
+
+    def path(Z, y, lambdas, **more):
+        found = grpnet(Z, family(y), lmda_path=lambdas, **settings, **more)
+        return found.intercepts, found.betas
+
+    def adaptive(Z, y, lambdas):
+        """With the pilot and the weights of jaxsparse's."""
+        top, end = (
+            np.abs((y - y.mean()) @ Z).max() / len(y),
+            1e-4 if len(y) >= 4 * len(Z.T) else 0.01,
+        )
+        size = np.abs(path(Z, y, top * np.geomspace(1, end, 16))[1][-1].toarray()[0])
+        kept = np.flatnonzero(size)
+        columns = np.asfortranarray(Z[:, kept])
+        intercept, coef = path(columns, y, lambdas, penalty=size.max() / size[kept])
+        return intercept, coef @ eye(len(size), format="csr")[kept]
+
+    return time_path(adaptive if request.get("penalty") == "adaptive" else path, Z, y, request)
 
 
 def fastrvm(Z, y, request):
@@ -52,31 +87,37 @@ def fastrvm(Z, y, request):
 
 
 def skglm(Z, y, request):
-    """A Gaussian path of SCAD or MCP, with each point started from the last."""
-    from skglm.datafits import Quadratic
+    """A path of SCAD or MCP, with each point started from the last."""
+    from skglm.datafits import Logistic, Quadratic
     from skglm.penalties import SCAD, MCPenalty
     from skglm.solvers import AndersonCD
 
-    def path():
-        solver, coef, points = (
-            AndersonCD(tol=1e-9, ws_strategy="fixpoint"),
-            np.zeros(Z.shape[1] + 1),
-            [],
-        )
-        for lam in request["lambdas"]:
-            penalty = SCAD(lam, 3.7) if request["penalty"] == "scad" else MCPenalty(lam, 3.0)
-            datafit = Quadratic()
-            datafit.initialize(Z, y)
-            coef = solver.solve(Z, y, datafit, penalty, coef.copy(), Z @ coef[:-1] + coef[-1])[0]
-            points.append(coef)
-        return np.array(points)
+    logistic, tol = request.get("family") == "binomial", request.get("tol", 1e-9)
+    wasted = []  # on points that it does not finish, which are not charged to it
 
-    points, seconds = median_time(path, request["budget"])
-    return {
-        "seconds": seconds,
-        "intercept": points[:, -1].tolist(),
-        "coef": points[:, :-1].tolist(),
-    }
+    def path(Z, y, lambdas):
+        solver = AndersonCD(tol=tol, ws_strategy="fixpoint", **LOGISTIC_LIMITS if logistic else {})
+        coef, points = np.zeros(Z.shape[1] + 1), []
+        if logistic:
+            coef[-1], y = np.log(y.mean() / (1 - y.mean())), 2 * y - 1
+        for lam in lambdas:
+            started = time.perf_counter()
+            penalty = SCAD(lam, 3.7) if request["penalty"] == "scad" else MCPenalty(lam, 3.0)
+            datafit = Logistic() if logistic else Quadratic()
+            datafit.initialize(Z, y)
+            eta = Z @ coef[:-1] + coef[-1]
+            coef, _, violation = solver.solve(Z, y, datafit, penalty, coef.copy(), eta)
+            if (
+                logistic
+                and points
+                and (violation > tol or np.all(y * (Z @ coef[:-1] + coef[-1]) > 0))
+            ):
+                wasted.append(time.perf_counter() - started)
+                break
+            points.append(coef)
+        return np.array(points)[:, -1], np.array(points)[:, :-1]
+
+    return time_path(path, Z, y, request, lambda: time.perf_counter() - sum(wasted))
 
 
 if __name__ == "__main__":

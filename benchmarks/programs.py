@@ -1,0 +1,74 @@
+"""The programs that an accelerator would run, as functions that any machine can compile."""
+
+import functools
+import inspect
+
+import jax
+import numpy as np
+
+import jaxsparse as js
+from jaxsparse._api.study_arguments import prepare_study
+from jaxsparse._inputs.checks import as_key
+from jaxsparse._resampling.methods import run_split
+from jaxsparse._resampling.sizing import size_study
+from jaxsparse._runtime.batching import map_members
+from jaxsparse._runtime.policy import accelerator_widths
+
+_OF_THE_DRIVER = ("checkpoint", "memory_budget", "progress", "options")
+
+
+def as_on_accelerator(function, memory):
+    """`function`, with the plans that a device of so many bytes gets, wherever it is traced."""
+
+    @functools.wraps(function)
+    def planned(*arguments):
+        with accelerator_widths(memory):
+            return function(*arguments)
+
+    return planned
+
+
+def prepared_study(X, y, method, n_splits, **options):
+    """The data, the method and the splits, as `mccv` prepares them for the paper's protocol."""
+    options = {"lambda_min_ratio": 0.01} | options
+    call = inspect.signature(js.mccv).bind(X, y, key=as_key(0), methods=[method], n_splits=n_splits)
+    call.apply_defaults()
+    arguments = {k: v for k, v in call.arguments.items() if k not in _OF_THE_DRIVER}
+    study = prepare_study(**arguments | options)
+    return study.data.nameless(), study.methods[method], study.splits
+
+
+def study_call(X, y, method, n_splits, memory):
+    """What `mccv` runs on an accelerator with `memory` bytes.
+
+    Returns a function, its arguments, and how many of the `n_splits` that one call covers.
+    """
+    with accelerator_widths(memory):
+        data, method, splits = prepared_study(X, y, method, n_splits)
+        method, _, schedule = size_study(data, method, splits, n_splits)
+    width = schedule.width
+    arguments = (data, method), splits.rows(np.arange(width))
+    return as_on_accelerator(_side_by_side, memory), arguments, width
+
+
+def _side_by_side(shared, rows):
+    return map_members(functools.partial(run_split, shared), rows, len(rows.train))
+
+
+def study_size(X, y, method, n_splits, memory):
+    """What the memory policy makes of that study."""
+    with accelerator_widths(memory):
+        return size_study(*prepared_study(X, y, method, n_splits), n_splits)
+
+
+def first_splits(arguments, count):
+    """A study's arguments, for a narrower batch of the same program."""
+    shared, rows = arguments
+    return shared, jax.tree.map(lambda field: field[:count], rows)
+
+
+def fit_call(X, y, name, memory):
+    """One of the fitting functions, under `jit` on that accelerator, and its arguments."""
+    options = {} if name == "fit_rvm" else {"lambda_min_ratio": 0.01}
+    fit = functools.partial(getattr(js, name), **options)
+    return as_on_accelerator(fit, memory), (np.float32(X), np.float32(y))
