@@ -1,13 +1,19 @@
 """Write api.md from the docstrings: `make api`."""
 
+import enum
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import jaxsparse
 from jaxsparse import estimators, plot
 
 PAGE = Path(__file__).with_name("api.md")
+INTRODUCTION = """Every public name, from its docstring. If you are new here, start with the
+[tutorial](tutorial.md). A description that starts with (n, p) or (n,) gives an array's shape:
+n counts rows, p features and L lambdas. `jit`, `vmap` and batches matter only
+[with JAX](jax.md)."""
 
 
 def signature(name, function):
@@ -17,11 +23,18 @@ def signature(name, function):
 
 
 def markdown(item):
-    """A docstring, with its sections as lists and without its example."""
-    text = inspect.getdoc(item).split("\n\nExample:")[0]
+    """A docstring, with its sections as lists and its example as code."""
+    text, _, example = inspect.getdoc(item).partition("\n\nExample:\n")
     text = re.sub(r"\n {8}", " ", text)
     text = re.sub(r"^ {4}(\S+):", r"- `\1`:", text, flags=re.MULTILINE)
-    return re.sub(r"^(Args|Attributes|Raises):$", r"\1:\n", text, flags=re.MULTILINE)
+    text = re.sub(r"^(Args|Attributes|Raises):$", r"\1:\n", text, flags=re.MULTILINE)
+    return f"{text}\n\n```pycon\n{textwrap.dedent(example)}\n```" if example else text
+
+
+def returned(function):
+    """A link to the class of its result, if that is one of ours."""
+    name = getattr(inspect.signature(function).return_annotation, "__name__", "")
+    return [f"Returns [`{name}`](#{name.lower()})."] if name in jaxsparse.__all__ else []
 
 
 def members(kind):
@@ -36,17 +49,19 @@ def members(kind):
 
 
 def reference():
-    parts = ["# API reference", "Built from the docstrings by `make api`."]
+    parts = ["# API reference", INTRODUCTION]
     for module in (jaxsparse, estimators, plot):
         parts.append(f"## {module.__name__}")
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
             item = getattr(module, name)
             parts.append(f"### {name}")
             if inspect.isfunction(item) or module is estimators:
-                parts.append(signature(name, item))
+                parts += [signature(name, item), *returned(item)]
             parts.append(markdown(item))
+            if isinstance(item, enum.EnumType):
+                parts.append("\n".join(f"- `{each.name}` is {each.value}." for each in item))
             if inspect.isclass(item) and (listed := "\n".join(members(item))):
-                parts += ["Members:", listed]
+                parts += ["Properties and methods:", listed]
     return "\n\n".join(parts) + "\n"
 
 
