@@ -16,7 +16,7 @@ LIBRARIES_floors = $(shell sed -nE \
 VERSION_TESTS = $(patsubst %,tests/test_%.py,path frames files estimators against_peers)
 
 .PHONY: demo test test-all test-versions test-install matrix lint docs api notebooks \
-	gpu-check bench bench-wide bench-devices bench-scale protocol paper toolbox
+	gpu-check bench bench-wide bench-inference bench-devices bench-scale protocol paper toolbox
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -67,6 +67,10 @@ bench: $(VENV)/installed
 bench-wide: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)
 	$(BIN)/python -m benchmarks.wide $(ARGS)
+
+bench-inference: $(VENV)/installed
+	sh benchmarks/install_peers.sh $(PYTHON)
+	$(BIN)/python -m benchmarks.inference $(ARGS)
 
 bench-devices: $(VENV)/installed
 	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[$(CUDA)]'; fi

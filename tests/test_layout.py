@@ -45,7 +45,10 @@ def test_imports_run_one_way():
         (own, other) for own, other in edges if own in RANK and other not in (own, "__version__")
     }
     assert len(edges) > 30
-    assert not {(own, other) for own, other in edges if RANK[other] >= RANK[own]}
+    upward = {(own, other) for own, other in edges if RANK[other] >= RANK[own]}
+    assert upward == {("_results", "plot")}
+    drawn = [name for path, name in imported if layer_of(path) == "_results" and ".plot" in name]
+    assert drawn == ["jaxsparse.plot._report.write_report"]  # which `Study.report` loads on use
     assert {other for own, other in edges if own == "_datasets"} == {"_inputs"}
 
 

@@ -1,8 +1,9 @@
-"""Times adelie, fastrvm or skglm on the request in a folder, inside that peer's own environment."""
+"""Runs a Python peer on the request in a folder, inside that peer's own environment."""
 
 import json
 import sys
 import time
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -118,6 +119,18 @@ def skglm(Z, y, request):
         return np.array(points)[:, -1], np.array(points)[:, :-1]
 
     return time_path(path, Z, y, request, lambda: time.perf_counter() - sum(wasted))
+
+
+def knockpy(Z, y, request):
+    """Its defaults: a Ledoit-Wolf covariance, MVR knockoffs and a cross-validated lasso."""
+    from knockpy import KnockoffFilter
+
+    np.random.seed(0)
+    knockoffs = KnockoffFilter(ksampler="gaussian", fstat="lasso")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of scikit-learn's deprecations
+        selected = knockoffs.forward(X=Z, y=y, fdr=request["fdr"])
+    return {"selected": np.flatnonzero(selected).tolist()}
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class Context(NamedTuple):
     kept: np.ndarray
     splits: Splits
     options: dict[str, Any]  # as given to `mccv`
+    why_weights: str | None  # as in `users_own`
 
 
 def _penalised(
@@ -133,9 +134,8 @@ def _method(name: str, description: Any, context: Context) -> Method:
         case Mapping() as own:
             kind = name
         case function if callable(function):
-            return users_own(
-                name, function, context.data, context.splits, context.kept, context.family
-            )
+            rows = context.data, context.splits, context.why_weights
+            return users_own(name, function, *rows, context.kept, context.family)
         case _:
             raise ValueError(
                 f"methods[{name!r}] must be a method's name, a (name, options) pair or a function, "

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.alignment import warn_if_misaligned
-from jaxsparse._inputs.buckets import padded, unpadded
-from jaxsparse._inputs.checks import require_memory
+from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
 from jaxsparse._methods.options import prepare
-from jaxsparse._path.batch import Batch, fit_alone
+from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import Grid, prepare_grid
 from jaxsparse._path.options import PathOptions
 from jaxsparse._resampling.curves import with_gammas_to_try
-from jaxsparse._resampling.cv import check_metric, cross_validate, plan_cv, require_a_score
+from jaxsparse._resampling.cv import check_metric, require_a_score, validate
 from jaxsparse._resampling.folds import Folds, prepare_folds, with_row_groups
 from jaxsparse._results.cv import CVFit, at_own_gamma
+from jaxsparse._results.held_out import Predictions
 from jaxsparse._results.penalised import PathFit, path_fit
 from jaxsparse._results.report import warn_of_problems
 
@@ -82,14 +82,7 @@ def fit_cv(
     members = Folds(numbers, n_folds, METRICS[metric], stratified)
     require_a_score(data, members)
     in_folds = with_gammas_to_try(checked, options.get("gamma"))
-    plan = plan_cv(data, in_folds, grid, members.count)
-    require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
-    if outside_any_transform():
-        members = dataclasses.replace(
-            members, numbers=padded(jax.device_get(numbers), plan.shape[0])
-        )
-    arguments = data.for_solver(plan.shape), in_folds.for_solver(plan.shape[1])
-    found, choice = cross_validate(*arguments, Batch(grid, plan, members))
+    found, choice = validate(data, in_folds, grid, members)
     simplest: Any
     if found.predictor is None:
         path, other = _paths_at(data, checked, grid, choice.best.gamma, choice.simplest.gamma)
@@ -106,6 +99,7 @@ def fit_cv(
         n_steps=choice.n_steps,
         path=path,
         metric=metric,
+        _predictions=Predictions.of(choice.held_out, data, options.get("offset")),
     )
     warn_of_problems(cv)
     return cv

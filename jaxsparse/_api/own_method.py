@@ -13,7 +13,7 @@ from jaxsparse._design.design import Predictor
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.status import Status
-from jaxsparse._resampling.methods import Fitted, Method, with_folds
+from jaxsparse._resampling.methods import Account, Fitted, Method, with_folds
 from jaxsparse._resampling.splits import Splits
 from jaxsparse._results.cv import CVFit
 from jaxsparse._results.models import Model, predictor_of
@@ -60,6 +60,9 @@ class UsersOwn(Method):
         status = jnp.where(sound, Status.CONVERGED.value, Status.INVALID_INPUT.value)
         return Fitted(predictor, status, jnp.int32(0))
 
+    def account(self) -> Account:
+        return Account(None, "a function supplied by the analyst")
+
     def settings(self) -> None:
         """A function is known by its program."""
 
@@ -72,14 +75,17 @@ def users_own(
     function: Callable[..., Any],
     data: Data,
     splits: Splits,
+    why_weights: str | None,
     kept: np.ndarray,
     family: Family,
 ) -> Method:
-    """It gets what it asks for, and must take whatever it would be wrong to ignore."""
-    padded = splits.train.sum(axis=1).min() < splits.sizes[0]
+    """It gets what it asks for, and must take whatever it would be wrong to ignore.
+
+    `why_weights` says why some rows will have a weight of 0, if any will.
+    """
     needed = {
         "key": False,
-        "sample_weight": padded or np.any(data.weight[splits.train.any(axis=0)] != 1),
+        "sample_weight": why_weights or np.any(data.weight[splits.train.any(axis=0)] != 1),
         "offset": np.any(data.offset),
         "keep": len(kept) > 0,
     }
@@ -89,7 +95,7 @@ def users_own(
     for keyword, is_needed in needed.items():
         named = parameters.get(keyword)
         if is_needed and not (named or takes_any):
-            why = " (splits of unequal size are padded with rows of weight 0)" * bool(padded)
+            why = f" ({why_weights})" if why_weights and keyword == "sample_weight" else ""
             raise ValueError(f"methods[{name!r}] must take {keyword}= in this study{why}")
         if is_needed or (named and (keyword == "key" or named.default in (named.empty, None))):
             keywords.append(keyword)

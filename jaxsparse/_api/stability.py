@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._api.batches import run_members, sharing_x
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import as_count, as_key
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
@@ -24,13 +25,9 @@ from jaxsparse._results.report import warn_of_problems
 from jaxsparse._results.stability import StabilitySelection
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.batching import map_members
-from jaxsparse._runtime.devices import plan
-from jaxsparse._runtime.jobs import Job, progress_bar
 from jaxsparse._runtime.policy import (
-    UNLIMITED,
     as_budget,
     batch_width,
-    batches_are_wide,
     require_budget,
 )
 
@@ -87,12 +84,10 @@ def stability_selection(
         require_enough_rows(data, 2)
         grid = prepare_grid(None, n_lambdas, lambda_min_ratio, data.X.dtype)
         n_pairs = as_count("n_pairs", n_pairs, 1)
-        bound = Bound.checked(checked, threshold, max_false, max_features)
+        bound = Bound.checked(data, checked, threshold, max_false, max_features)
         budget = as_budget(memory_budget)
     limit = bound.max_features + bound.n_unpenalised
-    # The pairs share X, but are batched here, and need none of the thrift of a user's vmap.
-    allowed = UNLIMITED if batches_are_wide() else None
-    checked = dataclasses.replace(checked, max_features=limit, memory_budget=allowed)
+    checked = sharing_x(dataclasses.replace(checked, max_features=limit))
 
     rows = dataclasses.replace(data.nameless(), gaps=None)
     batch = Batch(grid, plan_path(data.X.shape, checked, grid.size, repeated=True))
@@ -103,26 +98,22 @@ def stability_selection(
         select = functools.partial(select_on_pair, shared)
         require_budget("pair", pair_bytes, budget)
         width = batch_width(n_pairs, pair_bytes, budget)
-        chosen, status, n_steps = map_members(select, numbers, width)
+        chosen, status, n_steps, size = map_members(select, numbers, width)
     else:
         if jax.process_count() > 1:
             settings = checked.settings() | grid.settings() | {"n_pairs": n_pairs}
             require_same_everywhere(of_data(jax.device_get(data), key) | fingerprint(settings))
-        with cluster.together():
-            sized = plan(n_pairs, pair_bytes, budget)
-            job = Job(select_on_pair, jax.device_get(shared), np.uint32, sized).ready()
-        chunks = []
-        with progress_bar("stability", n_pairs, "pair", progress) as bar:
-            for chunk in job.run(numbers):
-                chunks.append(chunk.results)
-                bar.update(len(chunk.numbers))
-        chosen, status, n_steps = map(jnp.asarray, map(np.concatenate, zip(*chunks, strict=True)))
+        bar = ("stability", "pair", progress)
+        found = run_members(select_on_pair, shared, numbers, pair_bytes, budget, bar)
+        chosen, status, n_steps, size = map(jnp.asarray, found)
     invalid = jnp.any(status == Status.INVALID_INPUT.value)
+    is_short = (size >= 0) & (size < min(bound.max_features, bound.n_candidates)) & ~invalid
     result = StabilitySelection(
         jnp.where(invalid, jnp.nan, jnp.mean(chosen.astype(data.X.dtype), axis=(0, 1))),
         status,
         n_steps,
         jnp.sum(data.weight > 0, dtype=jnp.int32),
+        jnp.sum(is_short, dtype=jnp.int32),
         data.labels,
         threshold=bound.threshold,
         max_features=bound.max_features,

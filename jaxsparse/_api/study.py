@@ -6,18 +6,19 @@ from typing import Any
 
 import jax
 
-from jaxsparse._api.study_arguments import prepare_study
+from jaxsparse._api.study_arguments import describe_setup, prepare_study
 from jaxsparse._inputs.checks import (
     as_key,
 )
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._resampling import fingerprint
 from jaxsparse._resampling.running import run_methods
+from jaxsparse._results.held_out import StudyRows
 from jaxsparse._results.report import warn_of_problems
 from jaxsparse._results.scores import method_result
 from jaxsparse._results.study import Study
 from jaxsparse._runtime import cluster
-from jaxsparse._runtime.checkpoint import Checkpoint
+from jaxsparse._runtime.checkpoint import Checkpoint, flattened
 
 
 def mccv(
@@ -84,7 +85,7 @@ def mccv(
         lambda_min_ratio: As in `fit_path`.
         rvm_max_features: The `max_features` of `fit_rvm`.
         checkpoint: A folder that keeps each finished chunk. The same call carries on from it, and
-            a larger `n_splits` adds to it.
+            a larger `n_splits` or another method adds to it.
         memory_budget: The bytes of working memory on each accelerator, or for all of a process's
             CPU cores; by default 85% of an accelerator's or half of the host's, if so much is free.
         progress: Whether to show a progress bar; by default only on a terminal.
@@ -104,7 +105,7 @@ def mccv(
     if is_traced(X, y, key, options):
         raise ValueError("mccv hands out its own work, so call it outside jit and vmap")
     with cluster.together():
-        key = as_key(key)
+        seed, key = key, as_key(key)
         data, rule, drawn, _, chosen, truth = prepare_study(
             X,
             y,
@@ -129,20 +130,23 @@ def mccv(
             rvm_max_features=rvm_max_features,
             **options,
         )
-        settings = {}
+        settings, of_methods = {}, {}
         if checkpoint is not None or jax.process_count() > 1:
             settings = fingerprint.of_data(data, key) | rule.settings()
             settings |= fingerprint.of_splits(drawn, are_given=splits is not None)
-            settings |= fingerprint.of_methods(chosen, data, drawn)
-        store = None if checkpoint is None else Checkpoint(checkpoint, settings)
+            of_methods = fingerprint.of_methods(chosen, data, drawn)
+        store = None if checkpoint is None else Checkpoint(checkpoint, settings, of_methods)
     call = {"n_splits": len(drawn.train), "checkpoint": store is not None}
-    fingerprint.require_same_everywhere(settings | call)
+    fingerprint.require_same_everywhere(flattened(settings, of_methods) | call)
     ran, seconds = run_methods(chosen, data, drawn, store, memory_budget, progress)
+    baseline = data.baseline(options.get("offset")).astype(float)
+    rows = StudyRows(drawn.train, drawn.test, data.y, data.weight, baseline, None, family)
+    results = (method_result(ran[name], truth, rows, chosen[name].account()) for name in chosen)
     study = Study(
         train=drawn.train,
         test=drawn.test,
         compile_seconds=seconds,
-        _results=tuple(method_result(own, truth) for own in ran),
+        _results=tuple(results),
         _y=data.y,
         _weight=data.weight,
         _labels=data.labels,
@@ -150,6 +154,7 @@ def mccv(
         family=family,
         balanced=rule.balance,
         feature_names=data.schema.feature_names,
+        _setup=describe_setup(data, seed, splits is not None, keep),
     )
     warn_of_problems(study)
     return study

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxsparse import __version__
 from jaxsparse._api.catalogue import Context, choose_methods
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import (
     as_count,
     as_flag,
+    as_key,
     as_names,
     as_scalar,
     require_finite,
@@ -21,7 +23,8 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.unpenalised import blank_references
 from jaxsparse._methods.options import prepare, require_known
-from jaxsparse._resampling.folds import require_whole_classes, with_row_groups
+from jaxsparse._path.options import PathOptions
+from jaxsparse._resampling.folds import count_units, require_whole_classes, with_row_groups
 from jaxsparse._resampling.methods import Method
 from jaxsparse._resampling.splits import (
     Splits,
@@ -30,6 +33,7 @@ from jaxsparse._resampling.splits import (
     given_splits,
     plan_strata,
 )
+from jaxsparse._results.report import feature_labels
 
 # Arguments that only the methods read, and check.
 _OF_METHODS = (
@@ -78,12 +82,7 @@ def prepare_study(
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
     if "penalty" in options:
         raise ValueError("mccv takes no penalty; name it in methods")
-    shared = {name: value for name, value in options.items() if name not in _OF_METHODS}
-    require_known(shared, without=("max_features", "penalty", "family", "keep"))
-    on_host = np.asarray(X) if isinstance(X, jax.Array) else X
-    data, checked = prepare(on_host, y, family=family, **shared)
-    warn_if_misaligned(X, row_groups=row_groups)
-    data = with_row_groups(data, row_groups)
+    data, checked = prepare_rows(X, y, family, row_groups, options)
     names, truth = as_names(feature_names, data.X.shape[1]), _true_coef(true_coef, data)
     data = dataclasses.replace(data, schema=data.schema.named(names))
 
@@ -99,10 +98,48 @@ def prepare_study(
     options["metric"] = metric if metric is not None else "mce" if rule.balance else "deviance"
     fit_intercept = bool(checked.fit_intercept)
     data, kept = blank_references(data, keep, fit_intercept)
-    chosen = choose_methods(
-        methods, Context(data, checked.family, fit_intercept, kept, drawn, options)
+    is_padded = drawn.train.sum(axis=1).min() < drawn.sizes[0]
+    why_weights = "splits of unequal size are padded with rows of weight 0" if is_padded else None
+    context = Context(data, checked.family, fit_intercept, kept, drawn, options, why_weights)
+    return StudyArguments(data, rule, drawn, n_splits, choose_methods(methods, context), truth)
+
+
+def prepare_rows(
+    X: Any, y: Any, family: str, row_groups: Any, options: dict[str, Any]
+) -> tuple[Data, PathOptions]:
+    """The data on the host, and the options that all methods share."""
+    shared = {name: value for name, value in options.items() if name not in _OF_METHODS}
+    require_known(shared, without=("max_features", "penalty", "family", "keep"))
+    on_host = np.asarray(X) if isinstance(X, jax.Array) else X
+    data, checked = prepare(on_host, y, family=family, **shared)
+    warn_if_misaligned(X, row_groups=row_groups)
+    return with_row_groups(data, row_groups), checked
+
+
+def describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
+    """Sentences for a report, on what a study's other fields do not record."""
+    seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
+    is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
+    sentences = ["The splits were supplied by the analyst"] * are_given
+    if data.row_groups is not None:
+        groups = count_units(np.ones(len(data.y), bool), data)
+        sentences.append(f"Rows were kept together in {groups} groups, in every split and fold")
+    if len(kept := data.features_named("keep", keep)):
+        names = ", ".join(feature_labels(kept, data.schema.feature_names))
+        sentences.append(f"Every model held these features, unpenalised: {names}")
+    if data.gaps is not None:
+        sentences.append(
+            "Missing values were filled with the medians of each split's training rows"
+        )
+    if unused := np.count_nonzero(data.weight == 0):
+        sentences.append(f"{unused} of {len(data.y)} rows were incomplete or had no weight")
+    sentences += ["Rows were weighted"] * (not np.isin(data.weight, (0, 1)).all())
+    sentences += ["The models had an offset"] * data.has_offset
+    sentences.append(f"The random seed was {key}" if is_seed else f"The random key was {seed}")
+    sentences.append(
+        f"It ran in jaxsparse {__version__}, on JAX {jax.__version__}, in {data.X.dtype}"
     )
-    return StudyArguments(data, rule, drawn, n_splits, chosen, truth)
+    return " ".join(f"{sentence}." for sentence in sentences)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -116,6 +116,14 @@ class Data:
         )
         return dataclasses.replace(self, X=None, taken_from=None, y=y, weight=weight, offset=offset)
 
+    def baseline(self, offset: Any) -> Array:
+        """(n,) what `y` and its predictions lack of the user's, given the user's `offset`."""
+        if self.outcome != "quantities" or offset is None:
+            return np.zeros(len(self.y), self.y.dtype) + self.y_origin
+        lost = as_numbers("offset", offset)
+        lost = cast(lost, self.y.dtype) if is_traced(self.y, lost) else lost.astype(float)
+        return self.y_origin + (lost - self.offset)
+
     def require_counts(self, purpose: str) -> None:
         """Refuse normalised weights where their sum stands for the number of rows."""
         if not is_traced(self.weight) and self.weight.sum() < min(3, np.count_nonzero(self.weight)):

@@ -22,7 +22,7 @@ from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate,
 from jaxsparse._path.plan import Plan, plan_path, seldom_needs_general
 from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
-from jaxsparse._path.records import Keep, Kept, Path
+from jaxsparse._path.records import Keep, Kept, Path, in_brief
 from jaxsparse._path.walk import Course
 from jaxsparse._runtime.batching import map_members, map_numbers
 from jaxsparse._runtime.compiling import in_stages, is_rehearsal, stage
@@ -58,6 +58,7 @@ class Batch:
     # Whether to keep the coefficients of member 0, and of the folds.
     keeps_path: bool = dataclasses.field(default=True, metadata={"static": True})
     keeps_folds: bool = dataclasses.field(default=False, metadata={"static": True})
+    predicts: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Keep`
 
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
@@ -111,12 +112,12 @@ def _search(task: Task) -> Solution:
     def solve_group(number: Any) -> tuple[Path, Kept]:
         is_first = not is_traced(number) and number == 0
         group = first if is_first else _adapted(_pose_group(task, number), task)
-        keep = Keep(n_models, group.held_out, score)
+        keep = Keep(n_models, group.held_out, score, batch.predicts)
         path = recipe.solve(group.problem, group.start, decreasing, keep, course)
         scores = path.kept._replace(
             coef=path.kept.coef if batch.keeps_folds else None, deviance=None
         )
-        return path._replace(kept=scores), path.kept._replace(score=None)
+        return path._replace(kept=scores), path.kept._replace(score=None, brief=None)
 
     paths, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
     return _collect(batch, first, lambdas, paths, models)
@@ -184,7 +185,7 @@ def _collect(
 
     X, coef, ratio = first.problem.X.first_member(), None, None
     if batch.keeps_path:
-        own, deviance, _ = jax.tree.map(lambda leaf: in_users_order(leaf[:, 0]), models)
+        own, deviance, *_ = jax.tree.map(lambda leaf: in_users_order(leaf[:, 0]), models)
         coef = X.uncentred(own)
         ratio = explained(first.problem.loss.deviance(first.null.eta)[0], deviance)
     kkt, status, n_steps = (field[0] for field in members[1:])
@@ -194,8 +195,8 @@ def _collect(
 def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
     batch = dataclasses.replace(task.request, plan=task.request.plan.for_derivatives())
     task, options, valid = task._replace(request=batch), task.options, task.valid
-    # Counts of rows are steps, with no slope.
-    folds_move = batch.folds and not (batch.folds.metric.needs_classes or options.recipe.has_refit)
+    folds_move = batch.folds and not options.recipe.has_refit
+    folds_move = folds_move and (batch.predicts or not batch.folds.metric.needs_classes)
     found = find(task._replace(request=dataclasses.replace(batch, keeps_folds=bool(folds_move))))
     rows, safe, grid = harmless_unless(valid, (task.rows, options, batch.grid))
     moving = Task(task.columns, rows, safe, dataclasses.replace(batch, grid=grid), valid)
@@ -212,10 +213,9 @@ def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
         coef = options.recipe.follow(problem, lambdas, own(found), found.status, own_at)
         found = found.moving_as(problem, null, lambdas, coef, valid)
     if folds_move:
-        score = with_derivative_of(
-            found.extra.kept.score, _scores(moving, lambdas, found.extra), valid
-        )
-        found = found._replace(extra=found.extra._replace(kept=Kept(None, None, score)))
+        kept = found.extra.kept._replace(coef=None)
+        kept = with_derivative_of(kept, _follow_folds(moving, lambdas, found.extra), valid)
+        found = found._replace(extra=found.extra._replace(kept=kept))
     return found
 
 
@@ -224,13 +224,13 @@ def _pose_member(task: Task, weight: jax.Array) -> _Group:
     return _adapted(_Group(problem, null, null, None), task)
 
 
-def _scores(task: Task, lambdas: jax.Array, found: Path) -> jax.Array:
-    """The folds' held-out scores, as a function of the task."""
+def _follow_folds(task: Task, lambdas: jax.Array, found: Path) -> Kept:
+    """The folds' held-out scores and predictions, as a function of the task."""
     rows, folds = task.rows, task.request.folds
 
     # Recomputing a fold on the way back keeps one fold's intermediates, not every fold's.
     @jax.checkpoint
-    def of_fold(fold: tuple[jax.Array, ...]) -> jax.Array:
+    def of_fold(fold: tuple[jax.Array, ...]) -> Kept:
         test, coef, status = fold
         problem = _pose_member(task, jnp.where(test & task.valid, 0, rows.weight)).problem
         coef = follow_path(problem, lambdas, jnp.where(task.valid, coef, 0), status)
@@ -238,7 +238,11 @@ def _scores(task: Task, lambdas: jax.Array, found: Path) -> jax.Array:
         # A fold that holds out nothing is left out of the curve, but must stay finite.
         weight = jnp.where(jnp.any(weight > 0), weight, 1)
         score = functools.partial(folds.metric.score, task.options.family, rows.y, weight=weight)
-        return jax.vmap(score)(problem.predictor(coef))
+        eta = problem.predictor(coef)
+        # Counts of rows are steps, with no slope.
+        scores = jnp.zeros_like(lambdas) if folds.metric.needs_classes else jax.vmap(score)(eta)
+        brief = in_brief(problem, coef, eta) if task.request.predicts else None
+        return Kept(None, None, scores, brief)
 
     test, coef = folds.masks(np.arange(folds.count, dtype=np.int32)), found.kept.coef
     return map_members(

@@ -113,6 +113,9 @@ class Estimate(NamedTuple):
     gamma: jax.Array
     labels: Labels | None
     extra: Any
+    # What turns any other model of the solver's into the user's terms: columns without their
+    # design, and the level that the outcome lost.
+    units: tuple[Columns, jax.Array]
 
 
 def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> Estimate:
@@ -152,4 +155,5 @@ def _report(found: Solution, task: Task, level: jax.Array) -> Estimate:
         jnp.copy(task.options.gamma),
         jax.tree.map(jnp.copy, task.rows.labels),
         found.extra,
+        (task.columns._replace(design=None), level),  # type: ignore[arg-type]
     )

@@ -15,6 +15,7 @@ class Kept(NamedTuple):
     coef: Any  # (Keep.n_models, P)
     deviance: Any  # (Keep.n_models,), on the training rows
     score: Any  # (G,), on the held-out rows
+    brief: Any = None  # (G, min(n, P)): see `in_brief`
 
 
 @jax.tree_util.register_dataclass
@@ -26,6 +27,7 @@ class Keep:
     held_out: jax.Array | None = None  # (G, n) weights
     # Of (family, y, eta, weight), for one member.
     score: Any = dataclasses.field(default=None, metadata={"static": True})
+    predicts: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def of(self, problem: Problem, point: Point) -> Kept:
         """What is kept of one point."""
@@ -37,7 +39,17 @@ class Keep:
         if self.score is None:
             return kept
         score = jax.vmap(functools.partial(self.score, loss.family, loss.y))
-        return kept._replace(score=score(point.eta, self.held_out))
+        brief = in_brief(problem, point.coef, point.eta) if self.predicts else None
+        return kept._replace(score=score(point.eta, self.held_out), brief=brief)
+
+
+def in_brief(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
+    """The less of two things that give a model's predictions: those, or its coefficients.
+
+    Predictions are without the offset, and coefficients are for the uncentred columns.
+    """
+    size, n = problem.X.shape
+    return eta - problem.loss.offset[None] if n <= size else problem.X.uncentred(coef)
 
 
 class Path(NamedTuple):

@@ -35,6 +35,7 @@ class Choice(NamedTuple):
     curves: Curves  # at the best gamma, as are the next two
     loss: jax.Array  # (n_repeats, L): lower is better, and NaN is no candidate
     eligible: jax.Array  # (L,)
+    place: tuple[jax.Array, jax.Array]  # of `best`, among the lambdas and among the gammas
 
 
 def separation(status: jax.Array, fold_status: jax.Array) -> jax.Array:
@@ -79,6 +80,7 @@ def choose(found: Estimate, curves: Curves, metric: Metric) -> Choice:
         Curves(means[..., k], ses[..., k], fold_status, curves.n_steps),
         jnp.where(eligible[None, :, k], sign * means[..., k], jnp.nan),
         eligible[:, k],
+        best,
     )
 
 

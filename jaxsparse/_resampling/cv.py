@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._inputs.checks import as_choice
+from jaxsparse._inputs.buckets import padded
+from jaxsparse._inputs.checks import as_choice, require_memory
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._numerics.linalg import inner
+from jaxsparse._numerics.status import Status
 from jaxsparse._path.batch import Batch, fit_batch
 from jaxsparse._path.grid import Grid
 from jaxsparse._path.options import PathOptions
@@ -31,6 +35,8 @@ class Validated(NamedTuple):
     folds: jax.Array  # a copy, so that it is on the device with the rest
     fold_status: jax.Array
     n_steps: jax.Array  # of the folds and of the fit to all the rows
+    # (n_repeats, n) each row's linear predictor at `best`, from the fold that holds it out.
+    held_out: jax.Array
 
 
 def check_metric(metric: str, data: Data) -> None:
@@ -57,12 +63,28 @@ def plan_cv(data: Data, options: PathOptions, grid: Grid, n_folds: int) -> Plan:
     return plan_path(data.X.shape, options, grid.size, 1 + n_folds)
 
 
+def validate(
+    data: Data, options: PathOptions, grid: Grid, folds: Folds
+) -> tuple[Estimate, Validated]:
+    """`cross_validate`, from arguments that are checked but not yet padded."""
+    plan = plan_cv(data, options, grid, folds.count)
+    require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
+    if outside_any_transform():
+        numbers = padded(jax.device_get(folds.numbers), plan.shape[0])
+        folds = dataclasses.replace(folds, numbers=numbers)
+    arguments = data.for_solver(plan.shape), options.for_solver(plan.shape[1])
+    return cross_validate(*arguments, Batch(grid, plan, folds))
+
+
 @in_stages
 def cross_validate(data: Data, options: PathOptions, batch: Batch) -> tuple[Estimate, Validated]:
     """Where several gammas are tried, the estimate holds no models."""
-    found = fit_batch(data, options, dataclasses.replace(batch, keeps_path=not options.gamma.ndim))
-    rows = dataclasses.replace(data, X=None, origin=None)
-    return found, _choose(found._replace(predictor=None), batch.folds, rows)
+    batch = dataclasses.replace(batch, keeps_path=not options.gamma.ndim, predicts=True)
+    found = fit_batch(data, options, batch)
+    n, p = data.X.shape
+    rows = dataclasses.replace(data, X=data.X if n > p + 1 else None, origin=None)
+    choice = _choose(found._replace(predictor=None), batch.folds, rows)
+    return found._replace(extra=None), choice
 
 
 @stage()
@@ -77,4 +99,26 @@ def _choose(found: Estimate, folds: Folds, data: Data) -> Validated:
         jnp.copy(folds.numbers),
         curves.status,
         curves.n_steps + jnp.sum(found.n_steps, dtype=jnp.int32),
+        _held_out(found, choice.place, folds, data),
     )
+
+
+def _held_out(
+    found: Estimate, place: tuple[jax.Array, jax.Array], folds: Folds, data: Data
+) -> jax.Array:
+    """X is there only if the folds' models were kept as coefficients."""
+    brief, (columns, level) = found.extra.kept.brief, found.units
+    brief = brief[:, place[0], place[1]] if found.gamma.ndim else brief[:, place[0]]
+    valid = found.status.ravel()[0] != Status.INVALID_INPUT.value
+    counted = valid & (data.weight > 0)
+
+    def of_repeat(repeat: tuple[jax.Array, jax.Array]) -> jax.Array:
+        models, numbers = repeat
+        if data.X is not None:
+            X = jnp.where(counted[:, None], data.X - columns.shift[None], 0)
+            models = inner(models[:, 1:] / columns.unit[None], X) + models[:, :1]
+        return jnp.take_along_axis(models, numbers[None], axis=0, mode="clip")[0]
+
+    by_repeat = jnp.where(valid, brief, 0).reshape(-1, folds.n_folds, brief.shape[-1])
+    eta = lax.map(of_repeat, (by_repeat, folds.numbers)) + (level + data.offset)[None]
+    return jnp.where(counted[None], eta, jnp.nan)

@@ -12,7 +12,7 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._resampling.methods import Method, run_split
 from jaxsparse._resampling.splits import Splits
 from jaxsparse._runtime import cluster
-from jaxsparse._runtime.checkpoint import differences
+from jaxsparse._runtime.checkpoint import differences, setting_of
 
 
 def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
@@ -37,14 +37,14 @@ def of_splits(splits: Splits, are_given: bool) -> dict[str, Any]:
     return {"splits": digest(splits.train[:count], splits.test[:count], splits.fold_keys[:1])}
 
 
-def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, Any]:
+def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, dict[str, Any]]:
     """Each one's settings. A function is known by its program, with the values it closes over."""
-    settings: dict[str, Any] = {"methods": list(methods)}
+    settings = {}
     for name, method in methods.items():
         if (own := method.settings()) is None:
-            settings[setting_of(name)] = _of_program(name, method, data, splits)
+            settings[name] = {setting_of(name): _of_program(name, method, data, splits)}
         else:
-            settings |= fingerprint(own, f"{setting_of(name)}: ")
+            settings[name] = fingerprint(own, f"{setting_of(name)}: ")
     return settings
 
 
@@ -56,11 +56,6 @@ def _of_program(name: str, method: Method, data: Data, splits: Splits) -> str:
             "runs neither with a checkpoint nor in a cluster"
         )
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
-
-
-def setting_of(method_name: str) -> str:
-    """The entry that holds a function's program, and that starts those of any other method."""
-    return f"method {method_name!r}"
 
 
 def split_program(method: Method) -> Any:

@@ -120,7 +120,7 @@ class Folds:
         """Over all repeats."""
         return len(self.numbers) * self.n_folds
 
-    def masks(self, numbers: jax.Array) -> jax.Array:
+    def masks(self, numbers: Array) -> jax.Array:
         """The rows that each of these folds holds out."""
         exists = (numbers >= 0) & (numbers < self.count)
         masks = jnp.asarray(held_out(self.numbers, self.n_folds))

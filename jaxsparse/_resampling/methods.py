@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsparse._design.design import Predictor
 from jaxsparse._families.family import Family
@@ -21,12 +22,24 @@ from jaxsparse._path.grid import Grid
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import Plan, plan_path
 from jaxsparse._resampling.choice import choose, median_pick
-from jaxsparse._resampling.curves import draw_curves
+from jaxsparse._resampling.curves import draw_curves, summarise_folds
 from jaxsparse._resampling.folds import Folds, draw_folds
 from jaxsparse._resampling.splits import SplitRows
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import solve_rvm
 from jaxsparse._rvm.plan import RVMPlan, plan_rvm
+
+TITLES = {
+    "lasso": "lasso",
+    "rvm": "RVM",
+    "elastic_net": "elastic net",
+    "ridge": "ridge",
+    "relaxed": "relaxed lasso",
+    "adaptive": "adaptive lasso",
+    "scad": "SCAD",
+    "mcp": "MCP",
+    "forward": "forward",
+}
 
 
 class Fitted(NamedTuple):
@@ -39,6 +52,26 @@ class Fitted(NamedTuple):
     gamma: Any = np.nan
     n_failed_folds: Any = np.int32(0)
     at_grid_end: Any = False
+
+    def linear_predictor(self, rows: Data) -> jax.Array:
+        """For rows of the same `Data`, which has lost the first two terms of the origin already."""
+        model = self.predictor
+        return dot(rows.X - model.origin[2][None], model.coef[-1]) + model.level[-1] + rows.offset
+
+
+@dataclasses.dataclass(frozen=True)
+class Account:
+    """What a method is, for people to read."""
+
+    kind: str | None  # the name in `methods` that gives such a method; None for a user's function
+    procedure: str  # a phrase, such as "the lasso, with lambda chosen by ..."
+
+
+class Scored(NamedTuple):
+    """A method's cross-validation."""
+
+    score: jax.Array
+    status: jax.Array
 
 
 class Method(abc.ABC):
@@ -60,6 +93,25 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def fit_bytes(self, n: int, p: int) -> int:
         """About what `fit` holds, besides copies of X."""
+
+    @abc.abstractmethod
+    def account(self) -> Account:
+        """What it is, whatever it has been named."""
+
+    def cross_validate(self, data: Data, folds: Folds, key: jax.Array) -> Scored:
+        """Its held-out score, at the best of whatever it tunes."""
+
+        def of_fold(test: jax.Array, key: jax.Array) -> Scored:
+            train = dataclasses.replace(data, weight=jnp.where(test, 0, data.weight))
+            fitted = self.fit(train, key)
+            eta, weight = fitted.linear_predictor(data), jnp.where(test, data.weight, 0)
+            return Scored(folds.metric.score(self.family, data.y, eta, weight), fitted.status)
+
+        tests = folds.masks(np.arange(folds.count, dtype=np.int32))
+        keys = jax.random.split(key, folds.count)
+        scores, status = lax.map(lambda fold: of_fold(*fold), (tests, keys))
+        weight = folds.weights(data)
+        return Scored(summarise_folds(scores.reshape(weight.shape), weight)[0].mean(), status.max())
 
     def describe(self, n: int, p: int) -> tuple[str, ...]:
         """Its solver's steps, in words."""
@@ -134,6 +186,37 @@ class Penalised(Method):
         )
         return with_folds(fitted, curves.status, choice.eligible)
 
+    def cross_validate(self, data: Data, folds: Folds, key: jax.Array) -> Scored:
+        batch = Batch(self.grid, self.plan(*data.X.shape), folds, keeps_path=False)
+        found = fit_batch(data, self.options, batch)
+        choice = choose(found, draw_curves(found, folds, data), folds.metric)
+        status = jnp.where(choice.eligible[None, None], choice.curves.status, 0)
+        return Scored(choice.best.mean, jnp.max(status))
+
+    def account(self) -> Account:
+        options, share = self.options, float(self.options.l1_ratio)
+        kind, details = options.recipe.name, []
+        if share < 1 and kind == "lasso":
+            kind = "elastic_net" if share else "ridge"
+        if share < 1 and kind != "ridge":
+            details.append(f"l1_ratio {share:g}")
+        if options.recipe.has_gamma:
+            details.append("gamma tuned too" if options.gamma.ndim else f"gamma {options.gamma:g}")
+        details += ["unstandardised features"] * (not options.standardize)
+        details += ["bounds"] * bool(np.isfinite([options.lower, options.upper]).any())
+        if options.penalty_factor is not None:
+            details += ["penalty factors"] * (not np.isin(options.penalty_factor, (0, 1)).all())
+        name = TITLES.get(kind, kind) + (f" ({', '.join(details)})" if details else "")
+        folds = f"{self.n_folds}-fold cross-validation"
+        metric = "deviance" if self.metric == "deviance" else self.metric.upper()
+        if self.n_repeats > 1:
+            folds = f"the median pick of {self.n_repeats} repeats of {folds}"
+        return Account(
+            kind,
+            f"penalised regression: {name}, with lambda chosen from {self.grid.size} values "
+            f"on {metric}, by {folds}",
+        )
+
     def settings(self) -> dict[str, Any]:
         folds = {"n_folds": self.n_folds, "n_repeats": self.n_repeats, "metric": self.metric}
         return self.options.settings() | self.grid.settings() | folds
@@ -171,6 +254,9 @@ class RVM(Method):
         found = solve_rvm(train, self.options, self.plan(*train.X.shape))
         return Fitted(found.predictor, found.status, found.n_steps)
 
+    def account(self) -> Account:
+        return Account("rvm", "a relevance vector machine (RVM), which has nothing to tune")
+
     def settings(self) -> dict[str, Any]:
         return self.options.settings()
 
@@ -198,6 +284,11 @@ class Forward(Method):
         found = solve_forward(train, self.options, self.search)
         return Fitted(found.predictor, found.status[0], found.n_steps[0])
 
+    def account(self) -> Account:
+        rule = self.search.criterion
+        rule = f"a test at {self.search.threshold:g}" if rule == "test" else rule.upper()
+        return Account("forward", f"forward selection, stopped by {rule}")
+
     def settings(self) -> dict[str, Any]:
         return self.options.settings() | self.search.settings()
 
@@ -223,8 +314,7 @@ def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Ar
     fitted = method.fit(train, key)
     model = fitted.predictor
     coef, level, origin = model.coef[-1], model.level[-1], model.origin[2]
-    # `Data` has had the first two terms of the origin subtracted already.
-    eta = dot(test.X - origin[None], coef) + level + test.offset
+    eta = fitted.linear_predictor(test)
     return held_out_scores(method.family, test.y, eta, test.weight) | {
         "coef": coef,
         "intercept": level - dot(origin, coef),

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.status import Status
-from jaxsparse._resampling.fingerprint import setting_of, split_program
+from jaxsparse._resampling.fingerprint import split_program
 from jaxsparse._resampling.methods import Method, run_split
 from jaxsparse._resampling.sizing import Sized, size_study
 from jaxsparse._resampling.splits import Splits
 from jaxsparse._runtime import cluster
-from jaxsparse._runtime.checkpoint import Checkpoint
+from jaxsparse._runtime.checkpoint import Checkpoint, setting_of
 from jaxsparse._runtime.devices import Chunk
 from jaxsparse._runtime.jobs import Job, progress_bar
 from jaxsparse._runtime.policy import as_budget
@@ -37,9 +37,9 @@ def run_methods(
     checkpoint: Checkpoint | None,
     memory_budget: Any,
     progress: bool | None,
-) -> tuple[list[Ran], float]:
+) -> tuple[dict[str, Ran], float]:
     """Each method's result, and the seconds of compiling. What cannot fit is refused first."""
-    runs = [_Run(i, data, method, splits, checkpoint) for i, method in enumerate(methods.values())]
+    runs = [_Run(name, data, method, splits, checkpoint) for name, method in methods.items()]
     if checkpoint is not None:
         programs = [setting_of(name) for name, m in methods.items() if m.settings() is None]
         retraced = cluster.on_first(checkpoint.verify, programs)
@@ -58,7 +58,7 @@ def run_methods(
             run.compile(sized)
         jobs = [run.job.ready() for run in runs if run.job is not None]
     seconds = time.perf_counter() - started
-    results = [run.finish(name, progress) for name, run in zip(methods, runs, strict=True)]
+    results = {name: run.finish(progress) for name, run in zip(methods, runs, strict=True)}
     return results, seconds + sum(job.late_compile_seconds for job in jobs)
 
 
@@ -66,9 +66,9 @@ class _Run:
     """One method's splits, and the results so far."""
 
     def __init__(
-        self, number: int, data: Data, method: Method, splits: Splits, checkpoint: Checkpoint | None
+        self, name: str, data: Data, method: Method, splits: Splits, checkpoint: Checkpoint | None
     ) -> None:
-        self._number, self._data, self._method, self._splits = number, data, method, splits
+        self._name, self._data, self._method, self._splits = name, data, method, splits
         self._checkpoint, self._n_splits = checkpoint, len(splits.train)
         self._arrays: dict[str, np.ndarray] = {}
         self._split_seconds = np.full(self._n_splits, np.nan)
@@ -77,8 +77,8 @@ class _Run:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Take what the checkpoint holds."""
-        for path in cluster.on_first(checkpoint.files, self._number):
-            if (found := cluster.on_first(checkpoint.read, path)) is not None:
+        for path in cluster.on_first(checkpoint.files, self._name):
+            if (found := cluster.on_first(checkpoint.read, self._name, path)) is not None:
                 chunk, notes = found
                 self._keep(chunk, notes["elapsed"])
                 if notes["n_splits"] == self._n_splits:
@@ -119,10 +119,10 @@ class _Run:
                 thorough=method.thorough and (data, method.thorough),
             )
 
-    def finish(self, name: str, progress: bool | None) -> Ran:
+    def finish(self, progress: bool | None) -> Ran:
         """Run the other splits."""
         if self.job is not None:
-            self._run(self.job, name, progress)
+            self._run(self.job, progress)
         arrays, origin = self._arrays, self._data.origin
         # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
         far = np.flatnonzero(origin[0])
@@ -130,16 +130,16 @@ class _Run:
         own = {"intercept": arrays["intercept"] - at_origin, "split_seconds": self._split_seconds}
         return Ran(arrays | own, self._seconds)
 
-    def _run(self, job: Job, name: str, progress: bool | None) -> None:
+    def _run(self, job: Job, progress: bool | None) -> None:
         missing, last = self._missing, job.clock()
-        with progress_bar(name, self._n_splits, "split", progress) as bar:
+        with progress_bar(self._name, self._n_splits, "split", progress) as bar:
             bar.update(self._n_splits - len(missing))
             for chunk in job.run(missing):
                 elapsed = job.clock() - last
                 last += elapsed
                 if self._checkpoint is not None:
                     notes = {"n_splits": self._n_splits, "width": job.width, "elapsed": elapsed}
-                    cluster.on_first(self._checkpoint.write, self._number, chunk, notes)
+                    cluster.on_first(self._checkpoint.write, self._name, chunk, notes)
                 self._keep(chunk, elapsed)
                 bar.update(len(chunk.numbers))
 

@@ -26,10 +26,16 @@ class Bound(NamedTuple):
     max_features: int  # their q
     false_bound: float
     n_unpenalised: int  # no part of q or p
+    n_candidates: int  # their p
 
     @classmethod
     def checked(
-        cls, options: PathOptions, threshold: Any, max_false: Any, max_features: int | None
+        cls,
+        data: Data,
+        options: PathOptions,
+        threshold: Any,
+        max_false: Any,
+        max_features: int | None,
     ) -> "Bound":
         factor, real = options.penalty_factor, np.dtype(float)
         if is_traced(threshold, max_false, factor):
@@ -42,18 +48,24 @@ class Bound(NamedTuple):
         aim = float(as_scalar("max_false", max_false, real, lambda v: 0 < v < np.inf, "positive"))
         require("l1_ratio", options.l1_ratio, lambda ratio: ratio > 0, "above 0 to select features")
         factor = np.ones(len(options.lower)) if factor is None else factor
-        scale = (2 * level - 1) * max(int(np.sum((factor > 0) & (factor < np.inf))), 1)
+        candidates = (factor > 0) & (factor < np.inf)
+        if not is_traced(data.X, data.weight):  # a constant column cannot be a false selection
+            candidates &= np.ptp(data.host_columns(slice(None)), axis=0) > 0
+        scale = (2 * level - 1) * max(p := int(candidates.sum()), 1)
         if max_features is None and aim * scale < 1:
             raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
         q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
         q = as_count("max_features", q, 1)
-        return cls(level, q, q**2 / scale, int(np.sum(factor == 0)))
+        return cls(level, q, q**2 / scale, int(np.sum(factor == 0)), p)
 
 
 def select_on_pair(
     shared: tuple[Data, PathOptions, Batch, jax.Array], number: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """Each half's (2, p) mask of selected features, its status, and its steps."""
+    """Each half's (2, p) mask of selected features, its status, its steps, and its final size.
+
+    That size is -1 if the half reached its limit before the grid ended.
+    """
     data, options, batch, key_data = shared
     key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), number)
     half = draw_folds(key, data, 2, 1)[0] == 0
@@ -64,7 +76,12 @@ def select_on_pair(
         # Reaching the limit is the aim here, and the points past it repeat the last within it.
         status = jnp.where(path.status == Status.MAX_FEATURES.value, 0, path.status)
         chosen = _last_within_limit(path.predictor.coef != 0, options)
-        return chosen, jnp.max(status), jnp.sum(path.n_steps, dtype=jnp.int32)
+        is_cut = path.status[-1] == Status.MAX_FEATURES.value
+        penalised = True if options.penalty_factor is None else options.penalty_factor > 0
+        size = jnp.where(
+            is_cut, -1, jnp.sum((path.predictor.coef[-1] != 0) & penalised, dtype=jnp.int32)
+        )
+        return chosen, jnp.max(status), jnp.sum(path.n_steps, dtype=jnp.int32), size
 
     return lax.map(select, jnp.stack([half, ~half]))
 

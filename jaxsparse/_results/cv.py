@@ -7,11 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._resampling.choice import Pick, separation
+from jaxsparse._results.calibration import Calibration
+from jaxsparse._results.held_out import NOT_RECORDED, HeldOutRows, Predictions
 from jaxsparse._results.penalised import GLMFit, PathFit, describe_penalty
-from jaxsparse._results.report import Composite, table
+from jaxsparse._results.report import Composite, require_one, table
 from jaxsparse._runtime.compiling import stage
 
 SHORT_GRID = "the small end of the grid, so a smaller one may be better"
@@ -42,6 +45,7 @@ class CVFit(Composite):
     fold_status: jax.Array
     n_steps: jax.Array
     path: PathFit
+    _predictions: Predictions | None
     metric: str = dataclasses.field(metadata={"static": True})
 
     @property
@@ -90,6 +94,39 @@ class CVFit(Composite):
         return self.best.predict(X, offset)
 
     @property
+    def held_out(self) -> jax.Array:
+        """(n_repeats, n) each row's expected outcome at `lambda_min`, from the fit without it.
+
+        A row of weight 0 has NaN. All the rows chose `lambda_min`, and any fill values, so these
+        flatter a little. Those of `mccv` do not.
+        """
+        return self._recorded.mean(FAMILIES[self.family])
+
+    @property
+    def brier(self) -> np.ndarray:
+        """For classes: the mean squared error of `held_out`, averaged over repeats."""
+        return self._held_out_rows().brier().mean(axis=-1)
+
+    @property
+    def average_precision(self) -> np.ndarray:
+        """For classes: the area under `held_out`'s precision-recall curve, likewise."""
+        return self._held_out_rows().average_precision().mean(axis=-1)
+
+    def calibration(self) -> Calibration:
+        """How the outcomes compare with `held_out`, over all repeats."""
+        require_one(self, "calibration")
+        return self._held_out_rows().calibration()
+
+    @property
+    def _recorded(self) -> Predictions:
+        if self._predictions is None:
+            raise AttributeError(NOT_RECORDED)
+        return self._predictions
+
+    def _held_out_rows(self) -> HeldOutRows:
+        return self._recorded.rows(FAMILIES[self.family])
+
+    @property
     def converged(self) -> jax.Array:
         """Whether every fold, and `path`, meets its certificate at every `eligible` lambda."""
         folds = jnp.all(self.fold_status == Status.CONVERGED.value, axis=(-3, -2))
@@ -136,6 +173,11 @@ class CVFit(Composite):
             remedy = f"{spelled('lambda_min_ratio')}, {spelled('or extend lambdas')}"
             problems.append(f"lambda_min is at {SHORT_GRID}; lower {remedy}.")
         return problems
+
+
+def tuned_gamma(cv: CVFit) -> bool:
+    """Whether it chose gamma as well as lambda."""
+    return cv._has_two_gammas
 
 
 def at_own_gamma(path: PathFit, pick: Pick) -> tuple[GLMFit, jax.Array, jax.Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsparse._results.report import Composite, table
 from jaxsparse._results.scores import SCORES, score_names, score_of, spread_of, total_steps
-from jaxsparse._results.study import Study
+from jaxsparse._results.study import Study, titles_of
 
 
 @jax.tree_util.register_dataclass
@@ -80,7 +80,11 @@ class LearningCurve(Composite):
                 [f"{size}", *(spread_of(self[size][method], name) for name in names)]
                 for size in self.sizes
             ]
-            lines += ["", method, *table(["rows", *(SCORES[name].label for name in names)], rows)]
+            lines += [
+                "",
+                titles_of(first)[method],
+                *table(["rows", *(SCORES[name].label for name in names)], rows),
+            ]
         return lines
 
     def _problems(self) -> list[str]:

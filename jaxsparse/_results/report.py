@@ -126,6 +126,21 @@ def spread(values: np.ndarray, form: str = ".3f", sign: str = "") -> str:
     return f"{values.mean():{sign}{form}} ± {values.std(ddof=1):{form}}"
 
 
+def between(low: float, high: float, form: str) -> str:
+    """An interval's ends."""
+    return "undefined" if np.isnan(low) else f"{low:{form}} to {high:{form}}"
+
+
+def with_interval(value: float, low: float, high: float, form: str) -> str:
+    """An estimate, and its interval in brackets."""
+    return "undefined" if np.isnan(value) else f"{value:{form}} ({between(low, high, form)})"
+
+
+def describe_p_value(p_value: float) -> str:
+    """Two digits, and no more than an approximate test can bear."""
+    return "undefined" if np.isnan(p_value) else "<0.001" if p_value < 1e-3 else f"{p_value:.2g}"
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Indented lines, with the first column aligned left and the others right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]

@@ -24,6 +24,7 @@ _FLOORED = (
     "The noise is below what the working precision can estimate, so weak features may be pruned; "
     "turn on float64, or pass noise_std."
 )
+_CONDITIONAL = "coef_std is conditional on the selection, so it is no test of significance"
 _COLLAPSED = (
     "The features are many enough to fit the noise, so trust neither its estimate nor the "
     "intervals; pass noise_std"
@@ -36,7 +37,8 @@ class RVMFit(Model):
     """A relevance vector machine. Vectors are (p,), on the scale of X.
 
     Attributes:
-        coef_std: Each coefficient's posterior standard deviation; 0 for a pruned feature.
+        coef_std: Each coefficient's posterior standard deviation; 0 for a pruned feature. It is
+            conditional on the selection, so it is no test: noise can lie far from 0 by it.
         alpha: Each coefficient's prior precision; infinite for a pruned feature.
         log_evidence: The Laplace approximation to the log marginal likelihood.
         max_gain: The most log evidence that adding or re-estimating one feature would bring.
@@ -74,6 +76,9 @@ class RVMFit(Model):
     def predict_std(self, X: Any) -> jax.Array:
         """The linear predictor's posterior deviation, (n,): with the intercept, without noise."""
         return _predictor_std(*self._linear.centre(X), self._slots, self._root)
+
+    def _feature_lines(self, most: int | None) -> list[str]:
+        return [*super()._feature_lines(most), *[_CONDITIONAL] * bool(self.n_nonzero)]
 
     def _columns(self) -> dict[str, jax.Array]:
         return {"coef": self.coef, "coef_std": self.coef_std}

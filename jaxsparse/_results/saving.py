@@ -19,11 +19,16 @@ from jaxsparse._families.family import Family
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.schema import FileLayout, Schema
 from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._resampling.methods import Account
+from jaxsparse._results.calibrated import CalibratedFit
 from jaxsparse._results.cv import CVFit
+from jaxsparse._results.discoveries import Discoveries
 from jaxsparse._results.forward import ForwardFit
+from jaxsparse._results.held_out import Predictions, StudyRows
 from jaxsparse._results.learning import LearningCurve
 from jaxsparse._results.linear import Linear
 from jaxsparse._results.penalised import GLMFit, PathFit
+from jaxsparse._results.permutation import PermutationTest
 from jaxsparse._results.rvm import RVMFit
 from jaxsparse._results.scores import MethodResult
 from jaxsparse._results.stability import StabilitySelection
@@ -38,14 +43,24 @@ RESULTS = (
     CVFit,
     RVMFit,
     ForwardFit,
+    CalibratedFit,
+    PermutationTest,
+    Discoveries,
     TunedPenalty,
     StabilitySelection,
     Study,
     MethodResult,
     LearningCurve,
 )
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (*RESULTS, Linear, Labels, Schema, FileLayout)
+_PARTS = (Linear, Labels, Schema, FileLayout, Predictions, StudyRows, Account)
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
+# What version 1 did not record, and nothing can stand in for.
+_UNKNOWN_IN_VERSION_1 = {
+    "Schema": ("layout",),
+    "CVFit": ("predictions",),
+    "StabilitySelection": ("n_short",),
+    "MethodResult": ("rows", "account"),
+    "Study": ("setup",),
 }
 
 
@@ -90,7 +105,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] <= VERSION:
             if manifest["version"] < 2:
-                _add_step_counts(manifest["result"], arrays)
+                _upgrade_version_1(manifest["result"], arrays)
             if not isinstance(result := _rebuild(manifest["result"], arrays), RESULTS):
                 raise ValueError(f"it holds a {type(result).__name__}")
             return result
@@ -104,22 +119,31 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _add_step_counts(entry: Any, arrays: dict[str, np.ndarray]) -> None:
-    """Version 1 had no `n_steps`. Each becomes -1, in the shape of a field that it did have."""
+def _upgrade_version_1(entry: Any, arrays: dict[str, np.ndarray]) -> None:
+    """Add the fields that it lacked. Counts of steps become -1."""
     if isinstance(entry, dict) and "type" in entry:
         fields = entry["fields"]
+        for name in _UNKNOWN_IN_VERSION_1.get(entry["type"], ()):
+            fields.setdefault(name, None)
+        if entry["type"] == "Study":
+            rows = {name: fields[name] for name in ("train", "test", "y", "weight", "family")}
+            rows |= {"baseline": None, "share": None}
+            for result in fields["results"]:
+                result["fields"]["rows"] = {"type": "StudyRows", "fields": rows}
         if like := fields.get("status", fields.get("lambda_min")):
             name = f"{like['array']}.n_steps"
             arrays[name] = np.full(arrays[like["array"]].shape, -1, np.int32)
             fields["n_steps"] = like | {"array": name}
         entry = list(fields.values())
     for item in entry if isinstance(entry, list) else ():
-        _add_step_counts(item, arrays)
+        _upgrade_version_1(item, arrays)
 
 
 def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """The manifest's entry for a value. Its arrays go into `arrays`."""
     if isinstance(value, jax.Array | np.ndarray | np.generic) and not isinstance(value, str):
+        # A study's methods share their rows, which are stored once.
+        name = next((known for known, array in arrays.items() if array is value), name)
         arrays[name] = np.asarray(value)
         return {"array": name, "jax": isinstance(value, jax.Array)}
     if isinstance(value, Family):
@@ -150,7 +174,6 @@ def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"dict": items}:
             return {key: _rebuild(item, arrays) for key, item in items.items()}
         case {"type": name, "fields": fields}:
-            fields = {"layout": None} | fields  # which a `Schema` may lack
             names = (field.name for field in dataclasses.fields(_RECORDS[name]))
             return _RECORDS[name](**{n: _rebuild(fields[n.lstrip("_")], arrays) for n in names})
         case list():

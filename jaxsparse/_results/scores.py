@@ -5,10 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import logit
 
-from jaxsparse._inputs.checks import as_choice
+from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._numerics.status import Status
+from jaxsparse._resampling.methods import Account
 from jaxsparse._resampling.running import Ran
+from jaxsparse._results.calibration import Calibration
+from jaxsparse._results.held_out import NOT_RECORDED, HeldOutRows, StudyRows
+from jaxsparse._results.intervals import Stability, as_level, corrected_t, stability_of
 from jaxsparse._results.report import sparsity_ratio, spread
 
 
@@ -18,23 +24,28 @@ class Score(NamedTuple):
     label: str
     format: str = ".3f"
     needs_truth: bool = False
+    limits: tuple[float, float] = (0, 1)
 
 
 # Of those that a family has, the first two are its headlines.
 SCORES = {
     "mce": Score("MCE"),
     "auc": Score("AUC"),
-    "log_loss": Score("log loss"),
+    "log_loss": Score("log loss", limits=(0, np.inf)),
     "sensitivity": Score("sensitivity"),
     "specificity": Score("specificity"),
-    "deviance": Score("deviance", ".4g"),
-    "mse": Score("MSE", ".4g"),
-    "r2": Score("R²"),
-    "n_selected": Score("features selected", ".1f"),
+    "deviance": Score("deviance", ".4g", limits=(0, np.inf)),
+    "mse": Score("MSE", ".4g", limits=(0, np.inf)),
+    "r2": Score("R²", limits=(-np.inf, 1)),
+    "brier": Score("Brier score"),
+    "average_precision": Score("average precision"),
+    "n_selected": Score("features selected", ".1f", limits=(0, np.inf)),
     "support_sensitivity": Score("true features found", needs_truth=True),
     "support_specificity": Score("others left out", needs_truth=True),
     "support_precision": Score("selected that are true", needs_truth=True),
 }
+_FROM_PREDICTIONS = ("brier", "average_precision")
+_SHARES_OF_ROWS = ("mce", "auc", "sensitivity", "specificity")
 
 
 def _test_score(name: str, meaning: str) -> Any:
@@ -79,6 +90,8 @@ class MethodResult:
     _n_rows: np.ndarray  # for training, with weight
     _test_eta: np.ndarray  # (n_splits, most test rows): their linear predictor, in order
     _true_coef: np.ndarray | None
+    _rows: StudyRows | None
+    _account: Account | None = dataclasses.field(metadata={"static": True})
 
     mce = _test_score("mce", "For classes: the misclassification error at a probability of 0.5.")
     auc = _test_score("auc", "For classes: the area under the ROC curve, with ties as half.")
@@ -88,6 +101,85 @@ class MethodResult:
     deviance = _test_score("deviance", "For counts: the mean deviance.")
     mse = _test_score("mse", "For quantities and counts: the mean squared error.")
     r2 = _test_score("r2", "For quantities and counts: 1 less `mse` over the test rows' variance.")
+
+    @property
+    def brier(self) -> np.ndarray:
+        """For classes: the mean squared error of the probabilities."""
+        return self._held_out_rows().brier()
+
+    @property
+    def average_precision(self) -> np.ndarray:
+        """For classes: the area under the precision-recall curve. Chance gives the prevalence."""
+        return self._held_out_rows().average_precision()
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """(n_splits, n) the test rows' expected outcomes, and NaN for the other rows."""
+        return self._recorded.expected(self._test_eta)
+
+    def calibration(self) -> Calibration:
+        """How the outcomes compare with `held_out`, over all the splits."""
+        return self._held_out_rows().calibration()
+
+    def interval(self, metric: str | None = None, level: float = 0.95) -> tuple[float, float]:
+        """`(low, high)` for the mean of a test score, corrected for the splits' overlap.
+
+        It is for the method's performance when trained on as many rows as one split has.
+
+        Args:
+            metric: A score, such as "auc" or "mse"; by default AUC, or else the family's error.
+            level: The interval's confidence.
+        """
+        metric, level, rows = as_metric(self, metric), as_level(level), self._recorded
+        _, low, high, _ = corrected_t(score_of(self, metric), rows.test_per_train, level)
+        least, most = SCORES[metric].limits
+        if metric in _SHARES_OF_ROWS and rows.n_in_rarer_class:
+            # Scores near perfect hardly vary, but few rows without an error prove only so much.
+            unseen = 1 - ((1 - level) / 2) ** (1 / rows.n_in_rarer_class)
+            low, high = (
+                (low, max(high, unseen)) if metric == "mce" else (min(low, 1 - unseen), high)
+            )
+        return float(np.clip(low, least, most)), float(np.clip(high, least, most))
+
+    def stability(self, level: float = 0.95) -> Stability:
+        """Nogueira's index of how far the splits select the same features, with its interval."""
+        return stability_of(self._selected, as_level(level))
+
+    def at_prevalence(self, prevalence: float | None = None) -> "MethodResult":
+        """The same fits where the positive class has another share; by default the data's own.
+
+        This undoes the shift of balanced splits. Each intercept moves by the change in the log
+        odds, and the test rows are weighted to that share, so every score describes such a
+        population. Classes are still called at a probability of 0.5.
+        """
+        rows = self._recorded
+        if FAMILIES[rows.family].outcome != "classes":
+            raise ValueError(f"at_prevalence needs classes, but the family is {rows.family!r}")
+        if prevalence is None:
+            prevalence = float(rows.prevalence(np.ones(len(rows.y), bool)))
+        rule = "between 0 and 1"
+        share = as_scalar("prevalence", prevalence, np.dtype(float), lambda v: 0 < v < 1, rule)
+        shift = logit(share) - logit(
+            rows.prevalence(rows.train) if rows.share is None else rows.share
+        )
+        eta = (self._test_eta + np.reshape(shift, (-1, 1))).astype(self._test_eta.dtype)
+        rows = dataclasses.replace(rows, share=np.asarray(share))
+        return dataclasses.replace(
+            self,
+            intercept=self.intercept + shift,
+            _test_eta=eta,
+            _rows=rows,
+            _scores=rows.with_predictions(eta).scores(),
+        )
+
+    @property
+    def _recorded(self) -> StudyRows:
+        if self._rows is None:
+            raise AttributeError(NOT_RECORDED)
+        return self._rows
+
+    def _held_out_rows(self) -> HeldOutRows:
+        return self._recorded.with_predictions(self._test_eta)
 
     @property
     def converged(self) -> np.ndarray:
@@ -134,6 +226,7 @@ class MethodResult:
         import pandas as pd
 
         fields = [*score_names(self), "lam", "converged", "gamma", "sparsity_ratio"]
+        fields.sort(key=_FROM_PREDICTIONS.__contains__)  # programs may take the rest by position
         return pd.DataFrame({field: getattr(self, field) for field in fields}).rename_axis("split")
 
     @property
@@ -154,7 +247,9 @@ class MethodResult:
         )
 
 
-def method_result(ran: Ran, true_coef: np.ndarray | None) -> MethodResult:
+def method_result(
+    ran: Ran, true_coef: np.ndarray | None, rows: StudyRows, account: Account
+) -> MethodResult:
     """From what the driver collected."""
     arrays = dict(ran.arrays)
     return MethodResult(
@@ -164,6 +259,8 @@ def method_result(ran: Ran, true_coef: np.ndarray | None) -> MethodResult:
         **arrays,
         seconds=ran.seconds,
         _true_coef=true_coef,
+        _rows=rows,
+        _account=account,
     )
 
 
@@ -180,7 +277,22 @@ def _share(hits: np.ndarray, among: np.ndarray) -> np.ndarray:
 def score_names(result: MethodResult) -> list[str]:
     """Those that it has, the headlines first."""
     known = [name for name, s in SCORES.items() if s.needs_truth and result._true_coef is not None]
-    return [*(name for name in SCORES if name in result._scores), "n_selected", *known]
+    return [*held_out_score_names(result), "n_selected", *known]
+
+
+def held_out_score_names(result: MethodResult) -> list[str]:
+    """Those of its scores that come from the test rows."""
+    has_more = "auc" in result._scores and result._rows is not None
+    return [*(name for name in SCORES if name in result._scores), *_FROM_PREDICTIONS * has_more]
+
+
+def as_metric(result: MethodResult, metric: str | None) -> str:
+    """The score for an interval or a test, by a name that the user gave."""
+    if len(result.status) < 2:
+        raise ValueError("an interval or a test needs at least 2 splits, but the study has 1")
+    names = held_out_score_names(result)
+    default = "auc" if "auc" in names else names[0]
+    return as_choice("metric", default if metric is None else metric, names)
 
 
 def score_of(result: MethodResult, name: str) -> np.ndarray:

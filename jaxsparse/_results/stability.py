@@ -41,6 +41,7 @@ class StabilitySelection(Summarised):
         false_bound: `q**2 / ((2 * threshold - 1) * p)`. The expected number of noise features in
             `selected` is at most this, if each is selected with a probability of at most q / p.
             That holds if they are exchangeable, and the lasso is no worse than guessing.
+            p leaves out kept, barred and constant columns; under `jit` it cannot know the last.
         family: The name of the likelihood.
         feature_names: The features' names, (p,), if X was a data frame.
     """
@@ -49,6 +50,7 @@ class StabilitySelection(Summarised):
     status: jax.Array
     n_steps: jax.Array
     _n_rows: jax.Array
+    _n_short: jax.Array | None  # the half-samples whose grid ended before `max_features` entered
     _labels: Labels | None
     threshold: float = dataclasses.field(metadata={"static": True})
     max_features: int = dataclasses.field(metadata={"static": True})
@@ -103,4 +105,11 @@ class StabilitySelection(Summarised):
         ]
 
     def _problems(self) -> list[str]:
-        return describe_failures(self.status, "half-samples")
+        problems = describe_failures(self.status, "half-samples")
+        if self._n_short is not None and (count := np.asarray(self._n_short).sum()):
+            problems.append(
+                f"In {count} of {self.status.size} half-samples the grid ended before "
+                f"{self.max_features} features had entered, so some may be missed; lower "
+                "lambda_min_ratio or max_features."
+            )
+        return problems

@@ -1,30 +1,39 @@
 """What `mccv` returns, and its summary."""
 
 import dataclasses
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxsparse._inputs.checks import as_choice
+from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._numerics.status import describe_failures
-from jaxsparse._results.cv import SHORT_GRID
+from jaxsparse._resampling.methods import TITLES, Account
+from jaxsparse._results.clusters import filled_features, gather_clusters
+from jaxsparse._results.cv import SHORT_GRID, CVFit
+from jaxsparse._results.held_out import HeldOutRows
+from jaxsparse._results.intervals import Comparison, as_level, corrected_t
 from jaxsparse._results.report import (
     LARGEST_SPARSITY_RATIO,
     TOO_DENSE,
     Summarised,
+    between,
     describe_outcome,
+    describe_p_value,
     feature_frame,
     feature_labels,
     ranked,
     spread,
     table,
+    with_interval,
 )
 from jaxsparse._results.scores import (
     SCORES,
     MethodResult,
+    as_metric,
     score_names,
     score_of,
     spread_of,
@@ -60,6 +69,7 @@ class Study(Summarised):
     family: str = dataclasses.field(metadata={"static": True})
     balanced: bool = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
+    _setup: str | None = dataclasses.field(metadata={"static": True})  # sentences for a report
 
     def __getitem__(self, method: str) -> MethodResult:
         if method not in self.methods:
@@ -83,6 +93,64 @@ class Study(Summarised):
     def classes(self) -> tuple[Any, Any] | None:
         """The negative and the positive class of a binomial study."""
         return None if self._labels is None else self._labels.classes
+
+    def compare(
+        self, first: str, second: str, metric: str | None = None, level: float = 0.95
+    ) -> Comparison:
+        """Test whether two methods score differently, allowing for the splits' overlap.
+
+        Args:
+            first: A method's name.
+            second: That of the method whose score is subtracted.
+            metric: As in `MethodResult.interval`.
+            level: The interval's confidence.
+        """
+        ours, theirs = self[first], self[second]
+        metric = as_metric(ours, metric)
+        scores = score_of(ours, metric), score_of(theirs, metric)
+        # Methods that call the same rows differ by rounding, which has a tiny spread.
+        difference = np.where(np.isclose(*scores, 1e-6, 0), 0, np.subtract(*scores, dtype=float))
+        return corrected_t(difference, ours._recorded.test_per_train, as_level(level))
+
+    def cluster_frequency(self, X: Any, correlation: float = 0.8) -> Any:
+        """A pandas frame of how often each method selected any of some correlated features.
+
+        Near copies share their selections, so each can look unstable though one is always there.
+        The feature that is selected most often leads a cluster of all that correlate with it, then
+        the next that is left, and so on. Features that were never selected are left out.
+
+        Args:
+            X: The features of the study.
+            correlation: The least absolute correlation with a cluster's leader.
+        """
+        import pandas as pd
+
+        rule = "above 0 and at most 1"
+        least = as_scalar("correlation", correlation, np.dtype(float), lambda r: 0 < r <= 1, rule)
+        shape = (self.train.shape[1], self._results[0].coef.shape[1])
+        if (X := filled_features(X)).shape != shape:
+            raise ValueError(f"X must be the study's, of shape {shape}, but it is {X.shape}")
+        clusters = gather_clusters(X[self._weight > 0], most_selected(self, shape[1])[0], least)
+        names = [tuple(feature_labels(members, self.feature_names)) for members in clusters]
+        frequencies = {}
+        for method in self:
+            selected = self[method]._selected
+            shares = [selected[:, members].any(axis=1).mean() for members in clusters]
+            frequencies[f"{method}_frequency"] = np.array(shares, float)
+        frame = pd.DataFrame(frequencies, pd.Index([own[0] for own in names], name="leader"))
+        order = np.argsort(-frame.sum(axis=1).to_numpy(), kind="stable")
+        return frame.assign(size=list(map(len, names)), members=names).iloc[order]
+
+    def report(self, path: str | os.PathLike[str], X: Any = None) -> None:
+        """Write one HTML page for a collaborator, which needs no other file and no network.
+
+        Args:
+            path: The file's name. An earlier one is replaced only once the page is complete.
+            X: The features of the study. With them, the page also lists correlated clusters.
+        """
+        from jaxsparse.plot._report import write_report  # it draws, so it is in the outer layer
+
+        write_report(self, path, X)
 
     def to_frame(self, rows: str = "features") -> Any:
         """A pandas frame.
@@ -110,42 +178,61 @@ class Study(Summarised):
         splits = f"{len(self.train)} splits" if len(self.train) > 1 else "1 split"
         lines = [
             f"Monte Carlo cross-validation ({describe_outcome(self.family, self._labels)})",
-            f"{splits} of {_count(self.train)} training and {_count(self.test)} test rows, "
+            f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
             f"with {self._results[0].coef.shape[1]} features",
             "",
             "Mean ± standard deviation over splits",
             *self._score_table(),
+            f"Times leave out {self.compile_seconds:.1f} s of compiling, for all methods together.",
+            *self._interval_table(),
             *self._difference_table(),
             "",
             "Selected most often, with the fraction of splits",
             *self._frequency_table(),
             "",
-            "Splits overlap, so spreads are not standard errors and imply no significance.",
+            "Splits overlap, so spreads are not standard errors: report the intervals.",
         ]
         if self.balanced:
             lines.append("Classes were balanced, which shifts probabilities towards the rarer one.")
-        if dense := [m for m in self if self[m].sparsity_ratio.mean() > LARGEST_SPARSITY_RATIO]:
+        if dense := too_dense(self):
             lines.append(f"For {', '.join(dense)}: with s log(p) / n {TOO_DENSE} of a single fit.")
         return lines
 
     def _score_table(self) -> list[str]:
         def column(result: MethodResult) -> dict[str, str]:
+            slope = result.calibration().slope if has_predictions(self) else np.nan
             return {SCORES[name].label: spread_of(result, name) for name in score_names(result)} | {
+                "calibration slope": f"{slope:.2f}".replace("nan", "undefined"),
                 "s log(p) / n": spread(result.sparsity_ratio, ".2f"),
                 "converged": f"{result.converged.sum()} of {len(result.status)}",
                 "time": f"{result.seconds:.2f} s",
             }
 
-        lines = []
+        return self._side_by_side(column)
+
+    def _interval_table(self) -> list[str]:
+        def column(result: MethodResult) -> dict[str, str]:
+            intervals = {
+                SCORES[name].label: between(*result.interval(name), SCORES[name].format)
+                for name in score_names(result)[:2]
+            }
+            return intervals | {"stability of selection": with_interval(*result.stability(), ".2f")}
+
+        if len(self.train) < 2:
+            return []
+        return ["", "95% intervals, with scores corrected for overlap", *self._side_by_side(column)]
+
+    def _side_by_side(self, column: Callable[[MethodResult], dict[str, str]]) -> list[str]:
+        lines, title = [], titles_of(self)
         for first in range(0, len(self.methods), _METHODS_SIDE_BY_SIDE):
             methods = self.methods[first : first + _METHODS_SIDE_BY_SIDE]
             columns = [column(self[method]) for method in methods]
             rows = [[label, *(cells[label] for cells in columns)] for label in columns[0]]
-            lines += ["", *table(["", *methods], rows)]
+            lines += ["", *table(["", *map(title.__getitem__, methods)], rows)]
         return lines[1:]
 
     def _difference_table(self) -> list[str]:
-        lines, first = [], self._results[0]
+        lines, first, title = [], self._results[0], titles_of(self)
         names = {name: SCORES[name].label for name in score_names(first)[:2]}
         for method in self.methods[1:]:
             rows = []
@@ -153,11 +240,15 @@ class Study(Summarised):
                 ours, theirs = score_of(first, name), score_of(self[method], name)
                 sign = np.where(np.isclose(ours, theirs, 1e-6, 0), 0, np.sign(ours - theirs))
                 shares = (f"{np.mean(sign == side):.0%}" for side in (-1, 0, 1))
-                rows.append([label, spread(ours - theirs, SCORES[name].format, "+"), *shares])
-            header = ["", "difference", "lower", "equal", "higher"]
+                form, verdict = SCORES[name].format, ["", ""]
+                if name in names and len(self.train) > 1:
+                    _, low, high, p_value = self.compare(self.methods[0], method, name)
+                    verdict = [between(low, high, f"+{form}"), describe_p_value(p_value)]
+                rows.append([label, spread(ours - theirs, form, "+"), *shares, *verdict])
+            header = ["", "difference", "lower", "equal", "higher", "95% interval", "p"]
             lines += [
                 "",
-                f"Paired by split: {self.methods[0]} minus {method}",
+                f"Paired by split: {title[self.methods[0]]} minus {title[method]}",
                 *table(header, rows),
             ]
         return lines
@@ -168,14 +259,14 @@ class Study(Summarised):
             [self._feature_label(j), *(f"{share:.0%}" for share in shares)]
             for j, shares in zip(features, frequency, strict=True)
         ]
-        return table(["feature", *self.methods], rows) if rows else ["  none"]
+        return table(["feature", *titles_of(self).values()], rows) if rows else ["  none"]
 
     def _feature_label(self, j: int) -> str:
         return marked(self, j, feature_labels(np.array([j]), self.feature_names)[0])
 
     def _problems(self) -> list[str]:
         problems = []
-        for name, result in zip(self.methods, self._results, strict=True):
+        for name, result in zip(titles_of(self).values(), self._results, strict=True):
             problems += describe_failures(result.status, f"{name} splits")
             if n_folds := result.n_failed_folds.sum():
                 problems.append(f"{n_folds} of the {name}'s folds did not converge.")
@@ -190,7 +281,50 @@ class Study(Summarised):
         return problems
 
 
-def _count(masks: np.ndarray) -> str:
+def titles_of(study: Study) -> dict[str, str]:
+    """What to call each method. Options can make the one named "lasso" a ridge."""
+    kinds = {name: account and account.kind for name, account in accounts_of(study).items()}
+
+    def title(name: str) -> str:
+        if not (kind := kinds[name]) or kind == name:
+            return name
+        is_clear = name in TITLES and kind not in kinds and [*kinds.values()].count(kind) == 1
+        return kind if is_clear else f"{name} ({kind})"
+
+    return {name: title(name) for name in study}
+
+
+def accounts_of(study: Study) -> dict[str, Account | None]:
+    """What each method is, if that was recorded."""
+    return {name: study[name]._account for name in study}
+
+
+def setup_of(study: Study) -> str | None:
+    """Sentences on the seed and on how rows were treated, if that was recorded."""
+    return study._setup
+
+
+def problems_of(study: Study) -> list[str]:
+    """What went wrong."""
+    return study._problems()
+
+
+def too_dense(study: Study) -> list[str]:
+    """The titles of the methods that select more features than the rows can support."""
+    return [
+        title
+        for name, title in titles_of(study).items()
+        if study[name].sparsity_ratio.mean() > LARGEST_SPARSITY_RATIO
+    ]
+
+
+def has_predictions(study: Study) -> bool:
+    """Whether `held_out` is known. For a quantity, a file of version 1 lacks their origin."""
+    return study._results[0]._recorded.is_whole
+
+
+def count_rows(masks: np.ndarray) -> str:
+    """How many each split has, or their range."""
     counts = masks.sum(axis=1)
     return f"{counts[0]}" if np.ptp(counts) == 0 else f"{counts.min()} to {counts.max()}"
 
@@ -213,7 +347,6 @@ def marked(study: Study, j: int, name: str) -> str:
     return name if truth is None or not truth[j] else f"{name} (true)"
 
 
-def held_out_rows(study: Study, result: MethodResult) -> Iterator[tuple[np.ndarray, ...]]:
-    """For each split, its test rows' outcomes, linear predictor and weights."""
-    for test, eta in zip(study.test, result._test_eta, strict=True):
-        yield study._y[test], eta[: test.sum()], study._weight[test]
+def held_out_rows(result: MethodResult | CVFit) -> HeldOutRows:
+    """Its outcomes and predictions, with a row for each split or repeat."""
+    return result._held_out_rows()

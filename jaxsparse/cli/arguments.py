@@ -121,6 +121,9 @@ def _compare(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="also write summary.txt, splits.csv, features.csv, study.npz and plots there",
     )
+    parser.add_argument(
+        "--report", type=_path, metavar="FILE", help="also write one HTML page, for a collaborator"
+    )
     _model(parser)
 
 

@@ -41,6 +41,7 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"--memory must be positive, but it is {options.memory:g}")
     key, data = checked_seed(options), _data(options)
     require_writable(options.out and options.out / "study.npz", options.data or "")
+    require_writable(options.report, options.data or "", options.labels or "", flag="--report")
     if sys.stderr.isatty():
         progress("Compiling, unless this shape has been run before...")
     with warnings.catch_warnings():
@@ -64,6 +65,8 @@ def run(options: argparse.Namespace) -> None:
 
         write_study(study, options.out)
         draw_study(study, data["X"], options.out)
+    if options.report is not None:
+        study.report(options.report, data["X"])
 
 
 def _data(options: argparse.Namespace) -> dict[str, Any]:

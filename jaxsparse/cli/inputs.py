@@ -130,14 +130,14 @@ def checked_seed(options: argparse.Namespace) -> int:
     return options.seed
 
 
-def require_writable(out: Path | None, *inputs: Path | str) -> None:
+def require_writable(out: Path | None, *inputs: Path | str, flag: str = "--out") -> None:
     """Find out now, not after the work, that a file cannot be written or should not be."""
     if out is None:
         return
     if out.is_dir():
-        raise ValueError(f"--out must name a file, but {out} is a folder")
+        raise ValueError(f"{flag} must name a file, but {out} is a folder")
     if out.exists() and any(Path(path).exists() and out.samefile(path) for path in inputs):
-        raise ValueError(f"--out is {out}, which is an input and would be overwritten")
+        raise ValueError(f"{flag} is {out}, which is an input and would be overwritten")
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()
 

@@ -2,16 +2,17 @@
 
 from jaxsparse.plot._data import correlation
 from jaxsparse.plot._fits import coefficient_path, cv_curve, rvm_coefficients
+from jaxsparse.plot._held_out import calibration, roc_curves
 from jaxsparse.plot._scores import learning_curve, score_against_model_size, simulation_summary
 from jaxsparse.plot._study import (
     estimated_coefficients,
     model_sizes,
-    roc_curves,
     selection_frequency,
     split_times,
 )
 
 __all__ = [
+    "calibration",
     "coefficient_path",
     "correlation",
     "cv_curve",

@@ -126,7 +126,8 @@ def rvm_coefficients(
     ax.errorbar(coef[shown] * unit, rows, xerr=margin, fmt=style.marker, color=style.color, ms=4)
     ax.axvline(0, color=DARK, linewidth=0.6)
     label_rows(ax, names)
-    label = f"{_coefficient_label(rvm, standardize)}\nwith its {100 * level:g}% posterior interval"
+    interval = f"with its {100 * level:g}% interval, given the selection"
+    label = f"{_coefficient_label(rvm, standardize)}\n{interval}"
     ax.set_xlabel(label, **AS_TEXT)
     if len(shown) < len(selected):
         ax.set_ylabel(f"the largest {len(shown)} of {len(selected)} selected")

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from jaxsparse._results.learning import LearningCurve
 from jaxsparse._results.scores import SCORES, score_names, score_of
-from jaxsparse._results.study import Study
+from jaxsparse._results.study import Study, titles_of
 from jaxsparse.plot._style import (
     BAND_ALPHA,
     axes,
@@ -59,7 +59,7 @@ def score_against_model_size(
                 ha="center",
                 va="center",
                 bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
-                color=styles_of(curve.methods)[method].color,
+                color=styles_of(curve[curve.sizes[0]])[method].color,
                 fontsize="small",
             )
     ax.set_xmargin(0.1)
@@ -87,8 +87,8 @@ def simulation_summary(
         for study in listed:
             require_single(study, Study, "mccv")
             score = score or _main_score(study)
-            for method in study:
-                values.setdefault(method, {}).setdefault(row, []).extend(
+            for method, title in titles_of(study).items():
+                values.setdefault(title, {}).setdefault(row, []).extend(
                     score_of(study[method], score)
                 )
 
@@ -117,7 +117,7 @@ def _banded_lines(
     summaries = {method: mean_and_std(curve.scores(method, score)) for method in positions}
     ax = axes(ax)
     for method, (mean, std) in summaries.items():
-        style, x = styles_of(positions)[method], positions[method]
+        style, x = styles_of(curve[curve.sizes[0]])[method], positions[method]
         ax.plot(x, mean, markersize=4, **style._asdict())
         order = np.argsort(x)
         low, high = (mean - std)[order], (mean + std)[order]

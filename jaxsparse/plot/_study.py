@@ -2,22 +2,18 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxsparse._inputs.checks import as_count
-from jaxsparse._results.report import spread
-from jaxsparse._results.study import Study, held_out_rows, marked, most_selected, true_coef_of
+from jaxsparse._results.study import Study, marked, most_selected, true_coef_of
 from jaxsparse.plot._style import (
-    AS_TEXT,
     BAND_ALPHA,
     DARK,
     FAINT,
     axes,
     label_rows,
     names_of,
-    of_class,
     require_single,
     side_by_side,
     styles_of,
@@ -42,48 +38,6 @@ def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) 
         ax.legend(
             loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(len(offsets), 3), frameon=False
         )
-    return ax
-
-
-def roc_curves(study: Study, *, n_curves: int = 20, ax: Axes | None = None) -> Axes:
-    """Each method's mean ROC curve on test rows, over faint ones for the first `n_curves` splits.
-
-    The mean is of the true positive rate at each false positive rate. The band holds the middle 80%
-    of the splits.
-    """
-    from sklearn.metrics import roc_curve  # slow to import
-
-    require_single(study, Study, "mccv")
-    if study.classes is None:
-        raise ValueError(f"ROC curves need classes, but the study's family is {study.family!r}")
-    n_curves = as_count("n_curves", n_curves, 0)
-    ax, rates = axes(ax), np.linspace(0, 1, 501)
-    ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
-    for method in study:
-        style, result = styles_of(study)[method], study[method]
-        curves = [
-            roc_curve(y, eta, sample_weight=weight)[:2]
-            for (y, eta, weight), auc in zip(held_out_rows(study, result), result.auc, strict=True)
-            if not np.isnan(auc)
-        ]
-        if not curves:
-            continue
-        faint = [np.column_stack(curve) for curve in curves[:n_curves]]
-        ax.add_collection(LineCollection(faint, color=style.color, alpha=0.15, linewidth=0.5))
-        found = np.stack([np.interp(rates, *curve) for curve in curves])
-        low, high = np.quantile(found, [0.1, 0.9], axis=0)
-        ax.fill_between(rates, low, high, color=style.color, alpha=BAND_ALPHA, linewidth=0)
-        label = f"{style.label}, AUC {spread(result.auc)}"
-        ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
-    ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
-    ax.set_xlabel("false positive rate")
-    ax.set_ylabel(f"true positive rate{of_class(study.classes)}", **AS_TEXT)
-    ax.legend(
-        loc="lower right",
-        fontsize="small",
-        title="band: middle 80% of splits",
-        title_fontsize="small",
-    )
     return ax
 
 
@@ -117,7 +71,7 @@ def model_sizes(study: Study, *, ax: Axes | None = None) -> Axes:
     least, most = np.min([*sizes.values()]), np.max([*sizes.values()])
     width = -(-(most - least + 1) // _MOST_BINS)
     ax = axes(ax)
-    _histograms(ax, sizes, np.arange(least, most + width + 1, width) - 0.5, {})
+    _histograms(ax, study, sizes, np.arange(least, most + width + 1, width) - 0.5, {})
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("features selected")
     return ax
@@ -135,18 +89,18 @@ def split_times(study: Study, *, ax: Axes | None = None) -> Axes:
     least, most = np.min([*seconds.values()]), np.max([*seconds.values()])
     ax = axes(ax)
     batches = {method: f" s; batches timed: {len(set(times))}" for method, times in seconds.items()}
-    _histograms(ax, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS), batches)
+    _histograms(ax, study, seconds, np.geomspace(least / 1.1, most * 1.1, 2 * _MOST_BINS), batches)
     ax.set_xscale("log")
     ax.set_xlabel("seconds per split\n(a batch's time on one core or device / its size)")
     return ax
 
 
 def _histograms(
-    ax: Axes, values: dict[str, np.ndarray], edges: np.ndarray, notes: dict[str, str]
+    ax: Axes, study: Study, values: dict[str, np.ndarray], edges: np.ndarray, notes: dict[str, str]
 ) -> None:
     for method, per_split in values.items():
         style, mean = (
-            styles_of(values)[method],
+            styles_of(study)[method],
             np.format_float_positional(per_split.mean(), 3, fractional=False, trim="-"),
         )
         ax.stairs(

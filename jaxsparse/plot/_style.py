@@ -10,7 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsparse._inputs.checks import as_names
+from jaxsparse._resampling.methods import TITLES
 from jaxsparse._results.report import Summarised, require_one
+from jaxsparse._results.study import Study, titles_of
 
 
 class Style(NamedTuple):
@@ -24,15 +26,15 @@ class Style(NamedTuple):
 
 # Okabe and Ito's palette, which the colour-blind can tell apart, with a darker yellow and a grey.
 LOOKS = {
-    "lasso": Style("lasso", "#0072B2", "--", "s"),
-    "rvm": Style("RVM", "#D55E00", "-", "D"),
-    "elastic_net": Style("elastic net", "#56B4E9", "-.", "P"),
-    "ridge": Style("ridge", "#999999", ":", "o"),
-    "relaxed": Style("relaxed lasso", "#009E73", "--", "^"),
-    "adaptive": Style("adaptive lasso", "#CC79A7", "-.", "v"),
-    "scad": Style("SCAD", "#E69F00", ":", "<"),
-    "mcp": Style("MCP", "#B8A900", "--", ">"),
-    "forward": Style("forward", "#000000", "-", "X"),
+    "lasso": Style(TITLES["lasso"], "#0072B2", "--", "s"),
+    "rvm": Style(TITLES["rvm"], "#D55E00", "-", "D"),
+    "elastic_net": Style(TITLES["elastic_net"], "#56B4E9", "-.", "P"),
+    "ridge": Style(TITLES["ridge"], "#999999", ":", "o"),
+    "relaxed": Style(TITLES["relaxed"], "#009E73", "--", "^"),
+    "adaptive": Style(TITLES["adaptive"], "#CC79A7", "-.", "v"),
+    "scad": Style(TITLES["scad"], "#E69F00", ":", "<"),
+    "mcp": Style(TITLES["mcp"], "#B8A900", "--", ">"),
+    "forward": Style(TITLES["forward"], "#000000", "-", "X"),
 }
 FAINT, DARK = "0.75", "0.25"
 BAND_ALPHA = 0.18
@@ -44,14 +46,15 @@ _LONGEST_NAME = 32
 def styles_of(methods: Iterable[str]) -> dict[str, Style]:
     """Each method's look. The user's own names take the looks that are left."""
     names = list(methods)
+    titles = titles_of(methods) if isinstance(methods, Study) else {name: name for name in names}
     spare = itertools.cycle(
-        [s for name, s in LOOKS.items() if name not in names] or [LOOKS["ridge"]]
+        [s for name, s in LOOKS.items() if name not in titles.values()] or [LOOKS["ridge"]]
     )
     # A legend reads dollars as mathematics, and hides a label that starts with an underscore.
     return {
-        name: LOOKS.get(name)
-        or next(spare)._replace(label=re.sub("^_", " _", name.replace("$", r"\$")))
-        for name in names
+        name: LOOKS.get(title)
+        or next(spare)._replace(label=re.sub("^_", " _", title.replace("$", r"\$")))
+        for name, title in titles.items()
     }
 
 

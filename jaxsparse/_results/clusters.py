@@ -1,0 +1,35 @@
+"""Gather correlated features, which take each other's place from split to split."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxsparse._inputs.data import as_features
+from jaxsparse._inputs.missing import weighted_median
+
+
+def filled_features(X: Any) -> np.ndarray:
+    """X as a study read it, with medians in its gaps."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the study has warned of these columns already
+        X, _ = as_features(X)
+    return np.where(X == X, X, weighted_median(X, np.ones(len(X)))) if (X != X).any() else X
+
+
+def gather_clusters(X: np.ndarray, features: np.ndarray, correlation: float) -> list[np.ndarray]:
+    """Each of `features` in turn, unless it is taken, leads those that correlate with it so much.
+
+    Comparing with the leader alone keeps a chain of neighbours from becoming one cluster.
+    """
+    columns = X[:, features].T.astype(float)
+    columns -= columns.mean(axis=1, keepdims=True)
+    columns /= np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), np.finfo(float).tiny)
+    clusters, free = [], np.ones(len(features), bool)
+    for leader in range(len(features)):
+        if free[leader]:
+            near = np.abs(columns[leader + 1 :] @ columns[leader]) >= correlation - 1e-12
+            members = np.append(leader, leader + 1 + np.flatnonzero(near & free[leader + 1 :]))
+            free[members] = False
+            clusters.append(features[members])
+    return clusters

@@ -1,0 +1,104 @@
+"""Plots of held-out predictions, from a study or a cross-validation."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxsparse._inputs.checks import as_count
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.held_out import HeldOutRows, expected_outcome
+from jaxsparse._results.report import spread
+from jaxsparse._results.scores import MethodResult
+from jaxsparse._results.study import Study, held_out_rows
+from jaxsparse.plot._style import (
+    AS_TEXT,
+    BAND_ALPHA,
+    FAINT,
+    LOOKS,
+    Style,
+    axes,
+    of_class,
+    require_single,
+    styles_of,
+)
+
+
+def roc_curves(study: Any, *, n_curves: int = 20, ax: Axes | None = None) -> Axes:
+    """Each method's mean ROC curve on test rows, over faint ones for the first `n_curves` splits.
+
+    The mean is of the true positive rate at each false positive rate. The band holds the middle 80%
+    of the splits. It also takes one method of a study, or a `CVFit`, whose repeats are the splits.
+    """
+    from sklearn.metrics import roc_curve  # slow to import
+
+    drawn = _predictions(study)
+    if (family := drawn[0][1].family).outcome != "classes":
+        raise ValueError(f"ROC curves need classes, but the study's family is {family.name!r}")
+    n_curves = as_count("n_curves", n_curves, 0)
+    ax, rates = axes(ax), np.linspace(0, 1, 501)
+    ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
+    for style, rows in drawn:
+        curves = [
+            roc_curve(np.repeat([1, 0], len(y)), np.tile(eta, 2), sample_weight=shares)[:2]
+            for y, eta, weight in zip(rows.y, rows.eta, rows.weight, strict=True)
+            if (shares := np.append(weight * y, weight * (1 - y))).reshape(2, -1).any(axis=1).all()
+            and np.isfinite(eta).all()
+        ]
+        if not curves:
+            continue
+        faint = [np.column_stack(curve) for curve in curves[:n_curves]]
+        ax.add_collection(LineCollection(faint, color=style.color, alpha=0.15, linewidth=0.5))
+        found = np.stack([np.interp(rates, *curve) for curve in curves])
+        low, high = np.quantile(found, [0.1, 0.9], axis=0)
+        ax.fill_between(rates, low, high, color=style.color, alpha=BAND_ALPHA, linewidth=0)
+        areas = np.array([np.trapezoid(true, false) for false, true in curves])
+        label = f"{style.label}, AUC {spread(areas)}"
+        ax.plot(rates, found.mean(axis=0), style.linestyle, color=style.color, lw=2, label=label)
+    ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
+    ax.set_xlabel("false positive rate")
+    ax.set_ylabel(f"true positive rate{of_class(getattr(study, 'classes', None))}", **AS_TEXT)
+    band = None if len(drawn[0][1].y) == 1 else "band: middle 80% of splits"
+    ax.legend(loc="lower right", fontsize="small", title=band, title_fontsize="small")
+    return ax
+
+
+def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes:
+    """The mean outcome against the mean held-out prediction, in `n_bins` bins of equal weight.
+
+    A calibrated method follows the diagonal, and one that is too sure of itself lies flatter.
+    It takes a study, one of its methods, or a `CVFit`.
+    """
+    drawn, n_bins = _predictions(study), as_count("n_bins", n_bins, 1)
+    ax = axes(ax)
+    for style, rows in drawn:
+        y, eta, weight = rows.pooled()
+        if not len(y):
+            continue
+        shares = np.arange(1, n_bins) / n_bins
+        edges = np.quantile(eta, shares, weights=weight, method="inverted_cdf")
+        bins = np.unique(np.searchsorted(edges, eta), return_inverse=True)[1]
+        predicted = expected_outcome(rows.family, eta)
+        means = (np.bincount(bins, weight * v) / np.bincount(bins, weight) for v in (predicted, y))
+        slope = f"{rows.calibration().slope:.2f}".replace("nan", "undefined")
+        ax.plot(
+            *means, markersize=4, **style._replace(label=f"{style.label}, slope {slope}")._asdict()
+        )
+    ends = (min(*ax.get_xlim(), *ax.get_ylim()), max(*ax.get_xlim(), *ax.get_ylim()))
+    names = ("predicted mean", "observed mean")
+    if drawn[0][1].family.outcome == "classes":
+        ends, names = (-0.02, 1.02), ("predicted probability", "observed fraction")
+    ax.plot(ends, ends, color=FAINT, linewidth=0.8, zorder=0)
+    ax.set(xlim=ends, ylim=ends, aspect="equal", ylabel=names[1])
+    ax.set_xlabel(names[0] + of_class(getattr(study, "classes", None)), **AS_TEXT)
+    ax.legend(loc="upper left", fontsize="small")
+    return ax
+
+
+def _predictions(result: Any) -> list[tuple[Style, HeldOutRows]]:
+    if isinstance(result, Study):
+        return [(style, held_out_rows(result[name])) for name, style in styles_of(result).items()]
+    if not isinstance(result, MethodResult):
+        require_single(result, CVFit, "mccv or fit_cv")
+    return [(LOOKS["lasso"]._replace(label="held out"), held_out_rows(result))]

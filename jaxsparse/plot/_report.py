@@ -1,0 +1,155 @@
+"""A study as one HTML page. `report.html` has its words, and escapes everything put into them."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable
+from importlib import resources
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxsparse._resampling.methods import TITLES
+from jaxsparse._results.report import describe_p_value, feature_labels, with_interval
+from jaxsparse._results.scores import SCORES, MethodResult, held_out_score_names, score_of
+from jaxsparse._results.study import (
+    Study,
+    accounts_of,
+    count_rows,
+    has_predictions,
+    marked,
+    most_selected,
+    problems_of,
+    setup_of,
+    titles_of,
+    too_dense,
+)
+from jaxsparse._runtime.archive import replacing
+from jaxsparse.plot._held_out import calibration, roc_curves
+from jaxsparse.plot._style import styles_of
+
+_MOST_FEATURES, _MOST_CLUSTERS, _CORRELATION = 20, 10, 0.8
+# Beyond so many methods, only the first is compared with each of the others.
+_MOST_FOR_ALL_PAIRS = 4
+
+
+def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
+    """See `Study.report`."""
+    titles = {name: TITLES.get(title, title) for name, title in titles_of(study).items()}
+    results = [study[name] for name in study]
+    names, has_splits = held_out_score_names(results[0]), len(study.train) > 1
+    template = jinja2.Template(
+        resources.files("jaxsparse.plot").joinpath("report.html").read_text("utf-8"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = template.render(
+        study=study,
+        titles=titles,
+        colours=[style.color for style in styles_of(study).values()],
+        n_splits=len(study.train),
+        n_rows=study.train.shape[1],
+        n_features=results[0].coef.shape[1],
+        n_train=count_rows(study.train),
+        n_test=count_rows(study.test),
+        problems=problems_of(study),
+        scores={SCORES[name].label: [_score(own, name) for own in results] for name in names},
+        sizes=[f"{own.n_selected.mean():.1f}" for own in results],
+        comparisons=_comparisons(study, titles, names[:2]) if has_splits else [],
+        calibrations=[own.calibration() for own in results] if has_predictions(study) else None,
+        calibration_plot=has_predictions(study) and _picture(calibration, study),
+        roc_plot=study.classes and _picture(roc_curves, study),
+        stabilities=[with_interval(*own.stability(), ".2f") for own in results],
+        dense=[TITLES.get(title, title) for title in too_dense(study)],
+        features=_features(study),
+        clusters=None if X is None else _clusters(study, X),
+        correlation=_CORRELATION,
+        accounts=accounts_of(study),
+        setup=setup_of(study),
+        seconds=sum(own.seconds for own in results),
+    )
+    with replacing(Path(os.path.expanduser(path))) as file:
+        file.write(page.encode(errors="xmlcharrefreplace"))
+
+
+def _score(result: MethodResult, name: str) -> str:
+    values, form = score_of(result, name), SCORES[name].format
+    mean = np.nan if np.isnan(values).all() else float(np.nanmean(values))
+    return (
+        with_interval(mean, *result.interval(name), form) if len(values) > 1 else f"{mean:{form}}"
+    )
+
+
+def _comparisons(study: Study, titles: dict[str, str], names: list[str]) -> list[list[str]]:
+    pairs = list(combinations(study.methods, 2))
+    if len(study.methods) > _MOST_FOR_ALL_PAIRS:
+        pairs = pairs[: len(study.methods) - 1]
+    rows = []
+    for first, second in pairs:
+        for name in names:
+            difference, low, high, p_value = study.compare(first, second, name)
+            is_higher_better = name in ("auc", "r2")
+            better = first if (difference > 0) == is_higher_better else second
+            rows.append(
+                [
+                    f"{titles[first]} minus {titles[second]}",
+                    SCORES[name].label,
+                    with_interval(difference, low, high, f"+{SCORES[name].format}"),
+                    describe_p_value(p_value),
+                    f"{titles[better]} is better" if p_value < 0.05 else "no clear difference",
+                ]
+            )
+    return rows
+
+
+def _features(study: Study) -> list[tuple[str, list[tuple[float, str]]]]:
+    """Names, each with every method's frequency, and the sign that it gives nine times in ten."""
+    features, frequency = most_selected(study, _MOST_FEATURES)
+
+    def sign(coef: np.ndarray) -> str:
+        if not len(coef := coef[np.abs(coef) > 0]):
+            return ""
+        return (
+            "+"
+            if np.mean(coef > 0) >= 0.9
+            else "\N{MINUS SIGN}"
+            if np.mean(coef < 0) >= 0.9
+            else "±"
+        )
+
+    return [
+        (
+            marked(study, j, name),
+            [(share, sign(study[m].coef[:, j])) for m, share in zip(study, shares, strict=True)],
+        )
+        for j, name, shares in zip(
+            features, feature_labels(features, study.feature_names), frequency, strict=True
+        )
+    ]
+
+
+def _clusters(study: Study, X: Any) -> list[tuple[tuple[str, ...], list[tuple[float, str]]]]:
+    frame = study.cluster_frequency(X, _CORRELATION)
+    return [
+        (row["members"], [(row[f"{method}_frequency"], "") for method in study])
+        for _, row in frame[frame["size"] > 1].head(_MOST_CLUSTERS).iterrows()
+    ]
+
+
+def _picture(draw: Callable[..., Any], study: Study) -> str:
+    """A plot as an address that holds it. Its text stays text, so the browser's fonts set it."""
+    figure, file = Figure((4.6, 4.6), layout="constrained"), io.BytesIO()
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxsparse"}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(study, ax=figure.subplots())
+        figure.savefig(file, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
