@@ -49,22 +49,22 @@ def _curved(rng):
 
 
 OTHER_DESIGNS = {
-    "60 × 500 noise, with two classes": lambda rng: with_outcome(
+    "60 x 500 noise, with two classes": lambda rng: with_outcome(
         rng, _factors(rng, 60, 500), 0, 0, "binomial"
     ),
-    "200 × 200, AR(0.9), 10 true": lambda rng: with_outcome(
+    "200 x 200, AR(0.9), 10 true": lambda rng: with_outcome(
         rng, autoregressive(rng, 200, 200, 0.9), 10, 0.7
     ),
-    "200 × 200, five shared factors, 10 true": lambda rng: with_outcome(
+    "200 x 200, five shared factors, 10 true": lambda rng: with_outcome(
         rng, _factors(rng, 200, 200), 10, 0.3
     ),
-    "200 × 200, correlated 0/1 columns with 10% ones, 10 true": lambda rng: with_outcome(
+    "200 x 200, correlated 0/1 columns with 10% ones, 10 true": lambda rng: with_outcome(
         rng, autoregressive(rng, 200, 200, 0.7) > 1.28, 10, 1.2
     ),
-    "200 × 200, heavy tails, 10 true": lambda rng: with_outcome(
+    "200 x 200, heavy tails, 10 true": lambda rng: with_outcome(
         rng, rng.standard_t(3, size=(200, 200)), 10, 0.2
     ),
-    "200 × 200, false features that are squares of true ones, as is the outcome": _curved,
+    "200 x 200, false features that are squares of true ones, as is the outcome": _curved,
 }
 
 

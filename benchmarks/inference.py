@@ -34,7 +34,7 @@ def chance(n_sets):
         patient = np.arange(60) // 3
         repeated = X[patient] + X / 2, y[:20][patient]
         for name, data, groups in (
-            ("60 × 200 noise", (X, y), None),
+            ("60 x 200 noise", (X, y), None),
             ("20 patients, each sampled 3 times, with `row_groups`", repeated, patient),
             ("The same without `row_groups`, which is a misuse", repeated, None),
         ):
@@ -73,7 +73,7 @@ def overlap(n_sets):
         low, high = np.transpose(intervals)
         covers = [(low <= truth) & (truth <= high) for truth in (np.mean(truths), truths)]
         cells = map(mean_and_error, (rejected, naive, *covers))
-        rows.append([f"{n} × {p}", *cells, f"{np.mean(high - low):.2f}"])
+        rows.append([f"{n} x {p}", *cells, f"{np.mean(high - low):.2f}"])
     header = ["Data", "`compare` rejects at 0.05", "A plain t-test does"]
     header += ["The AUC interval covers the method's mean", "It covers these models' own", "Width"]
     return table(header, rows)

@@ -77,7 +77,7 @@ def test_more_splits_add_to_a_study_and_fewer_take_from_it(tmp_path, splits_run)
         ({"train_fraction": 0.5}, "train_fraction was 0.7, and is now 0.5"),
         ({"tol": 1e-3}, "method 'rvm': tol was 1e-05, and is now 0.001"),
         ({"keep": [2]}, "keep differs"),
-        ({"methods": ["rvm", "forward"]}, "methods was"),
+        ({"methods": {"rvm": "forward"}}, "method 'rvm': threshold was None"),
         ({"methods": {"rvm": lambda X, y: (X[0], y[0])}}, "method 'rvm' differs"),
     ],
 )
@@ -277,3 +277,24 @@ def test_a_checkpoint_from_before_steps_were_counted_takes_more_splits(tmp_path,
     assert splits_run == [2, 2, 2]
     assert study.n_steps == -1
     assert all(list(np.sign(study[method].n_steps)) == [-1, -1, 1] for method in methods)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_method_can_be_added_to_a_finished_study(version, tmp_path, splits_run):
+    folder = shutil.copytree(HERE / version / "checkpoint", tmp_path / "c")
+    chunks = {name: data for name, data in contents(folder).items() if name.startswith("chunk")}
+    settings, added = SETTINGS | {"n_splits": 2}, {"rvm: 2": ("rvm", {"tol": 0.1})}
+    study = js.mccv(X, y, methods=added | {"rvm": "rvm"}, checkpoint=folder, **settings)
+    assert sorted(splits_run) == [0, 1] and chunks.items() < contents(folder).items()
+    assert_same(study, js.mccv(X, y, methods=added, **settings))
+    splits_run.clear()
+    every = {"forward": "forward", "lasso": "lasso"} | added
+    assert_same(
+        js.mccv(X, y, methods=every, checkpoint=folder, **settings),
+        js.mccv(X, y, methods=added, checkpoint=folder, **settings),
+    )
+    assert not splits_run
+    with pytest.raises(ValueError, match=r"tol was 0\.1, and is now 0\.2"):
+        js.mccv(X, y, methods={"rvm: 2": ("rvm", {"tol": 0.2})}, checkpoint=folder, **settings)
+    with pytest.raises(ValueError, match="y differs"):
+        js.mccv(X, 1 - y, methods={"new": "rvm"}, checkpoint=folder, **settings)

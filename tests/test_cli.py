@@ -33,7 +33,14 @@ def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert printed == (out / "summary.txt").read_text(encoding="utf-8")
     assert "positive class 'yes'" in printed
-    plots = {"correlation", "model_sizes", "roc_curves", "selection_frequency", "split_times"}
+    plots = {
+        "calibration",
+        "correlation",
+        "model_sizes",
+        "roc_curves",
+        "selection_frequency",
+        "split_times",
+    }
     assert {path.stem for path in out.glob("*.png")} == plots
     splits, features = pd.read_csv(out / "splits.csv"), pd.read_csv(out / "features.csv")
     assert list(features.feature[:4]) == ["'=1+1", "größe", 'a,"b"', "'@x"]

@@ -42,7 +42,7 @@ def test_released_files_open_whole_and_save_again(path, tmp_path):
 
 @pytest.mark.parametrize("kind", [kind for kind in RESULTS if kind is not js.MethodResult])
 def test_every_result_answers_to_the_same_names(kind):
-    result = js.load(HERE / "v1" / f"{kind.__name__}.npz")
+    result = js.load(min(HERE.glob(f"v*/{kind.__name__}.npz")))
     assert np.asarray(result.converged).dtype == bool
     assert (result.classes is None) == (result.family != "binomial")
     assert result.feature_names is None or isinstance(result.feature_names, tuple)

@@ -40,3 +40,15 @@ def test_false_selections_stay_within_the_bound():
         found.append(np.mean(np.asarray(result.selected[:2])))
     assert np.mean(false) <= result.false_bound
     assert np.mean(found) >= 0.8
+
+
+def test_constant_columns_are_no_part_of_the_bound():
+    X, y = make("wide", "gaussian")
+    X[1:, 50:], weight = 7.0, np.arange(40) > 0
+    result = js.stability_selection(X, y, sample_weight=weight, **SETTINGS)
+    assert (result.max_features, result.false_bound) == (5, pytest.approx(25 / (0.5 * 50)))
+
+
+def test_a_grid_that_ends_too_soon_brings_a_warning():
+    with pytest.warns(js.ConvergenceWarning, match="16 of 16 half-samples the grid ended before 6"):
+        js.stability_selection(*make("wide", "gaussian"), lambda_min_ratio=0.99, **SETTINGS)

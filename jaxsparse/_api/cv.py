@@ -87,12 +87,15 @@ def fit_cv(
     if found.predictor is None:
         path, other = _paths_at(data, checked, grid, choice.best.gamma, choice.simplest.gamma)
         simplest = at_own_gamma(other, choice.simplest)
+        # The folds' grid came from another program, and may differ from the path's by rounding.
+        lambda_min = at_own_gamma(path, choice.best)[0].lam
     else:
-        path, simplest = path_fit(found, data, checked), choice.simplest.lam
+        path = path_fit(found, data, checked)
+        lambda_min, simplest = choice.best.lam, choice.simplest.lam
     cv = CVFit(
         choice.mean,
         choice.se,
-        choice.best.lam,
+        lambda_min,
         simplest,
         folds=unpadded(choice.folds, len(data.y)),
         fold_status=choice.fold_status,

@@ -15,6 +15,7 @@ from jaxsparse._families.metrics import held_out_scores
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import cast
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.calibration import Calibration, calibration_of
 
 NOT_RECORDED = "this result was saved by jaxsparse 0.3, which did not keep that; run it again"
@@ -99,7 +100,7 @@ class Predictions:
         """From a solver's, which may be padded, and the user's `offset`."""
         rows = (data.y, data.weight, cast(data.baseline(offset), data.y.dtype))
         eta = unpadded(eta, len(data.y))
-        device = eta.device if getattr(eta, "committed", False) else None
+        device = eta.device if not is_traced(eta) and eta.committed else None
         return cls(eta, *jax.device_put(rows, device))
 
     def mean(self, family: Family) -> jax.Array:
