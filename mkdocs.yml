@@ -30,6 +30,7 @@ nav:
       - tables.md
       - selection.md
       - study.md
+      - inference.md
       - plots.md
       - command-line.md
       - saving.md

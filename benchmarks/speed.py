@@ -73,10 +73,11 @@ def _on_every_core(rival):
 def _lasso_study(report, name, ratio, rivals, what, target):
     timed, audit = fresh(studies.study, name, "lasso", ratio), fresh(studies.audit, name, ratio)
     same_choice = np.isclose(audit["first_lam"], timed["first_lam"], rtol=1e-4, atol=0)
+    certified = timed["certified"] and audit["certified"]
     ours = {
         "seconds": timed["seconds"] / studies.PATHS_PER_SPLIT,
         "kkt": audit["kkt"],
-        "sound": timed["converged"] == timed["n_splits"] and audit["certified"] and same_choice,
+        "sound": timed["converged"] == timed["n_splits"] and certified and same_choice,
     }
     if ratio == 0.01:
         ours["flops"] = fresh(studies.work, name, "lasso") / studies.PATHS_PER_SPLIT

@@ -41,6 +41,7 @@ def study(name, method, ratio=0.01, scale=1):
     n_splits = scale * CORES * _SPLITS_PER_CORE[method][name]
     result = js.mccv(X, y, methods=[method], n_splits=n_splits, lambda_min_ratio=ratio)
     return {
+        "certified": method != "lasso" or _models_are_certified(X, y, result),
         "seconds": result[method].seconds / n_splits,
         "compile": result.compile_seconds,
         "gib": peak_gib(),
@@ -48,6 +49,17 @@ def study(name, method, ratio=0.01, scale=1):
         "converged": int(result[method].converged.sum()),
         "first_lam": float(result[method].lam[0]),
     }
+
+
+def _models_are_certified(X, y, study):
+    """Each split's model, as the timed program returned it, checked in float64."""
+    found = study["lasso"]
+    for i, rows in enumerate(study.train):
+        lam, *model = (field[i, None] for field in (found.lam, found.intercept, found.coef))
+        violation, g0 = path_violations(X[rows], y[rows], lam, *model)
+        if not np.all(violation <= threshold(g0, lam, 1e-4, np.float32)):
+            return False
+    return True
 
 
 def default_compile(name):
