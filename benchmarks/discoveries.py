@@ -48,6 +48,14 @@ def _curved(rng):
     return X, np.sum(true + true**2 / 2, axis=1) + rng.normal(size=200), np.arange(200) < 5
 
 
+def _total(rng):
+    """One false feature is a noisy total of the 30 true ones."""
+    X = rng.normal(size=(200, 200))
+    total = X[:, :30].sum(axis=1) / np.sqrt(30)
+    X[:, -1] = total + rng.normal(size=200) / 2
+    return X, 2 * total + rng.normal(size=200), np.arange(200) < 30
+
+
 OTHER_DESIGNS = {
     "60 x 500 noise, with two classes": lambda rng: with_outcome(
         rng, _factors(rng, 60, 500), 0, 0, "binomial"
@@ -64,6 +72,7 @@ OTHER_DESIGNS = {
     "200 x 200, heavy tails, 10 true": lambda rng: with_outcome(
         rng, rng.standard_t(3, size=(200, 200)), 10, 0.2
     ),
+    "200 x 200, a false feature that is the total of 30 true ones, as is the outcome": _total,
     "200 x 200, false features that are squares of true ones, as is the outcome": _curved,
 }
 

@@ -4,12 +4,14 @@ python -m benchmarks.inference [--only PART ...] [--sets N]
 """
 
 import argparse
+import itertools
 import time
 import warnings
 
 import numpy as np
 from scipy.special import expit
-from sklearn.metrics import log_loss, roc_auc_score
+from scipy.stats import ttest_rel
+from sklearn.metrics import log_loss
 
 import jaxsparse as js
 from benchmarks import datasets, discoveries, peers
@@ -46,43 +48,57 @@ def chance(n_sets):
 
 
 def overlap(n_sets):
-    """Two lassos that each see one of two equally informative halves of the features."""
+    """Two lassos, each with a heavier penalty on one of two equally informative sets of features.
+
+    On average over data sets they are equally good, though the models from any one are not.
+    """
     rows = []
-    for n, p, effect in ((60, 200, 1.5), (200, 20, 0.7)):
+    for (n, p, effect), factor in itertools.product(
+        [(200, 20, 0.7), (60, 200, 1.5)], [1.1, np.inf]
+    ):
         coef, first = np.zeros(p), np.arange(p) < p // 2
         coef[[0, 1, p // 2, p // 2 + 1]] = effect
         methods = {
-            name: ("lasso", {"penalty_factor": np.where(sees, 1, np.inf)})
-            for name, sees in (("one", first), ("other", ~first))
+            name: ("lasso", {"penalty_factor": np.where(favoured, 1, factor)})
+            for name, favoured in (("one", first), ("other", ~first))
         }
         fresh = np.random.default_rng(0).normal(size=(4000, p))
-        chances = expit(fresh @ coef)
-        rejected, naive, intervals, truths = [], [], [], []
-        for seed in range(n_sets):
-            rng = np.random.default_rng([seed, 2])
-            pool = rng.normal(size=(4 * n, p))
-            ill = pool @ coef + rng.logistic(size=4 * n) > 0
-            X = np.vstack([pool[ill][: n // 2], pool[~ill][: n // 2]])
-            options = {"n_splits": 40, "n_folds": 5, "n_repeats": 1, "n_lambdas": 24}
-            study = js.mccv(X, np.arange(n) < n // 2, key=seed, methods=methods, **options)
-            rejected.append(study.compare("one", "other", "auc").p_value <= 0.05)
-            gaps = study["one"].auc - study["other"].auc
-            naive.append(abs(gaps.mean()) > 2.02 * gaps.std(ddof=1) / np.sqrt(len(gaps)))
-            intervals.append(study["one"].interval("auc"))
-            truths.append(np.mean([_auc(chances, fresh @ b) for b in study["one"].coef[:8]]))
-        low, high = np.transpose(intervals)
-        covers = [(low <= truth) & (truth <= high) for truth in (np.mean(truths), truths)]
-        cells = map(mean_and_error, (rejected, naive, *covers))
-        rows.append([f"{n} x {p}", *cells, f"{np.mean(high - low):.2f}"])
-    header = ["Data", "`compare` rejects at 0.05", "A plain t-test does"]
-    header += ["The AUC interval covers the method's mean", "It covers these models' own", "Width"]
-    return table(header, rows)
+        found = [_one_study(seed, n, coef, methods, fresh) for seed in range(n_sets)]
+        low, high, own, least, most, own_gap, p_value, is_naive = np.transpose(found)
+        rates = (
+            (low <= own) & (own <= high),
+            (low <= own.mean()) & (own.mean() <= high),
+            (own_gap < least) | (most < own_gap),
+            p_value <= 0.05,
+            p_value <= 0.005,
+            is_naive,
+        )
+        what = "the same features" if factor < np.inf else "different features"
+        rows.append([f"{n} x {p}, {what}", *map(mean_and_error, rates)])
+    header = ["Two lassos on", "`interval` covers these models' AUC", "The method's mean AUC"]
+    header += ["`compare` misses these models' difference", "It rejects at 0.05", "At 0.005"]
+    return table([*header, "A plain t-test at 0.05"], rows)
+
+
+def _one_study(seed, n, coef, methods, fresh):
+    rng, chances = np.random.default_rng([seed, 2]), expit(fresh @ coef)
+    pool = rng.normal(size=(4 * n, len(coef)))
+    ill = pool @ coef + rng.logistic(size=4 * n) > 0
+    X = np.vstack([pool[ill][: n // 2], pool[~ill][: n // 2]])
+    options = {"n_splits": 40, "n_folds": 5, "n_repeats": 1, "n_lambdas": 24}
+    study = js.mccv(X, np.arange(n) < n // 2, key=seed, methods=methods, **options)
+    one, other = (_auc(chances, study[name].coef @ fresh.T).mean() for name in study)
+    _, *ends, p_value = study.compare("one", "other", "auc")
+    is_naive = ttest_rel(study["one"].auc, study["other"].auc).pvalue <= 0.05
+    return *study["one"].interval("auc"), one, *ends, one - other, p_value, is_naive
 
 
 def _auc(chances, eta):
-    """In the population, where each row is positive with its chance."""
-    labels, weight = np.repeat([1, 0], len(eta)), np.append(chances, 1 - chances)
-    return roc_auc_score(labels, np.tile(eta, 2), sample_weight=weight)
+    """Of each row of `eta`, in a population whose members are positive with these chances."""
+    positive = chances[np.argsort(eta, axis=1)]
+    below = np.cumsum(1 - positive, axis=1) - (1 - positive) / 2
+    auc = np.sum(positive * below, axis=1) / chances.sum() / (1 - chances).sum()
+    return np.where(eta.any(axis=1), auc, 0.5)
 
 
 def false_discoveries(n_sets):

@@ -15,7 +15,7 @@ from jaxsparse._families import FAMILIES
 from jaxsparse._results.calibration import calibration_of
 from jaxsparse._results.held_out import HeldOutRows
 from tests.problems import SHAPES, make
-from tests.saved.make import HERE
+from tests.saved.make import FRAME, HERE, LABELS
 from tests.test_study import SETTINGS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
@@ -59,6 +59,7 @@ def test_cv_scores_are_those_of_its_predictions(options):
         return pytest.approx(np.mean([score(y, repeat) for repeat in held]), rel=1e-4)
 
     assert float(cv.mean[np.argmax(cv.lambdas == cv.lambda_min)]) / 2 == mean(metrics.log_loss)
+    assert f"{cv.mean.min():.4g}" in repr(cv).splitlines()[2]
     assert cv.brier == mean(metrics.brier_score_loss)
     assert cv.average_precision == mean(metrics.average_precision_score)
     expected = logistic_line(np.tile(y, len(held)), logit(held))
@@ -154,6 +155,7 @@ def test_the_calibration_line_is_found_however_bold_the_model(boldness):
 
 def test_a_slope_that_does_not_exist_says_so():
     ones = np.ones_like(y)
+    assert np.isnan(js.fit_cv(X, y, lambdas=np.geomspace(9, 5, 100)).calibration().slope)
     assert np.isnan(calibration_of(FAMILIES["binomial"], y, 1e-8 * X[:, 0], ones).slope)
     assert calibration_of(FAMILIES["binomial"], y, y + X[:, 0] / 100, ones).slope == np.inf
     assert np.isnan(calibration_of(FAMILIES["binomial"], ones, X[:, 0], ones)).all()
@@ -241,5 +243,11 @@ def test_what_cannot_be_recalibrated_is_refused():
         js.calibrate(rvm, X, 2 * y - 1)
     with pytest.raises(ValueError, match=r"shape \(rows, 8\)"):
         js.calibrate(rvm, X[:, :5], y)
+    with pytest.raises(ValueError, match="tuned on all the rows"):
+        js.calibrate(js.load(HERE / "v1" / "TunedPenalty.npz"), FRAME, LABELS)
+    with pytest.raises(ValueError, match="offset is needed"):
+        js.calibrate(js.fit_rvm(X, y, offset=OFFSET), X, y, new_rows=True)
+    with pytest.raises(ValueError, match="takes no sample_wieght"):
+        js.calibrate(rvm, X, y, new_rows=True, sample_wieght=1)
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(lambda y: js.calibrate(rvm, X, y))(y)

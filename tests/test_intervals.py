@@ -7,6 +7,8 @@ from html.parser import HTMLParser
 from itertools import combinations
 from xml.etree import ElementTree
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -186,3 +188,39 @@ def test_the_command_writes_the_report(tmp_path, monkeypatch, capsys):
     assert cli.main([*command, "--seed", "9", "--report", str(tmp_path / "new" / "r.html")]) == 0
     text = Page(tmp_path / "new" / "r.html").text
     assert NAMES[0] in text and "seed was 9." in text
+
+
+def test_a_frames_columns_are_matched_by_name(study):
+    frame = pd.DataFrame(X, columns=NAMES)
+    expected = study.cluster_frequency(X)
+    pd.testing.assert_frame_equal(study.cluster_frequency(frame[sorted(NAMES)]), expected)
+    with pytest.raises(ValueError, match=r"differ in \['g', 'z'\]"):
+        study.cluster_frequency(frame.rename(columns={"g": "z"}))
+
+
+def test_perfect_scores_count_groups_not_rows():
+    def first_column(X, y, sample_weight):
+        return np.arange(8) == 0, -25.0
+
+    donor = np.arange(120) // 10
+    study = js.mccv(
+        X + 50 * (donor[:, None] % 2),
+        donor % 2,
+        row_groups=donor,
+        n_splits=7,
+        methods={"own": first_column},
+    )
+    assert study["own"].interval("auc") == (pytest.approx(0.025 ** (1 / 6)), 1)
+
+
+def test_a_split_that_fails_is_in_no_score():
+    def flaky(X, y, key):
+        return jnp.where(jax.random.bernoulli(key), jnp.nan, np.arange(8) == 0), 0.0
+
+    with pytest.warns(js.ConvergenceWarning, match="have no AUC"):
+        result = js.mccv(X, y, methods={"flaky": flaky}, n_splits=12)["flaky"]
+    assert 2 <= result.converged.sum() < 12 and result.stability().index == 1
+    scores = result.to_frame().drop(
+        columns=["n_selected", "lam", "converged", "gamma", "sparsity_ratio"]
+    )
+    assert scores.isna().eq(~result.converged, axis=0).all(axis=None)

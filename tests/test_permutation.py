@@ -75,6 +75,13 @@ def test_p_values_are_uniform_on_repeated_samples_of_noise():
     assert np.mean(found["grouped"]) == pytest.approx(0.55, abs=0.12)
 
 
+def test_groups_that_can_hardly_be_shuffled_bring_a_warning():
+    groups = np.repeat(np.arange(15), np.arange(1, 16))
+    y = np.where(np.arange(120) == 1, 0, groups % 2)
+    with pytest.warns(UserWarning, match="only 2 of 120 rows can get another outcome"):
+        js.permutation_test(X, y, row_groups=groups, n_permutations=9, **CV)
+
+
 def test_kept_features_move_with_the_outcome():
     noise = np.hstack([X[:, :4], np.random.default_rng(0).normal(size=(120, 4))])
     test = js.permutation_test(noise, y, method="rvm", keep=[0, 1, 2, 3], n_permutations=19)

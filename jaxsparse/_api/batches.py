@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.devices import plan
 from jaxsparse._runtime.jobs import Job, progress_bar
@@ -18,7 +18,7 @@ Options = TypeVar("Options", bound=Any)
 
 def require_concrete(name: str, *arguments: Any) -> None:
     """Refuse a transform around a function that drives the devices from the host."""
-    if is_traced(arguments) or not outside_any_transform():
+    if is_traced(arguments):
         raise ValueError(f"{name} hands out its own work, so call it outside jit and vmap")
 
 

@@ -53,8 +53,8 @@ def calibrate(
     ranks rows as before. It cannot be called inside `jit` or `vmap`.
 
     Args:
-        fit: One model, from `fit_rvm`, `fit_cv`, `fit_glm`, `fit_forward` or `tune_penalty`. Or a
-            function of `(X, y, sample_weight=, **options)` that returns one.
+        fit: One model, from `fit_rvm`, `fit_cv`, `fit_glm` or `fit_forward`. Or a function of
+            `(X, y, sample_weight=, **options)` that returns one, or a result of `tune_penalty`.
         X: (n, p) the features that it was fitted to.
         y: (n,) their outcomes.
         key: A JAX key or an integer seed, for the folds.
@@ -78,12 +78,18 @@ def calibrate(
         True
     """
     require_concrete("calibrate", fit, X, y, key, sample_weight, offset)
+    if as_flag("new_rows", new_rows) and (options or callable(fit)):
+        raise ValueError(
+            f"new_rows=True fits nothing, so takes no {min(options, default='function')}"
+        )
     options |= {} if offset is None else {"offset": offset}
     function = fit if callable(fit) else None
     if function is not None:
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         fit = function(X, y, sample_weight=weights, **options)
     model = _model_of(fit)
+    if offset is None and linear_of(model).has_offset:
+        raise ValueError("offset is needed to calibrate, because the fit had one")
     recorded: dict[str, Any] = {"family": model.family, "missing": linear_of(model).schema.missing}
     recorded["positive_class"] = model.classes and model.classes[1]
     data, checked = prepare(X, y, sample_weight=sample_weight, offset=offset, **recorded)
@@ -92,7 +98,7 @@ def calibrate(
     warn_if_misaligned(X, row_groups=row_groups)
 
     held = _CrossFit(_linear_part(model, X)[None], Status.CONVERGED, 0)
-    if not as_flag("new_rows", new_rows):
+    if not new_rows:
         rows = with_row_groups(data, row_groups)
         folds, n_folds = prepare_folds(rows, key, n_folds, n_repeats, None)
         if function is None:
@@ -158,6 +164,11 @@ def _method_of(fit: Any, key: Any, row_groups: Any) -> Callable[..., Any]:
         return fit_forward
     if isinstance(fit, CalibratedFit):
         raise ValueError("this model is recalibrated already; for other rows, pass new_rows=True")
+    if isinstance(fit, TunedPenalty):
+        raise ValueError(
+            "this penalty was tuned on all the rows, so none is held out; pass a function that "
+            "calls tune_penalty in place of its result, or other rows and new_rows=True"
+        )
     model: Any = _model_of(fit)
     settings = {"penalty": model.penalty}
     if PENALTIES[model.penalty].has_gamma and not (isinstance(fit, CVFit) and tuned_gamma(fit)):
@@ -167,8 +178,6 @@ def _method_of(fit: Any, key: Any, row_groups: Any) -> Callable[..., Any]:
         settings |= {"key": key, "row_groups": row_groups, "metric": fit.metric}
         settings |= {"n_folds": min(fit.fold_status.shape[1], 10), "lambdas": lambdas}
         return functools.partial(fit_cv, **settings)
-    if isinstance(fit, TunedPenalty):
-        settings |= {"l1_ratio": fit.l1_ratio, "penalty_factor": fit.penalty_factor}
     return functools.partial(fit_glm, lam=model.lam, **settings)
 
 

@@ -52,8 +52,9 @@ def select_features(
     Each feature that a cross-validated lasso selects gets a conditional randomisation test. That
     asks what model-X knockoffs ask, but averages over all their draws, and can select fewer than
     `1 / fdr` features. Control is approximate. It assumes independent rows or groups, some dozens
-    of them, and that each feature depends on the rest linearly, through a few. The outcome need
-    not follow `family`. It cannot be called inside `jit` or `vmap`.
+    of them, and that each feature depends on the rest linearly, through a few that each show it:
+    a total of many features can be selected in their place. The outcome need not follow `family`.
+    It cannot be called inside `jit` or `vmap`.
 
     Args:
         X: (n, p) features.

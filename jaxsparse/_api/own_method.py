@@ -96,7 +96,7 @@ def users_own(
         named = parameters.get(keyword)
         if is_needed and not (named or takes_any):
             why = f" ({why_weights})" if why_weights and keyword == "sample_weight" else ""
-            raise ValueError(f"methods[{name!r}] must take {keyword}= in this study{why}")
+            raise ValueError(f"the function given as {name!r} must take {keyword}= here{why}")
         if is_needed or (named and (keyword == "key" or named.default in (named.empty, None))):
             keywords.append(keyword)
     return UsersOwn(function, tuple(keywords), tuple(kept.tolist()), family)

@@ -11,6 +11,7 @@ from jaxsparse._api.catalogue import Context, choose_methods
 from jaxsparse._api.study_arguments import prepare_rows
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.checks import as_count, as_key
+from jaxsparse._inputs.spelling import warn_caller
 from jaxsparse._inputs.unpenalised import blank_references
 from jaxsparse._resampling.cv import check_metric, require_a_score
 from jaxsparse._resampling.fingerprint import of_data, require_same_everywhere
@@ -115,10 +116,14 @@ def permutation_test(
         chosen = dataclasses.replace(chosen, options=sharing_x(chosen.options))  # type: ignore[arg-type]
     if jax.process_count() > 1:
         require_same_everywhere(of_data(data, as_key(key)) | {"n_permutations": count})
-    rows = dataclasses.replace(data.nameless(), gaps=None)
-    trial = Trial(
-        rows, chosen, Blocks.of(data), covariates if covariates.any() else None, folds, key_data
-    )
+    rows, blocks = dataclasses.replace(data.nameless(), gaps=None), Blocks.of(data)
+    if 2 * (movable := blocks.n_movable(data.y)) < (counted := np.count_nonzero(data.weight)):
+        warn_caller(
+            f"only {movable} of {counted} rows can get another outcome, so the test can miss a "
+            "strong signal; where outcomes vary within row_groups, only groups of one size "
+            "exchange them"
+        )
+    trial = Trial(rows, chosen, blocks, covariates if covariates.any() else None, folds, key_data)
     found = run_members(
         score_shuffle,
         trial,

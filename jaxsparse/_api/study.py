@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 
+from jaxsparse._api.batches import require_concrete
 from jaxsparse._api.study_arguments import describe_setup, prepare_study
 from jaxsparse._inputs.checks import (
     as_key,
 )
-from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._resampling import fingerprint
 from jaxsparse._resampling.running import run_methods
 from jaxsparse._results.held_out import StudyRows
@@ -102,8 +102,7 @@ def mccv(
         >>> float(study["rvm"].selection_frequency[3])
         1.0
     """
-    if is_traced(X, y, key, options):
-        raise ValueError("mccv hands out its own work, so call it outside jit and vmap")
+    require_concrete("mccv", X, y, key, options)
     with cluster.together():
         seed, key = key, as_key(key)
         data, rule, drawn, _, chosen, truth = prepare_study(
@@ -140,7 +139,9 @@ def mccv(
     fingerprint.require_same_everywhere(flattened(settings, of_methods) | call)
     ran, seconds = run_methods(chosen, data, drawn, store, memory_budget, progress)
     baseline = data.baseline(options.get("offset")).astype(float)
-    rows = StudyRows(drawn.train, drawn.test, data.y, data.weight, baseline, None, family)
+    rows = StudyRows(
+        drawn.train, drawn.test, data.y, data.weight, baseline, data.row_groups, None, family
+    )
     results = (method_result(ran[name], truth, rows, chosen[name].account()) for name in chosen)
     study = Study(
         train=drawn.train,

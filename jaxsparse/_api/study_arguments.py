@@ -126,7 +126,9 @@ def describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
         sentences.append(f"Rows were kept together in {groups} groups, in every split and fold")
     if len(kept := data.features_named("keep", keep)):
         names = ", ".join(feature_labels(kept, data.schema.feature_names))
-        sentences.append(f"Every model held these features, unpenalised: {names}")
+        sentences.append(
+            f"Every model held these features, unpenalised, and was scored with them: {names}"
+        )
     if data.gaps is not None:
         sentences.append(
             "Missing values were filled with the medians of each split's training rows"
@@ -134,7 +136,7 @@ def describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
     if unused := np.count_nonzero(data.weight == 0):
         sentences.append(f"{unused} of {len(data.y)} rows were incomplete or had no weight")
     sentences += ["Rows were weighted"] * (not np.isin(data.weight, (0, 1)).all())
-    sentences += ["The models had an offset"] * data.has_offset
+    sentences += ["The models had an offset, which counts towards their scores"] * data.has_offset
     sentences.append(f"The random seed was {key}" if is_seed else f"The random key was {seed}")
     sentences.append(
         f"It ran in jaxsparse {__version__}, on JAX {jax.__version__}, in {data.X.dtype}"

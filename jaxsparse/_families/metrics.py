@@ -65,10 +65,16 @@ def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.A
     return jnp.where(variance > 0, 1 - mse(family, y, eta, weight) / variance, jnp.nan)
 
 
+def unless_failed(score: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """NaN where a prediction is, which a count of errors would take for a negative call."""
+    return jnp.where(jnp.any(jnp.isnan(eta) & (weight > 0)), jnp.nan, score)
+
+
 def held_out_scores(family: Family, *rows: jax.Array) -> dict[str, jax.Array]:
     """What a study reports of `y`, `eta` and `weight` on its test rows."""
     if family == BINOMIAL:
-        return {f.__name__: f(*rows) for f in (mce, auc, log_loss, sensitivity, specificity)}
+        of_classes = (mce, auc, log_loss, sensitivity, specificity)
+        return {f.__name__: unless_failed(f(*rows), *rows[1:]) for f in of_classes}
     scores = (mse, r2) if family == GAUSSIAN else (deviance, mse, r2)
     return {score.__name__: score(family, *rows) for score in scores}
 

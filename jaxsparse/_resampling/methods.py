@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxsparse._design.design import Predictor
 from jaxsparse._families.family import Family
-from jaxsparse._families.metrics import METRICS, held_out_scores
+from jaxsparse._families.metrics import METRICS, held_out_scores, unless_failed
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.missing import weighted_median
 from jaxsparse._methods.forward import ForwardOptions, solve_forward
@@ -105,7 +105,8 @@ class Method(abc.ABC):
             train = dataclasses.replace(data, weight=jnp.where(test, 0, data.weight))
             fitted = self.fit(train, key)
             eta, weight = fitted.linear_predictor(data), jnp.where(test, data.weight, 0)
-            return Scored(folds.metric.score(self.family, data.y, eta, weight), fitted.status)
+            score = folds.metric.score(self.family, data.y, eta, weight)
+            return Scored(unless_failed(score, eta, weight), fitted.status)
 
         tests = folds.masks(np.arange(folds.count, dtype=np.int32))
         keys = jax.random.split(key, folds.count)

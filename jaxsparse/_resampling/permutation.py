@@ -41,6 +41,11 @@ class Blocks(NamedTuple):
         kind = np.where(np.isin(rows, block[counted]), kind, -1 - rows)
         return cls(*(field.astype(np.int32) for field in (block, place, kind, start, size)))
 
+    def n_movable(self, y: np.ndarray) -> int:
+        """The rows that can get another outcome than their own."""
+        _, first, kind = np.unique(self.kind[self.block], return_index=True, return_inverse=True)
+        return int(np.isin(kind, kind[y != y[first][kind]]).sum())
+
     def draw(self, key: jax.Array) -> jax.Array:
         """(n,) the row from which each takes its outcome."""
         of_blocks, of_rows = jax.random.bits(key, (2, len(self.block)), jnp.uint32)

@@ -44,7 +44,7 @@ def calibrated_fit(
 ) -> CalibratedFit:
     """`rows.eta` is without the (n,) `offset`. The status and steps are those of the refits."""
     family, (y, eta, weight) = rows.family, rows.pooled()
-    offset = np.broadcast_to(offset, rows.eta.shape)[(rows.weight > 0) & np.isfinite(rows.eta)]
+    offset = np.broadcast_to(offset, rows.eta.shape)[rows.counted]
     if family.outcome == "classes":
         # Platt's (1999) targets, as if each class had one more row of either kind. They keep a few
         # rows that are all called rightly from giving an infinite slope.

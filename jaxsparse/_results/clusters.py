@@ -9,11 +9,20 @@ from jaxsparse._inputs.data import as_features
 from jaxsparse._inputs.missing import weighted_median
 
 
-def filled_features(X: Any) -> np.ndarray:
-    """X as a study read it, with medians in its gaps."""
+def filled_features(X: Any, names: tuple[str, ...] | None) -> np.ndarray:
+    """X as the study with these feature names read it, with medians in its gaps."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the study has warned of these columns already
-        X, _ = as_features(X)
+        X, schema = as_features(X)
+    own = schema.feature_names
+    if own and names and own != names and not set(own).isdisjoint(names):
+        if sorted(own) != sorted(names) or len(set(own)) < len(own):
+            differing = sorted(set(own) ^ set(names)) or "some whose names repeat"
+            raise ValueError(
+                f"X must have the study's features, but they differ in {differing!s:.200}"
+            )
+        place = {name: j for j, name in enumerate(own)}
+        X = X[:, [place[name] for name in names]]
     return np.where(X == X, X, weighted_median(X, np.ones(len(X)))) if (X != X).any() else X
 
 

@@ -13,6 +13,7 @@ from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._resampling.choice import Pick, separation
 from jaxsparse._results.calibration import Calibration
 from jaxsparse._results.held_out import NOT_RECORDED, HeldOutRows, Predictions
+from jaxsparse._results.models import linear_of
 from jaxsparse._results.penalised import GLMFit, PathFit, describe_penalty
 from jaxsparse._results.report import Composite, require_one, table
 from jaxsparse._runtime.compiling import stage
@@ -115,7 +116,10 @@ class CVFit(Composite):
     def calibration(self) -> Calibration:
         """How the outcomes compare with `held_out`, over all repeats."""
         require_one(self, "calibration")
-        return self._held_out_rows().calibration()
+        found = self._held_out_rows().calibration()
+        # An empty model's predictions differ only in leaning away from the rows that each fold lacks.
+        is_empty = not (np.asarray(self.coef).any() or linear_of(self.path).has_offset)
+        return found._replace(slope=np.nan, intercept=np.nan) if is_empty else found
 
     @property
     def _recorded(self) -> Predictions:

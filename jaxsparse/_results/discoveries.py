@@ -19,7 +19,7 @@ from jaxsparse._results.report import (
 
 _ASSUMPTIONS = (
     "The rate is approximate. It assumes independent rows or groups, and that each feature depends "
-    "on the rest linearly, through a few."
+    "on the rest linearly, through a few: a total of many can be selected in their place."
 )
 _NONE_FOUND = (
     "That does not show that none matters: the rows may be too few, or correlated features may "

@@ -29,6 +29,11 @@ class HeldOutRows(NamedTuple):
     eta: np.ndarray
     weight: np.ndarray
 
+    @property
+    def counted(self) -> np.ndarray:
+        """A mask of the predictions that exist."""
+        return (self.weight > 0) & np.isfinite(self.eta)
+
     def brier(self) -> np.ndarray:
         """The mean squared error of the probabilities."""
         self._require_classes("brier")
@@ -61,7 +66,7 @@ class HeldOutRows(NamedTuple):
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Flat `y`, `eta` and `weight`, without padding or failed fits."""
-        counted = (self.weight > 0) & np.isfinite(self.eta)
+        counted = self.counted
         return self.y[counted], self.eta[counted], self.weight[counted]
 
     def _require_classes(self, score: str) -> None:
@@ -125,6 +130,7 @@ class StudyRows:
     y: np.ndarray  # (n,), as are the next two
     weight: np.ndarray
     baseline: np.ndarray | None  # what `y` lacks, as in `Data`; None if it was not kept
+    row_groups: np.ndarray | None
     share: np.ndarray | None  # the prevalence to which each split's test rows are weighted
     family: str = dataclasses.field(metadata={"static": True})
 
@@ -159,9 +165,10 @@ class StudyRows:
 
     @property
     def n_in_rarer_class(self) -> int:
-        """Of the rows that any split tests on."""
-        tested = self.y[self.test.any(axis=0) & (self.weight > 0)]
-        return int(min(np.sum(tested > 0), np.sum(tested == 0)))
+        """Of the rows that any split tests on; or of their groups, if there are groups."""
+        tested = self.test.any(axis=0) & (self.weight > 0)
+        units = np.arange(len(self.y)) if self.row_groups is None else self.row_groups
+        return min(len(np.unique(units[tested & (self.y == label)])) for label in (0, 1))
 
     @property
     def is_whole(self) -> bool:

@@ -15,7 +15,7 @@ class Comparison(NamedTuple):
         difference: The mean over the splits.
         low: The lower end of its interval.
         high: The upper end.
-        p_value: Of the two-sided test that the methods are equally good.
+        p_value: Of the two-sided test that the methods, trained on these rows, are equally good.
     """
 
     difference: float
@@ -61,10 +61,11 @@ def corrected_t(values: np.ndarray, test_per_train: float, level: float) -> Comp
 
 def stability_of(selected: np.ndarray, level: float) -> Stability:
     """From (n_splits, p) masks."""
-    (count, p), sizes, frequency = selected.shape, selected.mean(axis=1), selected.mean(axis=0)
-    size = sizes.mean()
-    if count < 2 or not (by_chance := size * (1 - size)):
+    count, p = selected.shape
+    if count < 2 or selected.all() or not selected.any():
         return Stability(np.nan, np.nan, np.nan)
+    sizes, frequency = selected.mean(axis=1), selected.mean(axis=0)
+    by_chance = (size := sizes.mean()) * (1 - size)
     index = 1 - count / (count - 1) * np.mean(frequency * (1 - frequency)) / by_chance
     agreement = np.einsum("sp,p->s", selected, frequency) / p - sizes * size
     influence = (agreement + index / 2 * (2 * size * sizes - sizes - size + 1)) / by_chance

@@ -49,7 +49,7 @@ class PermutationTest(Summarised):
     @property
     def p_value(self) -> float:
         """The share of all the scores, `score` included, that are at least as good as it."""
-        return (1 + self._n_as_good) / len(self._scores)
+        return np.nan if np.isnan(self.score) else (1 + self._n_as_good) / len(self._scores)
 
     @property
     def converged(self) -> np.bool_:
@@ -80,15 +80,18 @@ class PermutationTest(Summarised):
         return ()
 
     def _lines(self) -> list[str]:
+        verdict = (
+            f"{self._n_as_good} of {len(self.null)} shuffles did as well: p = {self.p_value:.3g}"
+        )
         return [
             f"Permutation test of {self.method} ({describe_outcome(self.family, self._labels)})",
             f"Cross-validated {self.metric} is {self.score:.4g}, and "
             f"{spread(self.null, '.4g')} on shuffled outcomes",
-            f"{self._n_as_good} of {len(self.null)} shuffles did as well: p = {self.p_value:.3g}",
+            "The data has no score, so there is no test" if np.isnan(self.score) else verdict,
         ]
 
     def _problems(self) -> list[str]:
         problems = describe_failures(self.status, "cross-validations")
-        if count := np.isnan(self._scores).sum():
-            problems.append(f"{count} cross-validations have no score, which raises the p-value.")
+        if count := np.isnan(self.null).sum():
+            problems.append(f"{count} shuffles have no score, which raises the p-value.")
         return problems

@@ -127,7 +127,7 @@ def _upgrade_version_1(entry: Any, arrays: dict[str, np.ndarray]) -> None:
             fields.setdefault(name, None)
         if entry["type"] == "Study":
             rows = {name: fields[name] for name in ("train", "test", "y", "weight", "family")}
-            rows |= {"baseline": None, "share": None}
+            rows |= {"baseline": None, "row_groups": None, "share": None}
             for result in fields["results"]:
                 result["fields"]["rows"] = {"type": "StudyRows", "fields": rows}
         if like := fields.get("status", fields.get("lambda_min")):

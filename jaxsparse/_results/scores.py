@@ -25,19 +25,20 @@ class Score(NamedTuple):
     format: str = ".3f"
     needs_truth: bool = False
     limits: tuple[float, float] = (0, 1)
+    higher_is_better: bool = True
 
 
 # Of those that a family has, the first two are its headlines.
 SCORES = {
-    "mce": Score("MCE"),
+    "mce": Score("MCE", higher_is_better=False),
     "auc": Score("AUC"),
-    "log_loss": Score("log loss", limits=(0, np.inf)),
+    "log_loss": Score("log loss", limits=(0, np.inf), higher_is_better=False),
     "sensitivity": Score("sensitivity"),
     "specificity": Score("specificity"),
-    "deviance": Score("deviance", ".4g", limits=(0, np.inf)),
-    "mse": Score("MSE", ".4g", limits=(0, np.inf)),
+    "deviance": Score("deviance", ".4g", limits=(0, np.inf), higher_is_better=False),
+    "mse": Score("MSE", ".4g", limits=(0, np.inf), higher_is_better=False),
     "r2": Score("R²", limits=(-np.inf, 1)),
-    "brier": Score("Brier score"),
+    "brier": Score("Brier score", higher_is_better=False),
     "average_precision": Score("average precision"),
     "n_selected": Score("features selected", ".1f", limits=(0, np.inf)),
     "support_sensitivity": Score("true features found", needs_truth=True),
@@ -124,7 +125,7 @@ class MethodResult:
     def interval(self, metric: str | None = None, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the mean of a test score, corrected for the splits' overlap.
 
-        It is for the method's performance when trained on as many rows as one split has.
+        It is for new rows, under models that are trained on samples of these rows, as the splits' are.
 
         Args:
             metric: A score, such as "auc" or "mse"; by default AUC, or else the family's error.
@@ -143,7 +144,7 @@ class MethodResult:
 
     def stability(self, level: float = 0.95) -> Stability:
         """Nogueira's index of how far the splits select the same features, with its interval."""
-        return stability_of(self._selected, as_level(level))
+        return stability_of(self._selected[~np.isnan(self.coef).any(axis=1)], as_level(level))
 
     def at_prevalence(self, prevalence: float | None = None) -> "MethodResult":
         """The same fits where the positive class has another share; by default the data's own.

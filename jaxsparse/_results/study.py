@@ -99,17 +99,17 @@ class Study(Summarised):
     ) -> Comparison:
         """Test whether two methods score differently, allowing for the splits' overlap.
 
+        It compares the models that these rows give. Another sample may favour the other method
+        more often than the p-value suggests, above all if the methods see different features.
+
         Args:
             first: A method's name.
             second: That of the method whose score is subtracted.
             metric: As in `MethodResult.interval`.
             level: The interval's confidence.
         """
-        ours, theirs = self[first], self[second]
-        metric = as_metric(ours, metric)
-        scores = score_of(ours, metric), score_of(theirs, metric)
-        # Methods that call the same rows differ by rounding, which has a tiny spread.
-        difference = np.where(np.isclose(*scores, 1e-6, 0), 0, np.subtract(*scores, dtype=float))
+        ours = self[first]
+        difference = _differences(ours, self[second], as_metric(ours, metric))
         return corrected_t(difference, ours._recorded.test_per_train, as_level(level))
 
     def cluster_frequency(self, X: Any, correlation: float = 0.8) -> Any:
@@ -128,7 +128,7 @@ class Study(Summarised):
         rule = "above 0 and at most 1"
         least = as_scalar("correlation", correlation, np.dtype(float), lambda r: 0 < r <= 1, rule)
         shape = (self.train.shape[1], self._results[0].coef.shape[1])
-        if (X := filled_features(X)).shape != shape:
+        if (X := filled_features(X, self.feature_names)).shape != shape:
             raise ValueError(f"X must be the study's, of shape {shape}, but it is {X.shape}")
         clusters = gather_clusters(X[self._weight > 0], most_selected(self, shape[1])[0], least)
         names = [tuple(feature_labels(members, self.feature_names)) for members in clusters]
@@ -216,11 +216,18 @@ class Study(Summarised):
                 SCORES[name].label: between(*result.interval(name), SCORES[name].format)
                 for name in score_names(result)[:2]
             }
-            return intervals | {"stability of selection": with_interval(*result.stability(), ".2f")}
+            return intervals | {
+                "stability of selection*": with_interval(*result.stability(), ".2f")
+            }
 
         if len(self.train) < 2:
             return []
-        return ["", "95% intervals, with scores corrected for overlap", *self._side_by_side(column)]
+        return [
+            "",
+            "95% intervals, corrected for overlap",
+            *self._side_by_side(column),
+            "  * Its interval shows only the error from the number of splits.",
+        ]
 
     def _side_by_side(self, column: Callable[[MethodResult], dict[str, str]]) -> list[str]:
         lines, title = [], titles_of(self)
@@ -237,14 +244,13 @@ class Study(Summarised):
         for method in self.methods[1:]:
             rows = []
             for name, label in (names | {"n_selected": "features"}).items():
-                ours, theirs = score_of(first, name), score_of(self[method], name)
-                sign = np.where(np.isclose(ours, theirs, 1e-6, 0), 0, np.sign(ours - theirs))
+                sign = np.sign(differences := _differences(first, self[method], name))
                 shares = (f"{np.mean(sign == side):.0%}" for side in (-1, 0, 1))
                 form, verdict = SCORES[name].format, ["", ""]
                 if name in names and len(self.train) > 1:
                     _, low, high, p_value = self.compare(self.methods[0], method, name)
                     verdict = [between(low, high, f"+{form}"), describe_p_value(p_value)]
-                rows.append([label, spread(ours - theirs, form, "+"), *shares, *verdict])
+                rows.append([label, spread(differences, form, "+"), *shares, *verdict])
             header = ["", "difference", "lower", "equal", "higher", "95% interval", "p"]
             lines += [
                 "",
@@ -279,6 +285,12 @@ class Study(Summarised):
                     "lower lambda_min_ratio."
                 )
         return problems
+
+
+def _differences(ours: MethodResult, theirs: MethodResult, score: str) -> np.ndarray:
+    """Methods that make the same calls differ by rounding, whose tiny spread would mislead."""
+    pair = score_of(ours, score), score_of(theirs, score)
+    return np.where(np.isclose(*pair, 1e-6, 0), 0, np.subtract(*pair, dtype=float))
 
 
 def titles_of(study: Study) -> dict[str, str]:

@@ -21,7 +21,7 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
     }
     if study[study.methods[0]].coef.shape[1] <= MOST_FEATURES:
         plots["correlation"] = partial(
-            plot.correlation, filled_features(X), feature_names=study.feature_names
+            plot.correlation, filled_features(X, None), feature_names=study.feature_names
         )
     if study.classes is not None:
         plots["roc_curves"] = partial(plot.roc_curves, study)

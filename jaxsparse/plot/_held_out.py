@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._results.cv import CVFit
-from jaxsparse._results.held_out import HeldOutRows, expected_outcome
+from jaxsparse._results.held_out import expected_outcome
 from jaxsparse._results.report import spread
 from jaxsparse._results.scores import MethodResult
 from jaxsparse._results.study import Study, held_out_rows
@@ -34,12 +34,13 @@ def roc_curves(study: Any, *, n_curves: int = 20, ax: Axes | None = None) -> Axe
     from sklearn.metrics import roc_curve  # slow to import
 
     drawn = _predictions(study)
-    if (family := drawn[0][1].family).outcome != "classes":
+    if (family := held_out_rows(drawn[0][1]).family).outcome != "classes":
         raise ValueError(f"ROC curves need classes, but the study's family is {family.name!r}")
     n_curves = as_count("n_curves", n_curves, 0)
     ax, rates = axes(ax), np.linspace(0, 1, 501)
     ax.plot([0, 1], [0, 1], color=FAINT, linewidth=0.8)
-    for style, rows in drawn:
+    for style, result in drawn:
+        rows = held_out_rows(result)
         curves = [
             roc_curve(np.repeat([1, 0], len(y)), np.tile(eta, 2), sample_weight=shares)[:2]
             for y, eta, weight in zip(rows.y, rows.eta, rows.weight, strict=True)
@@ -59,7 +60,7 @@ def roc_curves(study: Any, *, n_curves: int = 20, ax: Axes | None = None) -> Axe
     ax.set(xlim=(0, 1), ylim=(0, 1.01), aspect="equal")
     ax.set_xlabel("false positive rate")
     ax.set_ylabel(f"true positive rate{of_class(getattr(study, 'classes', None))}", **AS_TEXT)
-    band = None if len(drawn[0][1].y) == 1 else "band: middle 80% of splits"
+    band = None if len(rows.y) == 1 else "mean ± deviation; band: middle 80% of splits"
     ax.legend(loc="lower right", fontsize="small", title=band, title_fontsize="small")
     return ax
 
@@ -72,7 +73,8 @@ def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes
     """
     drawn, n_bins = _predictions(study), as_count("n_bins", n_bins, 1)
     ax = axes(ax)
-    for style, rows in drawn:
+    for style, result in drawn:
+        rows = held_out_rows(result)
         y, eta, weight = rows.pooled()
         if not len(y):
             continue
@@ -81,13 +83,13 @@ def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes
         bins = np.unique(np.searchsorted(edges, eta), return_inverse=True)[1]
         predicted = expected_outcome(rows.family, eta)
         means = (np.bincount(bins, weight * v) / np.bincount(bins, weight) for v in (predicted, y))
-        slope = f"{rows.calibration().slope:.2f}".replace("nan", "undefined")
+        slope = f"{result.calibration().slope:.2f}".replace("nan", "undefined")
         ax.plot(
             *means, markersize=4, **style._replace(label=f"{style.label}, slope {slope}")._asdict()
         )
     ends = (min(*ax.get_xlim(), *ax.get_ylim()), max(*ax.get_xlim(), *ax.get_ylim()))
     names = ("predicted mean", "observed mean")
-    if drawn[0][1].family.outcome == "classes":
+    if rows.family.outcome == "classes":
         ends, names = (-0.02, 1.02), ("predicted probability", "observed fraction")
     ax.plot(ends, ends, color=FAINT, linewidth=0.8, zorder=0)
     ax.set(xlim=ends, ylim=ends, aspect="equal", ylabel=names[1])
@@ -96,9 +98,9 @@ def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes
     return ax
 
 
-def _predictions(result: Any) -> list[tuple[Style, HeldOutRows]]:
+def _predictions(result: Any) -> list[tuple[Style, MethodResult | CVFit]]:
     if isinstance(result, Study):
-        return [(style, held_out_rows(result[name])) for name, style in styles_of(result).items()]
+        return [(style, result[name]) for name, style in styles_of(result).items()]
     if not isinstance(result, MethodResult):
         require_single(result, CVFit, "mccv or fit_cv")
-    return [(LOOKS["lasso"]._replace(label="held out"), held_out_rows(result))]
+    return [(LOOKS["lasso"]._replace(label="held out"), result)]

@@ -96,15 +96,14 @@ def _comparisons(study: Study, titles: dict[str, str], names: list[str]) -> list
     for first, second in pairs:
         for name in names:
             difference, low, high, p_value = study.compare(first, second, name)
-            is_higher_better = name in ("auc", "r2")
-            better = first if (difference > 0) == is_higher_better else second
+            better = first if (difference > 0) == SCORES[name].higher_is_better else second
             rows.append(
                 [
                     f"{titles[first]} minus {titles[second]}",
                     SCORES[name].label,
                     with_interval(difference, low, high, f"+{SCORES[name].format}"),
                     describe_p_value(p_value),
-                    f"{titles[better]} is better" if p_value < 0.05 else "no clear difference",
+                    f"{titles[better]} did better" if p_value < 0.05 else "no clear difference",
                 ]
             )
     return rows
