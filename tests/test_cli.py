@@ -73,7 +73,7 @@ def test_too_many_features_for_a_heat_map_cost_only_that_plot(tmp_path, monkeypa
     np.savez(tmp_path / "d.npz", X=X, y=y)
     command = ["compare", str(tmp_path / "d.npz"), "--splits", "4", "--out", str(tmp_path)]
     assert cli.main(command) == 0
-    plots = {"model_sizes", "roc_curves", "selection_frequency", "split_times"}
+    plots = {"calibration", "model_sizes", "roc_curves", "selection_frequency", "split_times"}
     assert {path.stem for path in tmp_path.glob("*.png")} == plots
 
 

@@ -76,8 +76,8 @@ def test_cv_predictions_have_their_derivative(shape, metric, float64):
         return (js.fit_cv(X + step * direction, y, **options).held_out[0] * y).sum()
 
     evaluate = jax.jit(jax.value_and_grad(total))
-    slope = (evaluate(1e-5)[0] - evaluate(-1e-5)[0]) / 2e-5
-    assert abs(slope) > 0.01 and evaluate(0.0)[1] == pytest.approx(slope, rel=1e-4)
+    slope = float(evaluate(1e-5)[0] - evaluate(-1e-5)[0]) / 2e-5
+    assert abs(slope) > 0.01 and float(evaluate(0.0)[1]) == pytest.approx(slope, rel=1e-4)
 
 
 def test_a_study_predicts_only_its_test_rows(study):

@@ -215,7 +215,7 @@ def test_perfect_scores_count_groups_not_rows():
 
 def test_a_split_that_fails_is_in_no_score():
     def flaky(X, y, key):
-        return jnp.where(jax.random.bernoulli(key), jnp.nan, np.arange(8) == 0), 0.0
+        return jnp.where(jax.random.bernoulli(key), jnp.nan, jnp.eye(8)[0]), 0.0
 
     with pytest.warns(js.ConvergenceWarning, match="have no AUC"):
         result = js.mccv(X, y, methods={"flaky": flaky}, n_splits=12)["flaky"]

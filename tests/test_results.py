@@ -17,10 +17,11 @@ X, y = make("tall")
 
 @pytest.mark.parametrize("kind", RESULTS, ids=lambda kind: kind.__name__)
 def test_steps_are_counted_or_known_to_be_missing(kind):
-    old, new = (js.load(HERE / version / f"{kind.__name__}.npz") for version in ("v1", "v2"))
-    assert np.shape(old.n_steps) == np.shape(new.n_steps)
+    *released, new = map(js.load, sorted(HERE.glob(f"v*/{kind.__name__}.npz")))
     assert np.all(np.asarray(new.n_steps) > 0)
-    assert np.all(np.asarray(old.n_steps) == (2 if kind is js.TunedPenalty else -1))
+    for old in released:
+        assert np.shape(old.n_steps) == np.shape(new.n_steps)
+        assert np.all(np.asarray(old.n_steps) == (2 if kind is js.TunedPenalty else -1))
 
 
 @pytest.mark.parametrize("fit", [js.fit_path, js.fit_rvm])

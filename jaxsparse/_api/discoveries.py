@@ -103,6 +103,7 @@ def select_features(
 
     factor = np.ones(p) if options.penalty_factor is None else options.penalty_factor
     coef, status = path.predictor.coef[best, :p], path.status[best, None]
+    n_steps = choice.n_steps[None]
     statistic, p_value, q_value = np.where(factor > 0, [[0.0], [1.0], [1.0]], np.nan)
     if len(candidates := np.flatnonzero((coef != 0) & (factor > 0))):
         columns = np.array([f.column for f in data.schema.features] or range(p), np.int32)
@@ -111,13 +112,14 @@ def select_features(
         refits = _refit(data, options, Grid.given(lambdas), columns, omitted, progress)
         tested = evidence_for(candidates, refits["residual"], data, columns, factor)
         statistic[candidates], p_value[candidates], q_value[candidates] = tested
-        status = np.append(status, refits["status"])
+        status, n_steps = np.append(status, refits["status"]), np.append(n_steps, refits["n_steps"])
     result = Discoveries(
         statistic,
         p_value,
         q_value,
         np.sign(coef),
         status,
+        n_steps,
         data.labels,
         fdr=rate,
         family=family,

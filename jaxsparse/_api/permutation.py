@@ -137,6 +137,7 @@ def permutation_test(
     result = PermutationTest(
         found["score"],
         found["status"],
+        found["n_steps"],
         data.labels,
         method=chosen.account().kind or getattr(method, "__name__", "your function"),
         metric=metric,

@@ -50,7 +50,8 @@ def residual_without(
     found = fit_batch(data, dataclasses.replace(options, penalty_factor=factor), batch)
     eta = Fitted(found.predictor, found.status, found.n_steps).linear_predictor(data)
     residual = jnp.where(data.weight > 0, -options.family.slope(data.y, eta), 0)
-    return {"residual": residual, "status": jnp.max(found.status)}
+    n_steps = jnp.sum(found.n_steps, dtype=jnp.int32)
+    return {"residual": residual, "status": jnp.max(found.status), "n_steps": n_steps}
 
 
 def evidence_for(

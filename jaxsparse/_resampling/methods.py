@@ -72,6 +72,7 @@ class Scored(NamedTuple):
 
     score: jax.Array
     status: jax.Array
+    n_steps: jax.Array
 
 
 class Method(abc.ABC):
@@ -106,13 +107,14 @@ class Method(abc.ABC):
             fitted = self.fit(train, key)
             eta, weight = fitted.linear_predictor(data), jnp.where(test, data.weight, 0)
             score = folds.metric.score(self.family, data.y, eta, weight)
-            return Scored(unless_failed(score, eta, weight), fitted.status)
+            return Scored(unless_failed(score, eta, weight), fitted.status, fitted.n_steps)
 
         tests = folds.masks(np.arange(folds.count, dtype=np.int32))
         keys = jax.random.split(key, folds.count)
-        scores, status = lax.map(lambda fold: of_fold(*fold), (tests, keys))
+        scores, status, n_steps = lax.map(lambda fold: of_fold(*fold), (tests, keys))
         weight = folds.weights(data)
-        return Scored(summarise_folds(scores.reshape(weight.shape), weight)[0].mean(), status.max())
+        score = summarise_folds(scores.reshape(weight.shape), weight)[0].mean()
+        return Scored(score, status.max(), jnp.sum(n_steps, dtype=jnp.int32))
 
     def describe(self, n: int, p: int) -> tuple[str, ...]:
         """Its solver's steps, in words."""
@@ -192,7 +194,7 @@ class Penalised(Method):
         found = fit_batch(data, self.options, batch)
         choice = choose(found, draw_curves(found, folds, data), folds.metric)
         status = jnp.where(choice.eligible[None, None], choice.curves.status, 0)
-        return Scored(choice.best.mean, jnp.max(status))
+        return Scored(choice.best.mean, jnp.max(status), choice.curves.n_steps)
 
     def account(self) -> Account:
         options, share = self.options, float(self.options.l1_ratio)

@@ -117,7 +117,7 @@ class CVFit(Composite):
         """How the outcomes compare with `held_out`, over all repeats."""
         require_one(self, "calibration")
         found = self._held_out_rows().calibration()
-        # An empty model's predictions differ only in leaning away from the rows that each fold lacks.
+        # An empty model's predictions differ only in leaning away from each fold's own rows.
         is_empty = not (np.asarray(self.coef).any() or linear_of(self.path).has_offset)
         return found._replace(slope=np.nan, intercept=np.nan) if is_empty else found
 

@@ -38,6 +38,7 @@ class Discoveries(Summarised):
         q_value: The least `fdr` at which each feature is selected.
         sign: That of each feature's coefficient in the lasso: -1, 0 or 1.
         status: The `Status` of the lasso, and then of each refit.
+        n_steps: Likewise, the solver's steps; the lasso's include its folds'.
         fdr: The false discovery rate that was asked for.
         family: The name of the likelihood.
         feature_names: The features' names, if X was a data frame.
@@ -48,6 +49,7 @@ class Discoveries(Summarised):
     q_value: np.ndarray
     sign: np.ndarray
     status: np.ndarray
+    n_steps: np.ndarray
     _labels: Labels | None
     fdr: float = dataclasses.field(metadata={"static": True})
     family: str = dataclasses.field(metadata={"static": True})

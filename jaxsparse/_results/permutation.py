@@ -22,6 +22,7 @@ class PermutationTest(Summarised):
 
     Attributes:
         status: (1 + n_permutations,) the worst `Status` of the data's folds, then each shuffle's.
+        n_steps: Likewise, the solver's steps over the folds.
         method: What was tested.
         metric: The score's name.
         family: The name of the likelihood.
@@ -30,6 +31,7 @@ class PermutationTest(Summarised):
 
     _scores: np.ndarray  # like `status`
     status: np.ndarray
+    n_steps: np.ndarray
     _labels: Labels | None
     method: str = dataclasses.field(metadata={"static": True})
     metric: str = dataclasses.field(metadata={"static": True})

@@ -125,7 +125,7 @@ class MethodResult:
     def interval(self, metric: str | None = None, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the mean of a test score, corrected for the splits' overlap.
 
-        It is for new rows, under models that are trained on samples of these rows, as the splits' are.
+        It is for new rows, under the models that samples of these rows give.
 
         Args:
             metric: A score, such as "auc" or "mse"; by default AUC, or else the family's error.
