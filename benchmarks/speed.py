@@ -97,8 +97,7 @@ def _cross_validation(report, name, ratio, what, target):
 
 
 def lasso(report, name):
-    target = 10 if name == "arcene" else 5
-    timed = _lasso_study(report, name, 0.01, _LASSO_PEERS, "A lasso path in `mccv`", target)
+    timed = _lasso_study(report, name, 0.01, _LASSO_PEERS, "A lasso path in `mccv`", 12)
     report.limit("Compiling `mccv`, lasso", name, timed["compile"], 10, "s")
     limit = {"arcene": 2, "gisette_like": 4}.get(name)
     report.limit("Peak memory of `mccv`, lasso", name, timed["gib"], limit, "GiB")
@@ -119,9 +118,9 @@ def rvm(report, name):
         theirs["fastrvm*"] = _on_every_core(both) | {
             "accuracy": f"{both['log_evidence']:.2f}{cycling}"
         }
-    report.race("An RVM in `mccv`", name, ours, theirs, 1 if name == "saheart" else 20)
+    report.race("An RVM in `mccv`", name, ours, theirs, 8 if name == "saheart" else 50)
     if name == "gisette_like":
-        report.limit("The same fit, on its one core", name, CORES * ours["seconds"], 10, "s")
+        report.limit("The same, in seconds a fit", name, ours["seconds"], 1.5, "s")
     report.limit("Compiling `mccv`, RVM", name, ours["compile"], 10, "s")
     limit = {"arcene": 2, "gisette_like": 4}.get(name)
     report.limit("Peak memory of `mccv`, RVM", name, ours["gib"], limit, "GiB")
