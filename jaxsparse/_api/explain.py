@@ -105,19 +105,20 @@ def _names(function: Callable[..., Any]) -> set[str]:
         "lambdas",
         "n_lambdas",
         "lambda_min_ratio",
+        "init",
     }
     return own | shared if "options" in own else own
 
 
 def _path(
-    X: Any, y: Any, lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, **rest: Any
+    X: Any, y: Any, lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, init: Any, **rest: Any
 ) -> Explanation:
     data, options = prepare(X, y, **rest)
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     return _of_batch("fit_path", options, plan_path(data.X.shape, options, grid.size), 1)
 
 
-def _glm(X: Any, y: Any, lam: Any, **rest: Any) -> Explanation:
+def _glm(X: Any, y: Any, lam: Any, init: Any, **rest: Any) -> Explanation:
     data, options = prepare(X, y, **rest)
     grid = single_lambda(lam, data.X.dtype)
     return _of_batch("fit_glm", options, plan_path(data.X.shape, options, grid.size), 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsparse._api.starts import coefficients_of
 from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.checks import as_choice, as_scalar, require_memory
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
@@ -40,6 +41,7 @@ def fit_path(
     max_steps: Any = MAX_STEPS,
     max_features: int | None = None,
     memory_budget: float | None = None,
+    init: Any = None,
 ) -> PathFit:
     """Fit the lasso, the elastic net or ridge along a grid of penalties.
 
@@ -82,6 +84,9 @@ def fit_path(
         memory_budget: The bytes of working memory, besides `X`, for fits that run side by side:
             the folds of `fit_cv`, or the fits of a `jax.vmap`. By default a map over outcomes
             holds about 24 times `X`, so on a GPU a larger budget can make it much faster.
+        init: An earlier fit to the same features, or (p,) coefficients, from which to start at
+            the largest of your `lambdas`. It changes only the time. SCAD, MCP and a fit with
+            `max_features` ignore it, since their answers depend on the way down.
 
     Raises:
         ValueError: An argument is invalid. Inside `jit` or `vmap`, a bad value gives the status
@@ -120,15 +125,17 @@ def fit_path(
     )
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     warn_if_unpenalised(data, grid.lambdas, options.penalty_factor, fit_intercept)
-    path = path_fit(fit_alone(data, options, grid), data, options)
+    found = fit_alone(data, options, grid, coefficients_of(init, data, grid))
+    path = path_fit(found, data, options)
     warn_of_problems(path)
     return path
 
 
-def fit_glm(X: Any, y: Any, lam: Any, **options: Any) -> GLMFit:
+def fit_glm(X: Any, y: Any, lam: Any, *, init: Any = None, **options: Any) -> GLMFit:
     """Fit the lasso, the elastic net or ridge at one penalty, `lam`.
 
-    `options` are those of `fit_path`, but for the three that describe a grid.
+    `options` are those of `fit_path`, but for the three that describe a grid. In a loop where the
+    data or `lam` move a little, `init=` the last result saves most of the solver's steps.
 
     Example:
         >>> import jaxsparse as js
@@ -139,7 +146,8 @@ def fit_glm(X: Any, y: Any, lam: Any, **options: Any) -> GLMFit:
     data, checked = prepare(X, y, **options)
     grid = single_lambda(lam, data.X.dtype)
     warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))
-    fit = glm_fit(fit_alone(data, checked, grid), data, checked)
+    found = fit_alone(data, checked, grid, coefficients_of(init, data, grid))
+    fit = glm_fit(found, data, checked)
     warn_of_problems(fit)
     return fit
 

@@ -1,7 +1,9 @@
 """`fit_rvm`."""
 
+import dataclasses
 from typing import Any
 
+from jaxsparse._api.starts import earlier_rvm
 from jaxsparse._inputs.checks import require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
@@ -31,6 +33,7 @@ def fit_rvm(
     max_steps: Any = RVM_MAX_STEPS,
     max_features: int | None = None,
     memory_budget: float | None = None,
+    init: Any = None,
 ) -> RVMFit:
     """Fit a relevance vector machine: a linear model with one prior precision per feature.
 
@@ -56,6 +59,8 @@ def fit_rvm(
         max_features: The most to select; by default `min(p, max(n, 31), 1023)`. Where it
             binds, the status is `MAX_FEATURES`.
         memory_budget: As in `fit_path`.
+        init: An earlier RVM on the same features, from which to start. The evidence has many local
+            maxima, so the search follows that one, and a fresh start may find another.
 
     Raises:
         ValueError: An argument is invalid. Inside `jit` or `vmap`, a bad value gives the status
@@ -84,15 +89,22 @@ def fit_rvm(
         max_steps=max_steps,
         max_features=max_features,
         memory_budget=memory_budget,
+        init=init,
     )
     plan = plan_rvm(data.X.shape, options, pads=outside_any_transform())
     require_memory(plan.bytes, "lower max_features, or use fewer columns")
-    fit = rvm_fit(solve_rvm(data.for_solver(plan.shape), options, plan), data, options)
+    fit = rvm_fit(
+        solve_rvm(data.for_solver(plan.shape), options.for_solver(plan.shape[1]), plan),
+        data,
+        options,
+    )
     warn_of_problems(fit)
     return fit
 
 
-def prepare_rvm(X: Any, y: Any, *, keep: Any, **arguments: Any) -> tuple[Data, RVMOptions]:
+def prepare_rvm(
+    X: Any, y: Any, *, keep: Any, init: Any, **arguments: Any
+) -> tuple[Data, RVMOptions]:
     """Check the arguments of `fit_rvm`."""
     own = {
         name: arguments.pop(name)
@@ -101,4 +113,9 @@ def prepare_rvm(X: Any, y: Any, *, keep: Any, **arguments: Any) -> tuple[Data, R
     data, shared = prepare(X, y, **arguments)
     fit_intercept = bool(shared.fit_intercept)
     data, keep = blank_references(data, keep, fit_intercept)
-    return data, RVMOptions.checked(data, shared.family, fit_intercept, keep=keep, **own)
+    options = RVMOptions.checked(data, shared.family, fit_intercept, keep=keep, **own)
+    if init is None:
+        return data, options
+    if options.method != "sequential":
+        raise ValueError(f"init and method={options.method!r} both say where to start; pass one")
+    return data, dataclasses.replace(options, earlier=earlier_rvm(init, data))

@@ -40,6 +40,11 @@ class Labels:
         negative, positive = (int(label) if label.is_integer() else label for label in pair)
         return negative, positive
 
+    @property
+    def positive(self) -> Any:
+        """The `positive_class` that gives this pair again, even where it is traced."""
+        return self.numbers[1] if self.names is None and is_traced(self) else self.classes[1]
+
 
 def encode_labels(
     y: Any, n: int, counted: Array, positive_class: Any, dtype: np.dtype

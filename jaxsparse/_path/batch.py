@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families.metrics import Metric
-from jaxsparse._inputs.checks import require_memory
+from jaxsparse._inputs.buckets import padded
+from jaxsparse._inputs.checks import Array, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
@@ -24,6 +25,7 @@ from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.records import Keep, Kept, Path, in_brief
 from jaxsparse._path.walk import Course
+from jaxsparse._path.warm import route_is_free, warm_start
 from jaxsparse._runtime.batching import map_members, map_numbers
 from jaxsparse._runtime.compiling import in_stages, is_rehearsal, stage
 from jaxsparse._runtime.policy import batch_width
@@ -55,6 +57,7 @@ class Batch:
     grid: Grid
     plan: Plan
     folds: HeldOut | None = None
+    guess: Array | None = None  # (p,) for a batch of one: as in `warm_start`
     # Whether to keep the coefficients of member 0, and of the folds.
     keeps_path: bool = dataclasses.field(default=True, metadata={"static": True})
     keeps_folds: bool = dataclasses.field(default=False, metadata={"static": True})
@@ -65,13 +68,13 @@ class Batch:
         return self.grid.is_valid() & (self.folds is None or self.folds.is_valid(data))
 
 
-def fit_alone(data: Data, options: PathOptions, grid: Grid) -> Estimate:
+def fit_alone(data: Data, options: PathOptions, grid: Grid, guess: Array | None = None) -> Estimate:
     """A batch of one, from arguments that are checked but not yet padded."""
     plan = plan_path(data.X.shape, options, grid.size)
     require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
-    return fit_batch(
-        data.for_solver(plan.shape), options.for_solver(plan.shape[1]), Batch(grid, plan)
-    )
+    data = data.for_solver(plan.shape)
+    guess = padded(guess, data.X.shape[1]) if route_is_free(options) else None
+    return fit_batch(data, options.for_solver(plan.shape[1]), Batch(grid, plan, guess=guess))
 
 
 def fit_batch(data: Data, options: PathOptions, batch: Batch) -> Estimate:
@@ -108,6 +111,9 @@ def _search(task: Task) -> Solution:
     score = batch.folds and batch.folds.metric.score
     first = _adapted(_pose_group(task, np.int32(0)), task)
     lambdas, decreasing = _lay_out(task, first)
+    if batch.guess is not None:
+        start = warm_start(first.problem, first.start, batch.guess, task.columns.unit, decreasing)
+        first = first._replace(start=start)
 
     def solve_group(number: Any) -> tuple[Path, Kept]:
         is_first = not is_traced(number) and number == 0

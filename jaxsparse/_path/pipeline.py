@@ -111,6 +111,7 @@ class Estimate(NamedTuple):
     n_steps: jax.Array
     scale: jax.Array  # (p,): each column's standard deviation
     gamma: jax.Array
+    settings: dict[str, jax.Array]  # the fields of a path's `Settings`
     labels: Labels | None
     extra: Any
     # What turns any other model of the solver's into the user's terms: columns without their
@@ -153,7 +154,19 @@ def _report(found: Solution, task: Task, level: jax.Array) -> Estimate:
         divide_or_zero(task.columns.unit, found.inverse_scale[1:]),
         # Copies are on the device with the rest, wherever the arguments were.
         jnp.copy(task.options.gamma),
+        _settings(task),
         jax.tree.map(jnp.copy, task.rows.labels),
         found.extra,
         (task.columns._replace(design=None), level),  # type: ignore[arg-type]
     )
+
+
+def _settings(task: Task) -> dict[str, jax.Array]:
+    options, weight = task.options, task.rows.weight
+    factor = options.penalty_factor
+    factor = jnp.ones_like(options.lower) if factor is None else factor
+    names = ("l1_ratio", "tol", "max_steps", "fit_intercept", "standardize")
+    return {name: jnp.copy(getattr(options, name)) for name in names} | {
+        "per_feature": jnp.stack([factor, options.lower, options.upper]),
+        "weight_norm": lax.stop_gradient(jnp.linalg.norm(weight)),
+    }

@@ -18,7 +18,9 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.calibration import Calibration, calibration_of
 
-NOT_RECORDED = "this result was saved by jaxsparse 0.3, which did not keep that; run it again"
+NOT_RECORDED = (
+    "this result was saved by an earlier jaxsparse, which did not keep that; run it again"
+)
 
 
 class HeldOutRows(NamedTuple):

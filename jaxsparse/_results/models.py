@@ -161,6 +161,16 @@ def common_fields(found: Any, data: Data, family: Family) -> dict[str, Any]:
     }
 
 
+def require_same_features(fit: Fit, data: Data, name: str) -> None:
+    """Refuse a fit whose coefficients are not for these columns."""
+    if (own := fit._scale.shape[-1]) != (p := data.X.shape[1]):
+        raise ValueError(f"{name} was fitted to {own} features, but X has {p}")
+    theirs, ours = fit.feature_names, data.schema.feature_names
+    if theirs and ours and theirs != ours:
+        old, new = next(pair for pair in zip(theirs, ours, strict=True) if pair[0] != pair[1])
+        raise ValueError(f"{name} was fitted to other features: it has {old!r} where X has {new!r}")
+
+
 def only_point(path: Estimate) -> Estimate:
     """A path of one point, without that axis except in its predictor."""
     names = ("deviance_ratio", "lambdas", "kkt", "status", "n_steps")

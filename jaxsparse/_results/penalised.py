@@ -9,13 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._inputs.checks import as_numbers, cast, require_finite
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.data import Data, prepare_data
 from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._methods.options import PENALTIES
 from jaxsparse._numerics.status import describe_failures
+from jaxsparse._path.batch import fit_alone
+from jaxsparse._path.grid import single_lambda
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate
-from jaxsparse._results.models import Fit, Model, common_fields, only_point
-from jaxsparse._results.report import feature_frame, feature_labels, ranked, require_one, table
+from jaxsparse._results.held_out import NOT_RECORDED
+from jaxsparse._results.models import Fit, Model, common_fields, only_point, require_same_features
+from jaxsparse._results.report import (
+    feature_frame,
+    feature_labels,
+    ranked,
+    require_one,
+    table,
+    warn_of_problems,
+)
+from jaxsparse._results.settings import Settings
 from jaxsparse._runtime.compiling import stage
 
 
@@ -64,6 +76,7 @@ class PathFit(Fit):
     kkt: jax.Array
     gamma: jax.Array
     penalty: str = dataclasses.field(metadata={"static": True})
+    _settings: Settings | None
 
     @property
     def coef(self) -> jax.Array:
@@ -98,6 +111,40 @@ class PathFit(Fit):
             self._warn_if_off_the_grid(lam)
         return self._nearest(lam)
 
+    def refit(
+        self, X: Any, y: Any, lam: Any, *, sample_weight: Any = None, offset: Any = None
+    ) -> GLMFit:
+        """The exact fit at any `lam`, with this path's options, starting from its nearest point.
+
+        A path does not hold its rows, so pass the same ones again, with their weights and offset.
+        `max_features` does not apply.
+        """
+        require_one(self, "refit")
+        data, options = self._posed_again(X, y, sample_weight, offset)
+        grid = single_lambda(lam, data.X.dtype)
+        guess = cast(nearest_point(self, lam).coef, data.X.dtype)
+        fit = glm_fit(fit_alone(data, options, grid, guess), data, options)
+        warn_of_problems(fit)
+        return fit
+
+    def _posed_again(self, X: Any, y: Any, weight: Any, offset: Any) -> tuple[Data, PathOptions]:
+        if (settings := self._settings) is None:
+            raise AttributeError(NOT_RECORDED)
+        if self._linear.has_offset != (offset is not None):
+            had = "an offset" if offset is None else "no offset"
+            raise ValueError(f"the path had {had}, and refit needs the same")
+        data = prepare_data(
+            *(X, y, weight, offset),
+            outcome=self._family.outcome,
+            positive_class=self._labels and self._labels.positive,
+            # It only allows an origin, so False is safe where the truth is traced.
+            fit_intercept=not is_traced(settings.fit_intercept) and bool(settings.fit_intercept),
+            missing=self._linear.schema.missing,
+        )
+        require_same_features(self, data, "the path")
+        settings.require_same_rows(data)
+        return data, settings.as_options(data, self._family, PENALTIES[self.penalty], self.gamma)
+
     def _warn_if_off_the_grid(self, lam: np.ndarray) -> None:
         lambdas = np.asarray(self.lambdas)
         low, high = lambdas.min(axis=-1), lambdas.max(axis=-1)
@@ -109,7 +156,7 @@ class PathFit(Fit):
             lam, low, high = (np.broadcast_to(x, off.shape)[off][0] for x in (lam, low, high))
             warnings.warn(
                 f"lam is {lam:.4g}, but the grid runs from {high:.4g} to {low:.4g}, so this is the "
-                "fit at its nearer end; for the fit at lam itself, use fit_glm",
+                "fit at its nearer end; for the fit at lam itself, use refit or fit_glm",
                 stacklevel=3,
             )
 
@@ -162,6 +209,11 @@ class PathFit(Fit):
         return describe_failures(self.status, "points of the path")
 
 
+def nearest_point(path: PathFit, lam: Any) -> GLMFit:
+    """`path.at`, without its checks."""
+    return path._nearest(cast(as_numbers("lam", lam), path.lambdas.dtype))
+
+
 def describe_penalty(fit: GLMFit | PathFit) -> str:
     """The outcome, after the penalty if that is not the lasso."""
     penalty = "" if fit.penalty == "lasso" else f"{fit.penalty} with gamma {fit.gamma:.3g}; "
@@ -171,7 +223,7 @@ def describe_penalty(fit: GLMFit | PathFit) -> str:
 def path_fit(found: Estimate, data: Data, options: PathOptions) -> PathFit:
     """From what the pipeline reported."""
     own = (found.lambdas, found.deviance_ratio, found.kkt, found.gamma, options.recipe.name)
-    return PathFit(*own, **common_fields(found, data, options.family))
+    return PathFit(*own, Settings.of(found, data), **common_fields(found, data, options.family))
 
 
 def glm_fit(found: Estimate, data: Data, options: PathOptions) -> GLMFit:

@@ -31,12 +31,13 @@ from jaxsparse._results.penalised import GLMFit, PathFit
 from jaxsparse._results.permutation import PermutationTest
 from jaxsparse._results.rvm import RVMFit
 from jaxsparse._results.scores import MethodResult
+from jaxsparse._results.settings import Settings
 from jaxsparse._results.stability import StabilitySelection
 from jaxsparse._results.study import Study
 from jaxsparse._results.tuning import TunedPenalty
 from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
 
-VERSION = 2
+VERSION = 3
 RESULTS = (
     GLMFit,
     PathFit,
@@ -52,15 +53,16 @@ RESULTS = (
     MethodResult,
     LearningCurve,
 )
-_PARTS = (Linear, Labels, Schema, FileLayout, Predictions, StudyRows, Account)
+_PARTS = (Linear, Labels, Schema, FileLayout, Predictions, StudyRows, Account, Settings)
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
-# What version 1 did not record, and nothing can stand in for.
-_UNKNOWN_IN_VERSION_1 = {
-    "Schema": ("layout",),
-    "CVFit": ("predictions",),
-    "StabilitySelection": ("n_short",),
-    "MethodResult": ("rows", "account"),
-    "Study": ("setup",),
+# For each record, the version that added a field for which nothing can stand in.
+_ADDED = {
+    "Schema": {"layout": 2},
+    "CVFit": {"predictions": 2},
+    "StabilitySelection": {"n_short": 2},
+    "MethodResult": {"rows": 2, "account": 2},
+    "Study": {"setup": 2},
+    "PathFit": {"settings": 3},
 }
 
 
@@ -104,8 +106,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if manifest["format"] != "jaxsparse":
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] <= VERSION:
-            if manifest["version"] < 2:
-                _upgrade_version_1(manifest["result"], arrays)
+            _upgrade(manifest["result"], arrays, manifest["version"])
             if not isinstance(result := _rebuild(manifest["result"], arrays), RESULTS):
                 raise ValueError(f"it holds a {type(result).__name__}")
             return result
@@ -119,24 +120,30 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _upgrade_version_1(entry: Any, arrays: dict[str, np.ndarray]) -> None:
-    """Add the fields that it lacked. Counts of steps become -1."""
+def _upgrade(entry: Any, arrays: dict[str, np.ndarray], version: int) -> None:
+    """Add the fields that an entry of this version lacks, and that those within it do."""
     if isinstance(entry, dict) and "type" in entry:
-        fields = entry["fields"]
-        for name in _UNKNOWN_IN_VERSION_1.get(entry["type"], ()):
-            fields.setdefault(name, None)
-        if entry["type"] == "Study":
-            rows = {name: fields[name] for name in ("train", "test", "y", "weight", "family")}
-            rows |= {"baseline": None, "row_groups": None, "share": None}
-            for result in fields["results"]:
-                result["fields"]["rows"] = {"type": "StudyRows", "fields": rows}
-        if like := fields.get("status", fields.get("lambda_min")):
-            name = f"{like['array']}.n_steps"
-            arrays[name] = np.full(arrays[like["array"]].shape, -1, np.int32)
-            fields["n_steps"] = like | {"array": name}
-        entry = list(fields.values())
+        for name, added in _ADDED.get(entry["type"], {}).items():
+            if version < added:
+                entry["fields"].setdefault(name, None)
+        if version < 2:
+            _upgrade_version_1(entry["type"], entry["fields"], arrays)
+        entry = list(entry["fields"].values())
     for item in entry if isinstance(entry, list) else ():
-        _upgrade_version_1(item, arrays)
+        _upgrade(item, arrays, version)
+
+
+def _upgrade_version_1(kind: str, fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """A study's methods get its rows, and counts of steps become -1."""
+    if kind == "Study":
+        rows = {name: fields[name] for name in ("train", "test", "y", "weight", "family")}
+        rows |= {"baseline": None, "row_groups": None, "share": None}
+        for result in fields["results"]:
+            result["fields"]["rows"] = {"type": "StudyRows", "fields": rows}
+    if like := fields.get("status", fields.get("lambda_min")):
+        name = f"{like['array']}.n_steps"
+        arrays[name] = np.full(arrays[like["array"]].shape, -1, np.int32)
+        fields["n_steps"] = like | {"array": name}
 
 
 def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:

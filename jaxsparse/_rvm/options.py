@@ -8,10 +8,12 @@ import jax.numpy as jnp
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar, as_stopping_rule
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
 from jaxsparse._runtime.policy import as_budget
+from jaxsparse._rvm.warm import Earlier
 
 RVM_TOL = 1e-5
 RVM_MAX_STEPS = 5000
@@ -31,6 +33,7 @@ class RVMOptions:
     method: str = dataclasses.field(metadata={"static": True})
     fit_intercept: bool = dataclasses.field(metadata={"static": True})
     memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+    earlier: Earlier | None = None  # the user's `init`
 
     @classmethod
     def checked(
@@ -61,6 +64,13 @@ class RVMOptions:
         tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
         budget = as_budget(memory_budget)
         return cls(tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)
+
+    def for_solver(self, p: int) -> "RVMOptions":
+        """Padded to p features."""
+        if (old := self.earlier) is None:
+            return self
+        earlier = old._replace(coef=padded(old.coef, p), alpha=padded(old.alpha, p))
+        return dataclasses.replace(self, earlier=earlier)
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""

@@ -29,6 +29,7 @@ from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.plan import RVMPlan
 from jaxsparse._rvm.posterior import Relevant, RVMProblem, approximate, log_evidence
 from jaxsparse._rvm.search import Search, empty_model, enlarge, maximise_evidence, start_search
+from jaxsparse._rvm.warm import Earlier, Warm, warm_model
 
 
 class _Estimates(NamedTuple):
@@ -155,7 +156,10 @@ def _solve_member(
     if options.method == "fixed_point":
         start, precision = prune_from_all(problem, search.model, data.n_features, plan, max_steps)
         search = _restart(dataclasses.replace(problem, precision=precision), start, max_steps)
-    search = maximise_evidence(problem, search, options.tol, max_steps, plan)
+    warm = options.earlier and _warm(
+        problem, search.model, options.earlier, units, columns.unit, plan
+    )
+    search = maximise_evidence(problem, search, options.tol, max_steps, plan, warm)
     return _conclude(problem, units, search, plan, resolved, valid)
 
 
@@ -173,6 +177,21 @@ def _pose(
 
 
 _restart = stage()(start_search)
+
+
+@stage()
+def _warm(
+    problem: RVMProblem,
+    empty: Relevant,
+    earlier: Earlier,
+    units: _Units,
+    unit: jax.Array,
+    plan: RVMPlan,
+) -> Warm:
+    to_users_scale = units.X.inverse_scale[0, 1:] / unit * units.y_scale
+    coef, alpha = divide_or_zero(earlier.coef, to_users_scale), earlier.alpha * to_users_scale**2
+    standardised = Earlier(coef, alpha, earlier.noise_std / units.y_scale)
+    return warm_model(problem, empty, standardised, plan.capacities[-1], plan.max_features)
 
 
 @stage()

@@ -19,6 +19,7 @@ from jaxsparse._rvm.evidence import factors_inside, score_outside
 from jaxsparse._rvm.plan import RVMPlan
 from jaxsparse._rvm.posterior import Posterior, Relevant, RVMProblem, approximate, step_length
 from jaxsparse._rvm.sequential import Damping, Shortlist
+from jaxsparse._rvm.warm import Warm
 
 _SHORTLIST = 128
 # Adding a feature moves the mode, which can make it due for deletion, and so on for ever.
@@ -72,11 +73,16 @@ def empty_model(problem: RVMProblem, fit_intercept: bool, kept: jax.Array) -> Re
 
 
 def maximise_evidence(
-    problem: RVMProblem, state: Search, tol: jax.Array, max_steps: jax.Array, plan: RVMPlan
+    problem: RVMProblem,
+    state: Search,
+    tol: jax.Array,
+    max_steps: jax.Array,
+    plan: RVMPlan,
+    warm: Warm | None,
 ) -> Search:
     """Search in ever more slots. An eager call compiles only the capacities that it comes to."""
     for n_slots in (m for m in plan.capacities if m >= len(state.root)):
-        state = _search(problem, tol, max_steps, plan.max_features, state, n_slots)
+        state = _search(problem, tol, max_steps, plan.max_features, state, warm, n_slots)
         if outside_any_transform() and (is_rehearsal() or int(state.status) != _OUTGROWN):
             break
     return state
@@ -89,10 +95,24 @@ def _search(
     max_steps: jax.Array,
     max_features: jax.Array,
     state: Search,
+    warm: Warm | None,
     n_slots: int,
 ) -> Search:
     step = functools.partial(_step, problem, tol, max_steps, max_features)
-    return in_lockstep(lambda state: state.status == _RUNNING, step, enlarge(state, n_slots))
+    state = enlarge(state, n_slots)
+    state = state if warm is None else _seated(state, warm)
+    return in_lockstep(lambda state: state.status == _RUNNING, step, state)
+
+
+def _seated(state: Search, warm: Warm) -> Search:
+    """A search that has yet to begin takes the warm model, or else waits for room for it."""
+    n_slots, is_new = len(state.root), (state.steps == 0) & (state.status == _RUNNING)
+    has_room = jnp.all(warm.model.column[n_slots:] < 0)
+    model = jax.tree.map(lambda field: field[:n_slots], warm.model)
+    seated = state._replace(model=model, precision=warm.precision)
+    return select(
+        is_new, select(has_room, seated, state._replace(status=jnp.int32(_OUTGROWN))), state
+    )
 
 
 def start_search(problem: RVMProblem, model: Relevant, max_steps: jax.Array) -> Search:

@@ -1,0 +1,48 @@
+"""Read `init`: the earlier result that a fit starts from."""
+
+from typing import Any
+
+import jax
+from jax import lax
+
+from jaxsparse._inputs.checks import Array, as_numbers, cast
+from jaxsparse._inputs.data import Data
+from jaxsparse._path.grid import Grid
+from jaxsparse._results.cv import CVFit
+from jaxsparse._results.models import Fit, require_same_features
+from jaxsparse._results.penalised import PathFit, nearest_point
+from jaxsparse._results.report import Summarised, require_one
+from jaxsparse._results.rvm import RVMFit
+from jaxsparse._rvm.warm import Earlier
+
+
+def coefficients_of(init: Any, data: Data, grid: Grid) -> Array | None:
+    """(p,) a guess at the grid's largest lambda. An automatic grid starts at a known solution."""
+    if init is None:
+        return None
+    if isinstance(init, Summarised):
+        init = init.path if isinstance(init, CVFit) else init
+        if not isinstance(init, Fit):
+            raise ValueError(f"init must be a fit or its coefficients, not a {type(init).__name__}")
+        require_one(init, "init")
+        require_same_features(init, data, "init")
+        if isinstance(init, PathFit):
+            init = nearest_point(init, 0 if grid.lambdas is None else grid.lambdas.max())
+        init = init.coef
+    coef = _constant(data.per_feature("init", init), data)
+    return None if grid.lambdas is None else coef
+
+
+def earlier_rvm(init: Any, data: Data) -> Earlier:
+    """What the search takes from it."""
+    if not isinstance(init, RVMFit):
+        raise ValueError(f"init must be a result of fit_rvm, not a {type(init).__name__}")
+    require_one(init, "init")
+    require_same_features(init, data, "init")
+    return Earlier(*(_constant(field, data) for field in (init.coef, init.alpha, init.noise_std)))
+
+
+def _constant(values: Any, data: Data) -> Array:
+    """A start is no part of the answer, so it has no derivative."""
+    values = cast(as_numbers("init", values), data.X.dtype)
+    return lax.stop_gradient(values) if isinstance(values, jax.Array) else values
