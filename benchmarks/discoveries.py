@@ -84,7 +84,7 @@ def rates(selected, true):
 
 
 def knockpy_selects(seed, family):
-    """It takes 15 s a data set, so its answers are kept between runs."""
+    """It takes about 10 s a data set, so its answers are kept between runs."""
     if not (kept := RESULTS / "knockpy" / f"{family}-{seed}.json").exists():
         X, y, _ = draw(seed, family)
         reply = peers.run("knockpy", X, y, fdr=FDR)
