@@ -6,6 +6,7 @@ from jaxsparse._api.discoveries import select_features
 from jaxsparse._api.explain import Explanation, explain
 from jaxsparse._api.forward import fit_forward
 from jaxsparse._api.learning import learning_curve
+from jaxsparse._api.many import fit_many
 from jaxsparse._api.path import fit_constrained, fit_glm, fit_path
 from jaxsparse._api.permutation import permutation_test
 from jaxsparse._api.rvm import fit_rvm
@@ -56,6 +57,7 @@ __all__ = [
     "fit_cv",
     "fit_forward",
     "fit_glm",
+    "fit_many",
     "fit_path",
     "fit_rvm",
     "irrepresentable",

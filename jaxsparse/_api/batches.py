@@ -30,23 +30,31 @@ def sharing_x(options: Options) -> Options:
 def run_members(
     function: Callable[[Any, Any], Any],
     shared: Any,
-    members: np.ndarray,
+    members: Any,
     member_bytes: int,
     budget: int | None,
     bar: tuple[str, str, bool | None],
+    n_units: int | None = None,
     **options: Any,
 ) -> Any:
     """`function(shared, member)` for each member, stacked, from every core and device.
 
-    `bar` is a progress bar's title, its unit and whether to show it. `options` are those of `Job`.
+    `members` is a pytree, whose first axis counts them. `bar` is a progress bar's title, its unit
+    and whether to show it; by default a member is a unit. `options` are those of `Job`.
     """
     (title, unit, progress), chunks = bar, []
+    count = len(jax.tree.leaves(members)[0])
+    n_units = n_units or count
+
+    def inputs(numbers: np.ndarray) -> Any:
+        return jax.tree.map(lambda field: field[numbers], members)
+
     with cluster.together():
-        schedule = plan(len(members), member_bytes, budget)
-        job = Job(function, jax.device_get(shared), members.__getitem__, schedule, **options)
+        schedule = plan(count, member_bytes, budget)
+        job = Job(function, jax.device_get(shared), inputs, schedule, **options)
         job.ready()
-    with progress_bar(title, len(members), unit, progress) as shown:
-        for chunk in job.run(np.arange(len(members))):
+    with progress_bar(title, n_units, unit, progress) as shown:
+        for chunk in job.run(np.arange(count)):
             chunks.append(chunk.results)
-            shown.update(len(chunk.numbers))
+            shown.update(int(chunk.numbers[-1] + 1) * n_units // count - shown.n)
     return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)

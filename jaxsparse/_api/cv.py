@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.buckets import unpadded
+from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
@@ -81,18 +82,27 @@ def fit_cv(
     )
     members = Folds(numbers, n_folds, METRICS[metric], stratified)
     require_a_score(data, members)
-    in_folds = with_gammas_to_try(checked, options.get("gamma"))
-    found, choice = validate(data, in_folds, grid, members)
+    gammas = with_gammas_to_try(checked, options.get("gamma")).gamma
+    cv = cross_validated(data, checked, gammas, grid, members, options.get("offset"))
+    warn_of_problems(cv)
+    return cv
+
+
+def cross_validated(
+    data: Data, options: PathOptions, gammas: Array, grid: Grid, folds: Folds, offset: Any
+) -> CVFit:
+    """`fit_cv` past its checks. `gammas` are for the folds to try, and `offset` is the user's."""
+    found, choice = validate(data, dataclasses.replace(options, gamma=gammas), grid, folds)
     simplest: Any
     if found.predictor is None:
-        path, other = _paths_at(data, checked, grid, choice.best.gamma, choice.simplest.gamma)
+        path, other = _paths_at(data, options, grid, choice.best.gamma, choice.simplest.gamma)
         simplest = at_own_gamma(other, choice.simplest)
         # The folds' grid came from another program, and may differ from the path's by rounding.
         lambda_min = at_own_gamma(path, choice.best)[0].lam
     else:
-        path = path_fit(found, data, checked)
+        path = path_fit(found, data, options)
         lambda_min, simplest = choice.best.lam, choice.simplest.lam
-    cv = CVFit(
+    return CVFit(
         choice.mean,
         choice.se,
         lambda_min,
@@ -101,11 +111,9 @@ def fit_cv(
         fold_status=choice.fold_status,
         n_steps=choice.n_steps,
         path=path,
-        metric=metric,
-        _predictions=Predictions.of(choice.held_out, data, options.get("offset")),
+        metric=folds.metric.name,
+        _predictions=Predictions.of(choice.held_out, data, offset),
     )
-    warn_of_problems(cv)
-    return cv
 
 
 def _paths_at(

@@ -20,7 +20,7 @@ from jaxsparse._numerics.shards import on_own_shard
 class Loss:
     """A weighted sum over rows. `eta` has the shape of `weight`, and more axes may come first."""
 
-    y: jax.Array  # (n,)
+    y: jax.Array  # (n,), or (G, n) where each member has its own
     offset: jax.Array  # (n,)
     weight: jax.Array  # (G, n), or (n,) for a single fit
     family: Family = dataclasses.field(metadata={"static": True})
@@ -61,6 +61,14 @@ class Loss:
         """Each member's intercept when no feature is in the model, (G,). Weights must sum to 1."""
         return when_differentiated(_find_intercept, _follow_intercept)(self)
 
+    def escape(self) -> jax.Array:
+        """The direction in which each row's loss falls for ever, (G, n); else 0."""
+        return jnp.broadcast_to(self.family.escape(self.y), self.weight.shape)
+
+    def map(self, function: Callable[[jax.Array], jax.Array]) -> "Loss":
+        """Apply `function` to every (G, n) array, as to choose members."""
+        return jax.tree.map(lambda field: function(field) if field.ndim == 2 else field, self)
+
     def _weighted(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
         y, weight = (jnp.broadcast_to(field, eta.shape) for field in (self.y, self.weight))
         return weight * of_rows(y, eta)
@@ -93,7 +101,7 @@ class _Interval(NamedTuple):
 def _find_intercept(loss: Loss) -> jax.Array:
     """Newton's method in one dimension, with bisection as its safeguard."""
     weight, offset = loss.weight, loss.offset
-    level = loss.family.link(dot(weight, loss.y))
+    level = loss.family.link((dot if loss.y.ndim == 1 else weighted_sum)(weight, loss.y))
     below = level - jnp.max(jnp.where(weight > 0, offset[None], -jnp.inf), axis=1)
     above = level - jnp.min(jnp.where(weight > 0, offset[None], jnp.inf), axis=1)
     resolution = 4 * jnp.finfo(level.dtype).eps * (jnp.abs(below) + jnp.abs(above))

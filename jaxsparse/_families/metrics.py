@@ -82,6 +82,7 @@ def held_out_scores(family: Family, *rows: jax.Array) -> dict[str, jax.Array]:
 class Metric(NamedTuple):
     """A score by which cross-validation can choose lambda."""
 
+    name: str
     score: Callable[[Family, jax.Array, jax.Array, jax.Array], jax.Array]
     needs_classes: bool = False
     needs_both_classes: bool = False
@@ -89,13 +90,17 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "deviance": Metric(deviance),
-    "mce": Metric(lambda _, y, eta, weight: mce(y, eta, weight), needs_classes=True),
-    "auc": Metric(
-        lambda _, y, eta, weight: auc(y, eta, weight),
-        needs_classes=True,
-        needs_both_classes=True,
-        higher_is_better=True,
-    ),
-    "mse": Metric(mse),
+    metric.name: metric
+    for metric in (
+        Metric("deviance", deviance),
+        Metric("mce", lambda _, y, eta, weight: mce(y, eta, weight), needs_classes=True),
+        Metric(
+            "auc",
+            lambda _, y, eta, weight: auc(y, eta, weight),
+            needs_classes=True,
+            needs_both_classes=True,
+            higher_is_better=True,
+        ),
+        Metric("mse", mse),
+    )
 }

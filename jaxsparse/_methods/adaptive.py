@@ -47,12 +47,7 @@ def _pose_pilot(
     many_rows = jnp.sum(problem.loss.weight > 0, axis=1, dtype=jnp.int32) >= 4 * p
     ends = jnp.where(many_rows, 1e-4, 0.01).astype(start.lam.dtype)
     end = jnp.min(ends)
-    # Members share a grid, so where each one's own would start and end goes into its penalties.
-    top = problem.lambda_max(start) * ends / end
-    pilot = problem._replace(
-        penalty=problem.penalty.times(top[:, None]),
-        certificate=problem.certificate._replace(lam_scale=problem.certificate.lam_scale * top),
-    )
+    pilot = problem.in_units_of(problem.lambda_max(start) * ends / end)
     return pilot, jnp.where(valid, end ** _PILOT_STEPS.astype(end.dtype), jnp.nan)
 
 

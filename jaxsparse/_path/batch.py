@@ -106,7 +106,7 @@ class _Group(NamedTuple):
 
 def _search(task: Task) -> Solution:
     batch, recipe = task.request, task.options.recipe
-    plan, course = batch.plan, _course(task)
+    plan, course = batch.plan, course_of(task)
     n_models = plan.group if batch.keeps_folds else int(batch.keeps_path)
     score = batch.folds and batch.folds.metric.score
     first = _adapted(_pose_group(task, np.int32(0)), task)
@@ -129,7 +129,8 @@ def _search(task: Task) -> Solution:
     return _collect(batch, first, lambdas, paths, models)
 
 
-def _course(task: Task) -> Course:
+def course_of(task: Task) -> Course:
+    """For a task whose request is a `Batch`."""
     options, batch = task.options, task.request
     always_penalised = batch.grid.is_positive and options.recipe.kind.is_convex
     return Course(
@@ -154,12 +155,16 @@ def _pose_group(task: Task, number: jax.Array) -> _Group:
 
 
 def _adapted(group: _Group, task: Task) -> _Group:
-    """With the fits that come before the path: of unpenalised columns, and any pilot."""
-    options, start = task.options, group.null
-    if task.request.grid.lambdas is None or options.recipe.has_pilot:
-        start = first_point(group.problem, start, options)
-    problem = options.recipe.adapt(group.problem, start, _course(task), task.rows, task.valid)
+    problem, start = start_of(group.problem, group.null, task)
     return group._replace(problem=problem, start=start)
+
+
+def start_of(problem: Problem, null: Point, task: Task) -> tuple[Problem, Point]:
+    """After the fits that come before the path: of unpenalised columns, and any pilot."""
+    options, start = task.options, null
+    if task.request.grid.lambdas is None or options.recipe.has_pilot:
+        start = first_point(problem, start, options)
+    return options.recipe.adapt(problem, start, course_of(task), task.rows, task.valid), start
 
 
 @stage()

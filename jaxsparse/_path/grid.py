@@ -49,12 +49,15 @@ class Grid:
         """The lambdas in the user's order. An automatic grid is the first member's."""
         if self.lambdas is not None:
             return self.lambdas
-        dtype, ratio = start.lam.dtype, self.min_ratio
+        return problem.lambda_max(start)[0] * self.shares(problem.loss.weight[0], p)
+
+    def shares(self, weight: jax.Array, p: jax.Array) -> jax.Array:
+        """An automatic grid over its first lambda."""
+        ratio = self.min_ratio
         if ratio is None:
-            n = jnp.sum(problem.loss.weight[0] > 0, dtype=jnp.int32)
-            ratio = jnp.where(n < p, 0.01, 1e-4).astype(dtype)
-        steps = ratio ** jnp.asarray(np.linspace(0, 1, self.size, dtype=dtype))
-        return problem.lambda_max(start)[0] * steps
+            n = jnp.sum(weight > 0, dtype=jnp.int32)
+            ratio = jnp.where(n < p, 0.01, 1e-4).astype(weight.dtype)
+        return ratio ** jnp.asarray(np.linspace(0, 1, self.size, dtype=weight.dtype))
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""

@@ -135,4 +135,4 @@ def _normalised(pull: jax.Array) -> jax.Array:
 def _escape(problem: Problem) -> jax.Array:
     """The way to each row's label, (G, n); 0 if it has none, or no weight."""
     loss = problem.loss
-    return jnp.where(loss.weight > 0, loss.family.escape(loss.y)[None], 0)
+    return jnp.where(loss.weight > 0, loss.escape(), 0)

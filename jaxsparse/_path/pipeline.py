@@ -121,12 +121,13 @@ class Estimate(NamedTuple):
 
 def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> Estimate:
     """Run a solver."""
-    task, level = _set_up(data, options, request)
-    return _report(solver.solve(task), task, level)
+    task, level = set_up(data, options, request)
+    return report(solver.solve(task), task, level)
 
 
 @stage()
-def _set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.Array]:
+def set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.Array]:
+    """A solver's task, and the level that its outcome has lost."""
     chex.assert_equal_shape([data.y, data.weight, data.offset])
     chex.assert_shape(data.X, (len(data.y), len(options.lower)))
     columns = make_columns(data.source, data.weight, options.fit_intercept)
@@ -136,7 +137,9 @@ def _set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.A
 
 
 @stage()
-def _report(found: Solution, task: Task, level: jax.Array) -> Estimate:
+def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
+    """What a solver found, in the user's terms."""
+
     def if_valid(values: jax.Array) -> jax.Array:
         return jnp.where(task.valid, values, jnp.nan)
 

@@ -20,7 +20,13 @@ from jaxsparse._path.steps.newton import Newton
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
 from jaxsparse._path.steps.shared_hessian import OwnHessians, SharedHessian
 from jaxsparse._path.steps.step import ANY, Step
-from jaxsparse._runtime.policy import batch_width, batches_are_wide, require_budget, thread_count
+from jaxsparse._runtime.policy import (
+    batch_width,
+    batches_are_wide,
+    group_size,
+    require_budget,
+    thread_count,
+)
 
 BLOCK = 8  # lambdas in a round. On Arcene, 13 or 15 are a third slower.
 
@@ -39,6 +45,7 @@ _SPARE_CANDIDATES = 96  # of an active set, beyond its slots
 _SPARE_SLOTS = 12  # for the features that enter an active set during a block
 _GROUP_BYTES = 2**29
 _LARGEST_FACTORISATION = 1024
+_MOST_OUTCOMES = 50  # in a group
 # Quasi-Newton turns for a block: the fewest that repay compiling a trial; those before an active
 # set; and those where only the general solver is left.
 _WORTH_A_TRIAL, _SMALL_TURNS, _PATIENT = 80, 1200, 2000
@@ -150,6 +157,25 @@ def plan_path(
     general = Newton(ANY, 1 + _STEADY_SUPPORT if is_delicate else 0, ANY)
     plan = Plan(shape, (*steps, general), group, n_groups, 1, group_bytes, postpones, budget)
     return plan.widened_to(budget)
+
+
+def plan_outcomes(
+    shape: tuple[int, int], options: PathOptions, n_lambdas: int, count: int, budget: int | None
+) -> Plan | None:
+    """For each group of so many outcomes; None where they would gain nothing from sharing steps.
+
+    A group works on the features that any member selects, which `max_features` does not bound.
+    """
+    (n, p), most = shape, group_size(count, _MOST_OUTCOMES)
+    if options.max_features is not None or _largest_group(n, p, options, most, True) != most:
+        return None
+    path_bytes = 3 * n_lambdas * (p + 1) * options.tol.dtype.itemsize
+    for size in range(most, 1, -1):
+        plan = plan_path(shape, options, n_lambdas, size, repeated=True)
+        n_bytes = plan.group_bytes + size * path_bytes
+        if plan.n_groups == 1 and n_bytes <= (budget or n_bytes):
+            return dataclasses.replace(plan, group_bytes=n_bytes)
+    return None
 
 
 def _fast_steps(

@@ -1,10 +1,9 @@
-"""The penalised objective, for a group of members that differ only in their row weights.
+"""The penalised objective, for a group of members that differ in their row weights or outcomes.
 
 A plain fit is a group of one; the folds of a cross-validation may be a larger one.
 Shapes: G members, n rows, P coordinates, of which the first is the intercept.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -86,6 +85,11 @@ class Problem(NamedTuple):
         penalty = self.penalty.with_weights(none, none).hold(~support.at[:, 0].set(True))
         return self._replace(penalty=penalty)
 
+    def in_units_of(self, top: jax.Array) -> "Problem":
+        """The problem in which a lambda of 1 is each member's `top`, so they can share a grid."""
+        certificate = self.certificate._replace(lam_scale=self.certificate.lam_scale * top)
+        return self._replace(penalty=self.penalty.times(top[:, None]), certificate=certificate)
+
     def restrict(self, index: jax.Array) -> "Problem":
         """The problem on a working set of coordinates."""
         penalty = self.penalty.map(lambda field: field[:, index])
@@ -102,7 +106,7 @@ class Problem(NamedTuple):
     def _map_members(self, function: Callable[[jax.Array], jax.Array]) -> "Problem":
         return Problem(
             Centred(self.X.design, function(self.X.mean), function(self.X.inverse_scale)),
-            dataclasses.replace(self.loss, weight=function(self.loss.weight)),
+            self.loss.map(function),
             self.penalty.map(function),
             jax.tree.map(lambda field: function(field) if field.ndim else field, self.certificate),
         )

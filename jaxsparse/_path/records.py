@@ -34,7 +34,7 @@ class Keep:
         loss, count = problem.loss, self.n_models
         kept = Kept(None, None, None)
         if count:
-            trained = dataclasses.replace(loss, weight=loss.weight[:count])
+            trained = loss.map(lambda field: field[:count])
             kept = Kept(point.coef[:count], trained.deviance(point.eta[:count]), None)
         if self.score is None:
             return kept

@@ -57,7 +57,7 @@ def find_separation(
     unbounded = jnp.isinf(jnp.where(point.coef < 0, penalty.lower, penalty.upper))
     free = unpenalised & unbounded & (point.coef > penalty.lower) & (point.coef < penalty.upper)
     working, eps = Subset.of(problem.X, unpenalised), jnp.finfo(point.eta.dtype).eps
-    trapped = loss.family.escape(loss.y)[None] == 0
+    trapped = loss.escape() == 0
 
     coef = jnp.where(free, point.coef, 0)
     misfitted = jnp.abs(loss.residuals(point.eta)) >= _WELL_FITTED
@@ -201,7 +201,7 @@ def _solve(
 
 def _towards_labels(problem: Problem, move: jax.Array) -> jax.Array:
     """How far a change in the linear predictor takes each row towards its label."""
-    escape = problem.loss.family.escape(problem.loss.y)[None]
+    escape = problem.loss.escape()
     # A row with nowhere to escape to, such as a positive count, loses by any move.
     towards = jnp.where(escape == 0, -jnp.abs(move), escape * move)
     return jnp.where(problem.loss.weight > 0, towards, 0)

@@ -199,6 +199,17 @@ def with_layout(model: Model, layout: FileLayout | None) -> Model:
     return dataclasses.replace(model, _linear=dataclasses.replace(model._linear, schema=schema))
 
 
+def with_names(result: Any, data: Data, classes: tuple[Any, Any] | None) -> Any:
+    """A result of `data.nameless()`, as if of the data itself with these names for its classes."""
+
+    def named(part: Any) -> Any:
+        if isinstance(part, Linear):
+            return dataclasses.replace(part, has_offset=data.has_offset, schema=data.schema)
+        return dataclasses.replace(part, names=classes) if isinstance(part, Labels) else part
+
+    return jax.tree.map(named, result, is_leaf=lambda part: isinstance(part, Linear | Labels))
+
+
 def scale_of(fit: Fit) -> jax.Array:
     """(p,) the standard deviation of each selected column."""
     return fit._scale

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 
 from jaxsparse._inputs.checks import as_scalar
-from jaxsparse._inputs.memory import Memory, device_memory, platform
+from jaxsparse._inputs.memory import Memory, device_memory, local_devices, platform
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.tracing import is_traced
 
@@ -97,6 +97,18 @@ def even_width(count: int, most: int) -> int:
     """The width of the fewest equal batches, none wider than `most`, that hold `count` members."""
     n_batches = -(-count // max(1, most))
     return -(-count // n_batches)
+
+
+def group_size(count: int, most: int, *, take_turns: bool = False) -> int:
+    """The members in each of some equal groups, of which every core or device gets as many.
+
+    Members that would only `take_turns` stay single where a driver runs them side by side.
+    """
+    if batches_are_wide() and take_turns:
+        return 1
+    workers = len(local_devices()) if batches_are_wide() else cores()
+    n_groups = workers * -(-count // (workers * most))
+    return -(-count // n_groups)
 
 
 def thread_count(n_members: int, member_bytes: int, budget: int | None = None) -> int:

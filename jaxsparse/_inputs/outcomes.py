@@ -1,0 +1,82 @@
+"""Several outcomes for one X, each checked as a single `y` is."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.cells import as_pandas, is_frame
+from jaxsparse._inputs.checks import Array, as_numbers
+from jaxsparse._inputs.data import Data, prepare_data
+from jaxsparse._inputs.labels import Labels
+
+
+class Outcomes(NamedTuple):
+    """The fields of `Data` that depend on y. Leading axes count the outcomes."""
+
+    y: Array
+    weight: Array  # 0 too where this outcome is missing
+    y_origin: Array
+    labels: Labels | None
+
+    def of(self, data: Data) -> Data:
+        """The data with this outcome."""
+        return dataclasses.replace(data, **self._asdict())
+
+
+def columns_of(Y: Any, n: int) -> list[tuple[Any, Any]]:
+    """Each outcome, after its name or number."""
+    Y = as_numbers("Y", Y) if hasattr(Y, "toarray") else as_pandas(Y)
+    Y = Y if is_frame(Y) else np.asanyarray(Y)
+    require_table(Y.shape, n)
+    return list(Y.items() if is_frame(Y) else enumerate(Y.T))
+
+
+def require_table(shape: tuple[int, ...], n: int) -> None:
+    """Refuse a Y that is not (n, m)."""
+    if len(shape) != 2 or shape[0] != n or not shape[1]:
+        raise ValueError(
+            f"Y must have shape ({n}, m), with a row for each row of X and a column for each "
+            f"outcome, but its shape is {shape}"
+        )
+
+
+def prepare_outcomes(
+    data: Data,
+    Y: Any,
+    offset: Any,
+    positive_class: Any,
+    fit_intercept: bool,
+    check: Callable[[Data], object],
+) -> tuple[Outcomes, tuple[Any, Any] | None]:
+    """Those of Y, for data that has all but its y; and the names of their classes, if any.
+
+    `check` raises whatever else a method has against an outcome.
+    """
+    blank, outcomes = np.zeros((len(data.y), 1), data.X.dtype), []
+    offset = None if offset is None else as_numbers("offset", offset)
+    names: dict[Any, Any] = {}
+    for name, y in columns_of(Y, len(data.y)):
+        try:
+            own = prepare_data(
+                *(blank, y, data.weight, offset),
+                outcome=data.outcome,
+                positive_class=positive_class,
+                fit_intercept=fit_intercept,
+                missing=data.schema.missing,
+            )
+            outcome = Outcomes(own.y, own.weight, own.y_origin, own.labels)
+            check(outcome.of(data))
+        except ValueError as error:
+            raise ValueError(f"in column {name!r} of Y: {error}") from None
+        names.setdefault(own.labels and own.labels.names, name)
+        outcomes.append(outcome._replace(labels=own.nameless().labels))
+    if len(names) > 1:
+        first, second, *_ = names.values()
+        raise ValueError(
+            f"columns {first!r} and {second!r} of Y name their classes differently; use the same "
+            "two names in all, or numbers"
+        )
+    return jax.tree.map(lambda *fields: np.stack(fields), *outcomes), next(iter(names))

@@ -1,0 +1,54 @@
+"""Paths for a group of outcomes, whose every step is a product with X that they all share.
+
+Each has a grid of its own. Those differ only by a factor, which goes into the member's penalty.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcomes import Outcomes
+from jaxsparse._path.batch import Batch, course_of, start_of
+from jaxsparse._path.options import PathOptions
+from jaxsparse._path.pipeline import Estimate, Solution, Task, explained, report, set_up
+from jaxsparse._path.posing import pose
+from jaxsparse._path.records import Keep
+
+
+def fit_outcomes(data: Data, outcomes: Outcomes, options: PathOptions, batch: Batch) -> Estimate:
+    """With a first axis for the outcomes, which the host has checked. It has no derivative."""
+    axes = (Task(columns=None, rows=0, options=None, request=None, valid=0), 0)  # type: ignore[arg-type]
+    tasks, levels = jax.vmap(lambda own: set_up(own.of(data), options, batch), out_axes=axes)(
+        outcomes
+    )
+    shared = data.without_matrix()
+    # Least squares has taken its offset from y.
+    offset = jnp.zeros_like(shared.offset) if options.family == GAUSSIAN else shared.offset
+    rows = dataclasses.replace(shared, y=tasks.rows.y, offset=offset)
+    found = _search(tasks._replace(rows=rows, valid=jnp.all(tasks.valid)), tasks.rows.weight)
+    return jax.vmap(report, (0, *axes))(found, tasks, levels)
+
+
+def _search(task: Task, weights: jax.Array) -> Solution:
+    grid, rows = task.request.grid, task.rows
+    problem, null = pose(task.columns, rows, weights, task.options)
+    problem, start = start_of(problem, null, task)
+    if grid.lambdas is None:
+        top, shares = problem.lambda_max(start), grid.shares(rows.weight, rows.n_features)
+    else:
+        top, shares = jnp.ones_like(weights[:, 0]), grid.lambdas
+    order, keep = jnp.argsort(-shares), Keep(len(weights))
+    path = task.options.recipe.solve(
+        problem.in_units_of(top), start, shares[order], keep, course_of(task)
+    )
+    kept, *verdict = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)].swapaxes(0, 1), path)
+    return Solution(
+        top[:, None] * shares[None],
+        jax.vmap(problem.X.uncentred, 1, 1)(kept.coef),
+        explained(problem.loss.deviance(null.eta)[:, None], kept.deviance),
+        *verdict,
+        inverse_scale=problem.X.inverse_scale,
+    )
