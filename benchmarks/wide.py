@@ -7,7 +7,7 @@ the raw figures go to benchmarks/results/wide.md, .png and .json.
 import argparse
 import json
 
-from benchmarks import datasets, markdown, wide_report
+from benchmarks import datasets, markdown, wide_report, workloads
 from benchmarks.timing import fresh, machine
 from benchmarks.wide_fits import measure
 from benchmarks.wide_peers import rivals
@@ -28,7 +28,7 @@ def run_case(name, options):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*CASES, "rows"]
+    names = [*CASES, "rows", *workloads.PARTS]
     parser.add_argument(
         "--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
     )
@@ -43,18 +43,20 @@ def parse_arguments():
 
 
 def main():
-    options, rows, scaling = parse_arguments(), [], []
+    options, rows, scaling, others = parse_arguments(), [], [], []
     hardware = fresh(machine)
     title = f"{hardware['name']}; JAX {hardware['jax']}. Peers run on one core."
     print(title, flush=True)
     for name in options.only:
         if name == "rows":
             scaling = [measure(size, "fit_path", False, None, options.cap) for size in ROWS]
+        elif name in workloads.PARTS:
+            others.append(workloads.PARTS[name]())
         elif CASES[name].dataset is None or datasets.can_load(CASES[name].dataset):
             rows.append(run_case(name, options))
             print(markdown.row(wide_report.race_cells(rows[-1])), flush=True)
 
-    text = wide_report.report(rows, scaling)
+    text = "\n\n".join([wide_report.report(rows, scaling), *others])
     print(f"\n{text}")
     datasets.RESULTS.mkdir(exist_ok=True)
     (datasets.RESULTS / "wide.md").write_text(f"{title}\n\n{text}\n")

@@ -1,0 +1,95 @@
+"""Many outcomes on one X, and warm starts. `make bench-wide` ends with these tables."""
+
+import functools
+import warnings
+
+import jax
+import numpy as np
+
+import jaxsparse as js
+from benchmarks import peers
+from benchmarks.discoveries import autoregressive
+from benchmarks.markdown import table
+from benchmarks.timing import fresh, once, timed
+from tests.certificates import path_violations, threshold
+from tests.problems import standardise
+
+_N_OUTCOMES, _N_FOR_THE_PEER = 200, 5
+# Method, family, the columns' correlation, shape, and the outcomes that are fitted.
+_MANY = [
+    ("path", "binomial", 0, (2000, 512), _N_OUTCOMES),
+    ("path", "binomial", 0.9, (2000, 512), _N_OUTCOMES),
+    ("path", "gaussian", 0, (2000, 512), _N_OUTCOMES),
+    ("path", "gaussian", 0.5, (300, 5000), _N_OUTCOMES),
+    ("cv", "binomial", 0, (2000, 512), 16),
+]
+_WARM = [("binomial", 0.5, (2000, 512)), ("binomial", 0.5, (200, 5000)), ("gaussian", 0.9, (1000, 1000))]
+
+
+def draw(family, correlation, shape, count):
+    """Each outcome has ten true features of its own, and its own strength and prevalence."""
+    rng = np.random.default_rng(0)
+    X, coef = autoregressive(rng, *shape, correlation), np.zeros((shape[1], count))
+    for own in coef.T:
+        own[rng.choice(len(own), 10, replace=False)] = rng.normal(size=10) * rng.uniform(0.1, 0.6)
+    eta = X @ coef + rng.uniform(-1, 1, count)
+    noise = (rng.normal if family == "gaussian" else rng.logistic)(size=eta.shape)
+    return np.float32(X), np.float32(eta + noise if family == "gaussian" else eta + noise > 0)
+
+
+def is_certified(fit, X, y, family):
+    """Recomputed in float64, from the coefficients that the timed call returned."""
+    lambdas = np.atleast_1d(fit.lambdas if hasattr(fit, "lambdas") else fit.lam)
+    models = np.atleast_1d(fit.intercept), np.atleast_2d(fit.coef)
+    violation, g0 = path_violations(X, y, lambdas, *models, family=family)
+    return bool(np.all(violation <= threshold(g0, lambdas, 1e-4, np.float32)))
+
+
+def _many(method, family, correlation, shape, count):
+    warnings.simplefilter("ignore", js.ConvergenceWarning)
+    X, Y = draw(family, correlation, shape, count)
+    call = functools.partial(js.fit_many, X, Y, method=method, family=family)
+    (_, first), (many, ours) = once(call), once(call)
+    paths = many.path if method == "cv" else many
+    sound = sum(is_certified(path, X, y, family) for path, y in zip(paths, Y.T, strict=True))
+    row = [f"`{method}`, {family}", "{} x {}".format(*shape), correlation, count]
+    row += [f"{first:.1f} s", f"{ours:.1f} s", f"{sound} of {count}"]
+    if not peers.installed("glmnet"):
+        return row
+    seconds = []
+    for i in np.linspace(0, count - 1, _N_FOR_THE_PEER).astype(int):
+        request = {"folds": many.folds[i, 0], "warm_up": True} if method == "cv" else {}
+        request |= {"family": family, "budget": 0.3, "lambdas": np.asarray(paths.lambdas[i])}
+        seconds.append(peers.run("glmnet", standardise(X), Y[:, i], **request)["seconds"])
+    theirs = count * np.mean(seconds)
+    return [*row, f"{theirs:.0f} s", f"{theirs / ours:.1f}"]
+
+
+def _warm(family, correlation, shape):
+    X, Y = draw(family, correlation, shape, 1)
+    y, noise = Y[:, 0], np.random.default_rng(1).normal(size=shape)
+    lam = 0.1 * js.fit_path(X, y, family=family, n_lambdas=1).lambdas[0]
+    moved = jax.device_put(np.float32(X + 0.01 * noise))
+    row = [family, "{} x {}".format(*shape), correlation]
+    for transform in (lambda fit: fit, jax.jit):
+        fit = transform(lambda X, init: js.fit_glm(X, y, lam, family=family, init=init))
+        starts = None, fit(X, None)
+        (cold, slow), (warm, fast) = (timed(functools.partial(fit, moved, s), 1) for s in starts)
+        assert is_certified(cold, moved, y, family) and is_certified(warm, moved, y, family)
+        slow, fast = slow["seconds"], fast["seconds"]
+        row += [f"{1000 * slow:.1f} ms, {1000 * fast:.1f} ms", f"{slow / fast:.1f}"]
+    return [*row, f"{cold.n_steps}, {warm.n_steps}"]
+
+
+def many_outcomes():
+    header = ["`fit_many`", "Shape", "Correlation", "Outcomes", "First call", "Later", "Certified"]
+    return table([*header, "glmnet", "Times faster"], [fresh(_many, *case) for case in _MANY])
+
+
+def warm_starts():
+    header = ["`fit_glm`", "Shape", "Correlation", "Eager: cold, warm", "Times faster"]
+    header += ["Under `jit`", "Times faster", "Steps"]
+    return table(header, [fresh(_warm, *case) for case in _WARM])
+
+
+PARTS = {part.__name__: part for part in (many_outcomes, warm_starts)}
