@@ -29,6 +29,7 @@ nav:
       - fitting.md
       - tables.md
       - selection.md
+      - many.md
       - study.md
       - inference.md
       - plots.md

@@ -1,4 +1,4 @@
-"""Many outcomes on one X, and warm starts. `make bench-wide` ends with these tables."""
+"""Many outcomes on one X, groups of features, and warm starts. `make bench-wide` ends with these tables."""
 
 import functools
 import warnings
@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 import jaxsparse as js
-from benchmarks import peers
+from benchmarks import datasets, peers
 from benchmarks.discoveries import autoregressive
 from benchmarks.markdown import table
 from benchmarks.timing import fresh, once, timed
-from tests.certificates import path_violations, threshold
+from benchmarks.wide_problems import CASES, folds_of
+from tests.certificates import group_violations, path_violations, threshold
 from tests.problems import standardise
 
 _N_OUTCOMES, _N_FOR_THE_PEER = 200, 5
@@ -23,7 +24,12 @@ _MANY = [
     ("path", "gaussian", 0.5, (300, 5000), _N_OUTCOMES),
     ("cv", "binomial", 0, (2000, 512), 16),
 ]
-_WARM = [("binomial", 0.5, (2000, 512)), ("binomial", 0.5, (200, 5000)), ("gaussian", 0.9, (1000, 1000))]
+_WARM = [
+    ("binomial", 0.5, (2000, 512)),
+    ("binomial", 0.5, (200, 5000)),
+    ("gaussian", 0.9, (1000, 1000)),
+]
+_GROUPED, _GROUP_SIZE = ("long", "ar_0.9", "one_factor", "a1a", "colon"), 5
 
 
 def draw(family, correlation, shape, count):
@@ -81,6 +87,42 @@ def _warm(family, correlation, shape):
     return [*row, f"{cold.n_steps}, {warm.n_steps}"]
 
 
+def _grouped(name):
+    warnings.simplefilter("ignore", js.ConvergenceWarning)
+    X, y = CASES[name].load()
+    X = X[:, np.ptp(X, axis=0) > 0]
+    groups, folds = np.arange(X.shape[1]) // _GROUP_SIZE, folds_of(y)
+    cv, ours = timed(functools.partial(js.fit_cv, X, y, feature_groups=groups, folds=folds), 1)
+    lambdas, Z = np.asarray(cv.lambdas, float), standardise(X)
+    violation, g0 = group_violations(X, y, cv.path, groups)
+    sound = cv.converged and np.all(violation <= threshold(g0, lambdas, 1e-4, np.float32))
+    row = [name, "{} x {}".format(*X.shape), f"{ours['compile'] + ours['seconds']:.1f} s"]
+    row += [f"{ours['seconds']:.2f} s", "yes" if sound else "**no**"]
+    if not peers.installed("adelie"):
+        return row
+    request = {"lambdas": lambdas, "folds": folds, "group_size": _GROUP_SIZE, "warm_up": True}
+    reply = peers.run("adelie", Z, y, **request)
+
+    def objective(columns, intercept, coef):
+        coef = np.asarray(coef, float)
+        eta = np.asarray(intercept, float)[:, None] + coef @ columns.T
+        squares = (coef * columns.std(axis=0)) ** 2 @ np.eye(groups[-1] + 1)[groups]
+        penalty = np.sqrt(squares) @ np.sqrt(np.bincount(groups))
+        return np.mean(np.logaddexp(0, eta) - y * eta, axis=1) + lambdas * penalty
+
+    own = objective(np.float64(X), cv.path.intercept, cv.path.coef)
+    excess = own / objective(Z, reply["intercept"], reply["coef"]) - 1
+    row += [f"{reply['seconds']:.2f} s", f"{reply['seconds'] / ours['seconds']:.1f}"]
+    return [*row, f"{excess.min():.0e} to {excess.max():.0e}"]
+
+
+def feature_groups():
+    header = ["Grouped `fit_cv`", "Shape", "First call", "Later", "Certified", "adelie"]
+    header += ["Times faster", "Our objective over adelie's, less 1"]
+    names = [n for n in _GROUPED if not CASES[n].dataset or datasets.can_load(CASES[n].dataset)]
+    return table(header, [fresh(_grouped, name) for name in names])
+
+
 def many_outcomes():
     header = ["`fit_many`", "Shape", "Correlation", "Outcomes", "First call", "Later", "Certified"]
     return table([*header, "glmnet", "Times faster"], [fresh(_many, *case) for case in _MANY])
@@ -92,4 +134,4 @@ def warm_starts():
     return table(header, [fresh(_warm, *case) for case in _WARM])
 
 
-PARTS = {part.__name__: part for part in (many_outcomes, warm_starts)}
+PARTS = {part.__name__: part for part in (many_outcomes, feature_groups, warm_starts)}

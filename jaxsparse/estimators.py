@@ -197,6 +197,8 @@ class _Lasso(_Estimator):
         random_state: Any = 0,
         keep: Any = None,
         penalty_factor: Any = None,
+        feature_groups: Any = None,
+        within_groups: float = 0.0,
     ) -> None:
         self.lam = lam
         self.l1_ratio = l1_ratio
@@ -213,6 +215,8 @@ class _Lasso(_Estimator):
         self.random_state = random_state
         self.keep = keep
         self.penalty_factor = penalty_factor
+        self.feature_groups = feature_groups
+        self.within_groups = within_groups
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None) -> Self:
         """Fit to (n, p) numbers. Rows with the same label in `row_groups` are held out together."""
@@ -220,6 +224,8 @@ class _Lasso(_Estimator):
 
     def _solve(self, X: np.ndarray, y: np.ndarray, **options: Any) -> Model:
         options |= {"l1_ratio": self.l1_ratio, "standardize": self.standardize}
+        options["feature_groups"] = self._schema().in_order("feature_groups", self.feature_groups)
+        options["within_groups"] = self.within_groups
         rule = as_choice("rule", self.rule, ("min", "1se"))
         groups = _numbered(options.pop("row_groups"), len(y))
         if (factor := self.penalty_factor) is not None:
@@ -346,6 +352,8 @@ class LassoClassifier(_Classifier, _Lasso):
         random_state: Any = 0,
         keep: Any = None,
         penalty_factor: Any = None,
+        feature_groups: Any = None,
+        within_groups: float = 0.0,
         class_weight: Any = None,
     ) -> None:
         super().__init__(
@@ -364,6 +372,8 @@ class LassoClassifier(_Classifier, _Lasso):
             random_state=random_state,
             keep=keep,
             penalty_factor=penalty_factor,
+            feature_groups=feature_groups,
+            within_groups=within_groups,
         )
         self.class_weight = class_weight
 

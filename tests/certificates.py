@@ -4,6 +4,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+_MEANS = {"binomial": expit, "gaussian": lambda eta: eta, "poisson": np.exp}
+
 
 def path_violations(
     X,
@@ -29,7 +31,7 @@ def path_violations(
     )
     w = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
     w = w / w.sum()
-    mean = {"binomial": expit, "gaussian": lambda eta: eta, "poisson": np.exp}[family]
+    mean = _MEANS[family]
     varies = np.ptp(X[w > 0], axis=0) > 0
     sd = np.where(varies, np.sqrt(w @ (X - w @ X) ** 2), np.inf)
     Z = (X - fit_intercept * (w @ X)) / sd
@@ -49,6 +51,34 @@ def path_violations(
     gain_down = np.where(at_lower, 0, smooth + np.where(coef > 0, kink, -kink))
     violation = np.maximum(gain_up, gain_down).clip(0).max(axis=1)
     return np.maximum(violation, fit_intercept * np.abs(residual.sum(axis=1))), g0
+
+
+def group_violations(
+    X, y, fit, groups, *, within_groups=0.0, l1_ratio=1.0, penalty_factor=1.0, **options
+):
+    """Each point's largest distance from a group's gradient to its subdifferential, and g0.
+
+    For standardised columns, with an intercept. A group's penalty factors are equal.
+    """
+    lambdas = np.atleast_1d(np.asarray(fit.lambdas if hasattr(fit, "lambdas") else fit.lam, float))
+    intercept, coef = np.atleast_1d(fit.intercept), np.atleast_2d(np.asarray(fit.coef, float))
+    g0 = path_violations(X, y, lambdas, intercept, coef, **options)[1]
+    X, w = np.asarray(X, float), options.get("sample_weight", np.ones(len(y)))
+    w, mean = w / np.sum(w), _MEANS[options.get("family", "binomial")]
+    sd = np.sqrt(w @ (X - w @ X) ** 2)
+    residual = w * (mean(intercept[:, None] + coef @ X.T + options.get("offset", 0)) - y)
+    size, strength = coef * sd, lambdas[:, None] * np.broadcast_to(penalty_factor, sd.shape)
+    gradient = residual @ ((X - w @ X) / sd) + strength * (1 - l1_ratio) * size
+    worst = np.abs(residual.sum(axis=1))
+    for label in np.unique(groups):
+        own = np.asarray(groups) == label
+        b, g, lam = size[:, own], gradient[:, own], l1_ratio * strength[:, own][:, :1]
+        radius, kink = lam * (1 - within_groups) * np.sqrt(own.sum()), lam * within_groups
+        norm = np.linalg.norm(b, axis=1, keepdims=True)
+        g = g + radius * b / np.where(norm > 0, norm, 1) + kink * np.sign(b)
+        distance = np.linalg.norm(np.where(b == 0, (np.abs(g) - kink).clip(0), g), axis=1)
+        worst = np.maximum(worst, distance - np.where(norm > 0, 0, radius)[:, 0])
+    return worst, g0
 
 
 def concave_slope(penalty, size):

@@ -49,6 +49,8 @@ def adelie(Z, y, request):
 
     family = getattr(glm, request.get("family", "binomial"))
     settings = {"alpha": request.get("l1_ratio", 1), "early_exit": False, "progress_bar": False}
+    if "group_size" in request:
+        settings["groups"] = np.arange(0, Z.shape[1], request["group_size"])
 
     def path(Z, y, lambdas, **more):
         found = grpnet(Z, family(y), lmda_path=lambdas, **settings, **more)

@@ -15,6 +15,7 @@ from jaxsparse._api.rvm import fit_rvm
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import as_flag, as_numbers
 from jaxsparse._inputs.spelling import warn_caller
+from jaxsparse._methods.grouped import GROUPED
 from jaxsparse._methods.options import PENALTIES, prepare
 from jaxsparse._numerics.status import Status
 from jaxsparse._resampling.folds import held_out, prepare_folds, with_row_groups
@@ -171,7 +172,9 @@ def _method_of(fit: Any, key: Any, row_groups: Any) -> Callable[..., Any]:
         )
     model: Any = _model_of(fit)
     settings = {"penalty": model.penalty}
-    if PENALTIES[model.penalty].has_gamma and not (isinstance(fit, CVFit) and tuned_gamma(fit)):
+    if model.penalty == GROUPED.name:  # the user repeats the groups
+        settings = {"within_groups": model.gamma}
+    elif PENALTIES[model.penalty].has_gamma and not (isinstance(fit, CVFit) and tuned_gamma(fit)):
         settings["gamma"] = model.gamma
     if isinstance(fit, CVFit):
         lambdas = np.asarray(fit.lambdas)

@@ -24,6 +24,7 @@ from jaxsparse._rvm.plan import seldom_fills
 _STOPPING = ("tol", "max_steps")
 _PENALISED = (
     *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
+    *("feature_groups", "within_groups"),
     *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
 )
 

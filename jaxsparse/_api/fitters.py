@@ -175,9 +175,11 @@ def _taken(function: Callable[..., Any], options: dict[str, Any], *names: str) -
 
 
 def _paths(X: Any, y: Any, **options: Any) -> tuple[Data, Paths]:
-    grid = _taken(fit_path, options, "lambdas", "n_lambdas", "lambda_min_ratio")
+    lambdas, count, ratio = _taken(fit_path, options, "lambdas", "n_lambdas", "lambda_min_ratio")
     data, checked = prepare(X, y, **options)
-    return _warned(data, Paths(checked, prepare_grid(*grid, data.X.dtype), path_fit))
+    return _warned(
+        data, Paths(checked, prepare_grid(lambdas, count, ratio, data.X.dtype), path_fit)
+    )
 
 
 def _points(X: Any, y: Any, *, lam: Any, **options: Any) -> tuple[Data, Paths]:

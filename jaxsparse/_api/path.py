@@ -24,6 +24,8 @@ def fit_path(
     penalty: str = "lasso",
     gamma: Any = None,
     l1_ratio: Any = 1.0,
+    feature_groups: Any = None,
+    within_groups: Any = 0.0,
     lambdas: Any = None,
     n_lambdas: int = 100,
     lambda_min_ratio: Any = None,
@@ -60,6 +62,10 @@ def fit_path(
             "adaptive", the power of the weights (1). For "scad" (3.7) and "mcp" (3), the size in
             lambdas from which a coefficient is not shrunk.
         l1_ratio: 1 is the lasso, 0 is ridge, and between them is the elastic net.
+        feature_groups: A label for each column. Features with the same label enter and leave
+            together, by the group lasso. With "columns", those are a frame's text columns' levels.
+        within_groups: The share of the L1 term that still selects single features within a
+            group. 0 is the group lasso, and 1 the lasso.
         lambdas: A grid of your own, in any order. It overrides the next two arguments.
         n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
         lambda_min_ratio: The grid's last lambda over its first: 0.01 where n < p, else 1e-4.
@@ -108,6 +114,8 @@ def fit_path(
         penalty=penalty,
         gamma=gamma,
         l1_ratio=l1_ratio,
+        feature_groups=feature_groups,
+        within_groups=within_groups,
         sample_weight=sample_weight,
         offset=offset,
         penalty_factor=penalty_factor,
@@ -164,7 +172,8 @@ def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options
         t: The budget, at least 0.
         penalty: "lasso" requires `sum(v * |s * b|) <= t`, and "ridge" `sum(v * (s * b)**2) <= t`,
             with `v` and `s` as in `fit_path`.
-        **options: The other options of `fit_glm`, except `l1_ratio`, `gamma` and `max_features`.
+        **options: The other options of `fit_glm`, except `l1_ratio`, `gamma`, `max_features`,
+            `init` and those of the group lasso.
 
     Example:
         >>> import jaxsparse as js
@@ -172,9 +181,10 @@ def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options
         >>> round(float(fit.coef[0]), 3), round(float(fit.lam), 3)
         (1.5, 0.5)
     """
-    if refused := {"l1_ratio", "gamma", "max_features"} & set(options):
+    others = ("l1_ratio", "gamma", "max_features", "feature_groups", "within_groups")
+    if refused := options.keys() & others:
         raise ValueError(f"fit_constrained takes no {min(refused)}")
-    require_known(options, without=("l1_ratio", "gamma", "max_features", "penalty"))
+    require_known(options, without=(*others, "penalty"))
     l1_ratio = float(as_choice("penalty", penalty, ("lasso", "ridge")) == "lasso")
     data, checked = prepare(X, y, l1_ratio=l1_ratio, **options)
     t = as_scalar("t", t, data.X.dtype, lambda t: t >= 0, "non-negative")

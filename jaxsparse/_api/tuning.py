@@ -77,9 +77,11 @@ def tune_penalty(
         >>> bool(tuned.group_factors[1] > 3 * tuned.group_factors[0])
         True
     """
-    if refused := {"max_features", "penalty", "gamma"} & set(options):
+    if refused := {"max_features", "penalty", "gamma", "within_groups"} & set(options):
         raise ValueError(f"tune_penalty takes no {min(refused)}")
-    require_known(options, without=("max_features", "penalty", "gamma", "l1_ratio"))
+    require_known(
+        options, without=("max_features", "penalty", "gamma", "within_groups", "l1_ratio")
+    )
     listed = _TUNABLE if tune is None else [tune] if isinstance(tune, str) else tune
     names = tuple(sorted({as_choice("tune", name, _TUNABLE) for name in listed}))
     if not names:

@@ -20,11 +20,13 @@ from jaxsparse._inputs.checks import (
     require,
 )
 from jaxsparse._inputs.data import Data, prepare_data
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import bar_references
 from jaxsparse._methods.adaptive import Adaptive
+from jaxsparse._methods.grouped import GROUPED, number_groups
 from jaxsparse._methods.relaxed import Relaxed
-from jaxsparse._path.options import MAX_STEPS, PathOptions
+from jaxsparse._path.options import MAX_STEPS, PathOptions, is_sign_bound
 from jaxsparse._path.recipe import Gamma, Recipe
 from jaxsparse._penalties.concave import MCP, SCAD
 from jaxsparse._runtime.policy import as_budget
@@ -39,6 +41,11 @@ PENALTIES: dict[str, Recipe] = {
         Recipe("mcp", Gamma(3.0, lambda g: (g > 1) & (g < np.inf), "above 1 and finite"), MCP),
     )
 }
+
+
+def recipe_named(name: str) -> Recipe:
+    """That of a result's `penalty`."""
+    return GROUPED if name == GROUPED.name else PENALTIES[name]
 
 
 def prepare(
@@ -89,6 +96,8 @@ def check_options(
     penalty: str = "lasso",
     gamma: Any = None,
     l1_ratio: Any = 1.0,
+    feature_groups: Any = None,
+    within_groups: Any = 0.0,
     penalty_factor: Any = None,
     keep: Any = None,
     lower: Any = None,
@@ -121,17 +130,32 @@ def check_options(
         raise ValueError(f"gamma applies only to the penalties {shaped}")
     if max_features is not None:
         max_features = as_count("max_features", max_features, len(kept))
-    default, allows, rule = recipe.gamma
-    gamma = default if gamma is None else gamma
+    lower = per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0")
+    upper = per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0")
+    if feature_groups is None:
+        if is_traced(within_groups) or np.any(within_groups):
+            raise ValueError(f"{spelled('within_groups')} needs {spelled('feature_groups')}")
+        default, allows, rule = recipe.gamma
+        gamma = default if gamma is None else gamma
+        gamma = as_scalar("gamma", gamma, dtype, allows, f"{rule} for penalty={penalty!r}")
+    else:
+        if penalty != "lasso":
+            raise ValueError(
+                f"{spelled('feature_groups')} applies to the lasso, not to {penalty!r}"
+            )
+        for name, bound in (("lower", lower), ("upper", upper)):
+            require(name, bound, is_sign_bound, "0 or infinite with feature_groups")
+        recipe, feature_groups = GROUPED, number_groups(feature_groups, data)
+        gamma = as_scalar("within_groups", within_groups, dtype, *recipe.gamma[1:])
     has_unpenalised = penalty_factor is not None and (
         is_traced(penalty_factor) or not penalty_factor.all()
     )
     return PathOptions(
         as_scalar("l1_ratio", l1_ratio, dtype, lambda r: 0 <= r <= 1, "within [0, 1]"),
-        as_scalar("gamma", gamma, dtype, allows, f"{rule} for penalty={penalty!r}"),
+        gamma,
         penalty_factor,
-        per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0"),
-        per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0"),
+        lower,
+        upper,
         *as_stopping_rule(tol, max_steps, dtype),
         fit_intercept=np.bool_(fit_intercept),
         standardize=np.bool_(as_flag("standardize", standardize)),
@@ -140,6 +164,7 @@ def check_options(
         max_features=max_features,
         has_unpenalised=has_unpenalised,
         memory_budget=as_budget(memory_budget),
+        feature_groups=feature_groups,
     )
 
 

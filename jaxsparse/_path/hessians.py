@@ -17,6 +17,7 @@ from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero, dot,
 from jaxsparse._numerics.refinement import refined
 from jaxsparse._path.plan import DerivativePlan, plan_derivative
 from jaxsparse._path.problem import Problem
+from jaxsparse._penalties.penalty import Penalty
 from jaxsparse._runtime.batching import map_members
 
 _MAX_KRYLOV_STEPS = 2000
@@ -32,6 +33,13 @@ class _System(NamedTuple):
     ridge: jax.Array  # (P,), as are the rest: the penalty's curvature, which may be negative
     free: jax.Array
     target: jax.Array
+    coupling: jax.Array | None  # as in `Penalty`
+
+    def penalty_times(self, penalty: Penalty, vector: jax.Array) -> jax.Array:
+        """The penalty's Hessian times a vector."""
+        if self.coupling is None:
+            return self.ridge * vector
+        return self.ridge * vector - self.coupling * penalty.pooled(self.coupling * vector)
 
 
 def solve_hessians(
@@ -46,7 +54,10 @@ def solve_hessians(
     # On wide data, passes over the dense (L, P) arrays cost more than the factorisations do.
     (size, n), capacities = problem.X.shape, plan.capacities
     curvature = problem.loss.curvature(problem.predictor(coef))
-    systems = _System(curvature, problem.penalty.curvature(coef, lam), free, target)
+    penalty = problem.penalty
+    systems = _System(
+        curvature, penalty.curvature(coef, lam), free, target, penalty.coupling(coef, lam)
+    )
     solution = map_members(functools.partial(_factorise, problem, capacities), systems, plan.width)
     if capacities[-1] == size:
         return solution
@@ -77,8 +88,10 @@ def _factorise(problem: Problem, capacities: list[int], system: _System) -> jax.
 
     def at_capacity(capacity: int, wanted: jax.Array) -> jax.Array:
         _, index = lax.top_k((system.free & wanted).astype(jnp.float32), capacity)
-        own = _System(system.curvature, *(field[index] for field in system[1:]))
-        found = _solve_dense(problem.X.restrict(index).dense(), own, problem.penalty.is_convex)
+        own = _System(system.curvature, *jax.tree.map(lambda field: field[index], system[1:]))
+        found = _solve_dense(
+            problem.X.restrict(index).dense(), own, problem.penalty.restrict(index)
+        )
         return jnp.zeros_like(system.target).at[index].set(found)
 
     solution, count = jnp.zeros_like(system.target), jnp.sum(system.free)
@@ -88,12 +101,14 @@ def _factorise(problem: Problem, capacities: list[int], system: _System) -> jax.
     return solution
 
 
-def _solve_dense(columns: jax.Array, system: _System, is_convex: bool) -> jax.Array:
+def _solve_dense(columns: jax.Array, system: _System, penalty: Penalty) -> jax.Array:
     """A column that the others span has no coefficient of its own, so it is held still."""
-    curvature, ridge, free, target = system
+    curvature, ridge, free, target, coupling = system
     gram, eps = inner(columns * curvature[None], columns), jnp.finfo(target.dtype).eps
     scale = jnp.diag(gram) + jnp.abs(ridge)
     usable = free & (scale > 0)
+    if coupling is not None:
+        gram -= coupling[None] * penalty.pooled(jnp.diag(coupling))
 
     def matrix(used: jax.Array, extra: jax.Array) -> jax.Array:
         within = jnp.where(used[:, None] & used[None], gram, 0)
@@ -104,7 +119,8 @@ def _solve_dense(columns: jax.Array, system: _System, is_convex: bool) -> jax.Ar
 
     def multiply(used: jax.Array, vector: jax.Array) -> jax.Array:
         # Through the columns, which keep the digits that forming `gram` loses.
-        return jnp.where(used, dot(columns, curvature * dot(vector, columns)) + ridge * vector, 0)
+        of_loss = dot(columns, curvature * dot(vector, columns))
+        return jnp.where(used, of_loss + system.penalty_times(penalty, vector), 0)
 
     def independent(wanted: jax.Array) -> jax.Array:
         unit = jnp.where(usable & wanted, lax.rsqrt(scale), 0)
@@ -116,7 +132,7 @@ def _solve_dense(columns: jax.Array, system: _System, is_convex: bool) -> jax.Ar
         root, asked = factor(used, ridge + _RIDGE * eps * scale), jnp.where(used, target, 0)
         solve = functools.partial(cho_solve, (root, True))
         found = refined(functools.partial(multiply, used), solve, asked, jnp.sqrt(scale))
-        if not is_convex:
+        if not penalty.is_convex:
             # A stationary point may be a saddle, whose Hessian has no Cholesky factor.
             def pivoting(_: jax.Array) -> jax.Array:
                 solve = functools.partial(lu_solve, lu_factor(matrix(used, ridge)))
@@ -149,13 +165,15 @@ def _basis(matrix: jax.Array) -> jax.Array:
 
 
 def _iterate(problem: Problem, systems: _System) -> jax.Array:
-    curvature, ridge, free, target = systems
+    curvature, ridge, free, target, _ = systems
     eps, support = float(jnp.finfo(target.dtype).eps), Subset.of(problem.X, free)
     diagonal = support.hessian_diagonal(curvature) + jnp.abs(ridge)
     preconditioner = jnp.where(free, divide_or_zero(1, diagonal), 0)
 
     def multiply(vector: jax.Array) -> jax.Array:
-        return support.hessian_times(curvature, vector) + ridge * vector
+        return support.hessian_times(curvature, vector) + systems.penalty_times(
+            problem.penalty, vector
+        )
 
     # A cotangent can be of any size, and its square must stay within range.
     target = jnp.where(free, target, 0)

@@ -39,7 +39,7 @@ def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Arra
 
     def stationarity(root: jax.Array) -> jax.Array:
         coef = jnp.where(free, root, held)
-        slope = lam * (penalty.tangent(coef, lam).l1 * sign + penalty.l2 * coef)
+        slope = penalty.slope_at(coef, sign, lam)
         return jnp.where(free, problem.gradient(problem.predictor(coef)) + slope, 0)
 
     size, n = problem.X.shape

@@ -40,18 +40,21 @@ class PathOptions:
     # False where every factor is known to be positive, which spares the code for the others.
     has_unpenalised: bool = dataclasses.field(metadata={"static": True})
     memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+    feature_groups: Array | None = None  # counted from 1
 
     def for_solver(self, p: int) -> "PathOptions":
         """In an eager call, padded to p features, and with one structure whatever was given."""
         if not outside_any_transform():
             return self
         factor = np.ones_like(self.lower) if self.penalty_factor is None else self.penalty_factor
-        lower, upper = padded(self.lower, p), padded(self.upper, p)
-        return dataclasses.replace(self, penalty_factor=padded(factor, p), lower=lower, upper=upper)
+        vectors = {name: getattr(self, name) for name in ("lower", "upper", "feature_groups")}
+        vectors["penalty_factor"] = factor
+        return dataclasses.replace(self, **{name: padded(v, p) for name, v in vectors.items()})
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
-        return {
+        groups = {} if self.feature_groups is None else {"feature_groups": self.feature_groups}
+        return groups | {
             "l1_ratio": self.l1_ratio,
             "gamma": self.gamma,
             "penalty_factor": self.penalty_factor,
@@ -71,6 +74,13 @@ class PathOptions:
         per_column = (self.lower <= 0) & (self.upper >= 0)
         if self.penalty_factor is not None:
             per_column &= self.penalty_factor >= 0
+        if self.feature_groups is not None:
+            per_column &= is_sign_bound(self.lower) & is_sign_bound(self.upper)
         scalars = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & (self.tol > 0)
         scalars &= jnp.all(self.recipe.gamma.allows(self.gamma))
         return jnp.all(per_column) & scalars & (self.max_steps > 0)
+
+
+def is_sign_bound(bound: Array) -> Array:
+    """Whether it fixes at most a sign. No other bound commutes with shrinking a group."""
+    return (bound == 0) | (abs(bound) == np.inf)

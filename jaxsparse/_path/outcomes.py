@@ -44,11 +44,13 @@ def _search(task: Task, weights: jax.Array) -> Solution:
     path = task.options.recipe.solve(
         problem.in_units_of(top), start, shares[order], keep, course_of(task)
     )
-    kept, *verdict = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)].swapaxes(0, 1), path)
+    kept, kkt, status, n_steps = jax.tree.map(
+        lambda leaf: leaf[jnp.argsort(order)].swapaxes(0, 1), path
+    )
     return Solution(
         top[:, None] * shares[None],
         jax.vmap(problem.X.uncentred, 1, 1)(kept.coef),
         explained(problem.loss.deviance(null.eta)[:, None], kept.deviance),
-        *verdict,
-        inverse_scale=problem.X.inverse_scale,
+        *(kkt, status, n_steps),
+        problem.X.inverse_scale,
     )

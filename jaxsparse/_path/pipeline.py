@@ -171,5 +171,6 @@ def _settings(task: Task) -> dict[str, jax.Array]:
     names = ("l1_ratio", "tol", "max_steps", "fit_intercept", "standardize")
     return {name: jnp.copy(getattr(options, name)) for name in names} | {
         "per_feature": jnp.stack([factor, options.lower, options.upper]),
+        "feature_groups": jax.tree.map(jnp.copy, options.feature_groups),
         "weight_norm": lax.stop_gradient(jnp.linalg.norm(weight)),
     }

@@ -15,6 +15,7 @@ from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._path.options import PathOptions
+from jaxsparse._path.steps.accelerated import Accelerated
 from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._path.steps.newton import Newton
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
@@ -154,7 +155,8 @@ def plan_path(
         steps += own + _beyond_the_rows(steps[-1], rows, size) * beyond
         group_bytes += group * itemsize * max((step.size**2 for step in own), default=0)
     is_delicate = not options.recipe.kind.is_convex and n <= _STEADY_ROWS
-    general = Newton(ANY, 1 + _STEADY_SUPPORT if is_delicate else 0, ANY)
+    solver = Newton if options.recipe.kind.is_separable else Accelerated
+    general = solver(ANY, 1 + _STEADY_SUPPORT if is_delicate else 0, ANY)
     plan = Plan(shape, (*steps, general), group, n_groups, 1, group_bytes, postpones, budget)
     return plan.widened_to(budget)
 
@@ -186,8 +188,10 @@ def _fast_steps(
     limit = _largest_support(size, options)
     if not options.recipe.kind.is_convex:
         return _concave_steps(rows, size, limit)
+    if not options.recipe.kind.is_separable:  # whole groups enter, so supports outgrow the rows
+        return _hessian_steps(rows, size, min(limit, max(6 * rows, 512)), group or 1)
     if group is not None:
-        return _hessian_steps(rows, size, limit, group)
+        return _hessian_steps(rows, size, min(limit, 2 * rows), group)
     largest = min(limit, rows + 4)  # a lasso has a solution with at most n features
     if repeated:
         return _active_sets([*_smaller(largest, 1.8, 64 if size > 1000 else 128), largest], size)
@@ -218,7 +222,8 @@ def may_be_rough(options: PathOptions) -> bool:
 
 def seldom_needs_general(options: PathOptions) -> bool:
     """Whether a study should `postpone`. Only a lasso's support is sure to fit a faster step."""
-    return options.recipe.kind.is_convex and bool(options.l1_ratio == 1)
+    kind = options.recipe.kind
+    return kind.is_convex and kind.is_separable and bool(options.l1_ratio == 1)
 
 
 def _has_many_rows(n: int, size: int, few: int = _FEW_ROWS) -> bool:
@@ -260,7 +265,7 @@ def _trials(capacities: list[int], size: int, turns: int, is_choosy: bool = Fals
 
 
 def _hessian_steps(n: int, size: int, limit: int, group: int) -> list[Step]:
-    largest = min(limit, 2 * n, _LARGEST_WORKING_SET)
+    largest = min(limit, _LARGEST_WORKING_SET)
     # A wide batch takes the capacity of its neediest member, so there finer steps pay.
     smaller = _smaller(largest, 2, 128, 3) if batches_are_wide() else _smaller(largest, 2.7, 128)
     rooms = [(capacity, ANY, capacity) for capacity in smaller]
@@ -290,9 +295,10 @@ def _own_hessians(steps: list[Step], most_floats: int) -> list[Step]:
 
 
 def _may_outgrow(step: Step, n: int, size: int, options: PathOptions) -> bool:
-    """Only a ridge term lets a support be larger than the number of rows."""
+    """Only a ridge term, or groups, let a support be larger than the number of rows."""
     has_ridge = is_traced(options.l1_ratio) or bool(options.l1_ratio < 1)
-    return step.size < min(_largest_support(size, options), size if has_ridge else n)
+    most = size if has_ridge or not options.recipe.kind.is_separable else n
+    return step.size < min(_largest_support(size, options), most)
 
 
 def _beyond_the_rows(largest: Step, n: int, size: int) -> list[Step]:

@@ -76,7 +76,8 @@ def _standardise(
 
     usable = X.inverse_scale > 0
     lasso = jnp.where(usable, factor, 0) * scale
-    penalty = options.recipe.kind(
+    penalty = options.recipe.kind.of(
+        options.feature_groups,
         scale=scale,
         lasso=lasso,
         l1=options.l1_ratio * lasso,

@@ -57,8 +57,9 @@ class Problem(NamedTuple):
     def violations(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
         """Each coordinate's departure from optimality, per standardised column, (G, P)."""
         steepest = self.penalty.tangent(coef, lam).steepest(coef, gradient, lam)
+        size = self.penalty.size(steepest * self.X.inverse_scale)
         # Ending on a `where` makes the maximum that follows ten times faster on XLA's CPU.
-        return jnp.where(self.X.inverse_scale == 0, 0, jnp.abs(steepest) * self.X.inverse_scale)
+        return jnp.where(self.X.inverse_scale == 0, 0, size)
 
     def violation(self, point: Point) -> jax.Array:
         """Each member's largest violation, (G,)."""
@@ -92,8 +93,7 @@ class Problem(NamedTuple):
 
     def restrict(self, index: jax.Array) -> "Problem":
         """The problem on a working set of coordinates."""
-        penalty = self.penalty.map(lambda field: field[:, index])
-        return self._replace(X=self.X.restrict(index), penalty=penalty)
+        return self._replace(X=self.X.restrict(index), penalty=self.penalty.restrict(index))
 
     def repeated(self, count: int) -> "Problem":
         """A group of so many copies of this one's only member."""

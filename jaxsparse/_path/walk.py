@@ -118,7 +118,8 @@ def advance(
         coming, n_wanted, is_detour = _leg(problem, lambdas, walk)
         limits = (course.max_steps, walk.spent, course.max_features)
         block = Block(coming, n_wanted, *limits, walk.last, walk.before)
-        working = WorkingSet.of([course.steps[number] for number in numbers], walk.score)
+        steps = [course.steps[number] for number in numbers]
+        working = WorkingSet.of(steps, walk.score, problem.penalty.is_separable)
 
         def propose(number: int, chosen: jax.Array) -> Proposal:
             # Under vmap, a member that only tags along asks for nothing, and so gets nowhere.

@@ -23,11 +23,12 @@ class WorkingSet(NamedTuple):
     is_compact: bool
 
     @classmethod
-    def of(cls, steps: Sequence[Step], score: jax.Array) -> "WorkingSet":
-        """From the screening scores."""
+    def of(cls, steps: Sequence[Step], score: jax.Array, is_separable: bool) -> "WorkingSet":
+        """From the screening scores. Only a separable penalty can be checked in two parts."""
         sizes = [min(step.size, len(score)) for step in steps if not step.takes_all(len(score))]
         ranking = best_of(score, max(sizes)) if sizes else jnp.zeros(0, jnp.int32)
-        return cls(score, ranking, len(sizes) == len(steps) and 2 * max(sizes) < len(score))
+        is_compact = len(sizes) == len(steps) and 2 * max(sizes) < len(score)
+        return cls(score, ranking, is_compact and is_separable)
 
     def nothing(self, block: Block) -> Proposal:
         """A proposal with nothing solved."""

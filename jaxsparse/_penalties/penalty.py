@@ -18,8 +18,9 @@ MIN_L1_RATIO = 1e-3
 class Penalty:
     """`lam * sum(l1 * abs(coef) + l2 / 2 * coef**2)`. Equal bounds hold a coordinate at 0.
 
-    Arrays are (G, P), since each member's standardisation appears in its penalty. Another kind
+    Arrays are (G, P), since each member's standardisation appears in its penalty. A concave kind
     overrides `tangent`: solvers take their steps on that, and the certificate is measured on it.
+    One that is not separable overrides `pooled` and whatever else joins its coordinates.
     """
 
     scale: jax.Array  # the model's `s`
@@ -34,17 +35,43 @@ class Penalty:
     kind: type | None = dataclasses.field(default=None, metadata={"static": True})
 
     is_convex: ClassVar[bool] = True
+    is_separable: ClassVar[bool] = True  # it is a sum over single coordinates
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self))
+
+    @classmethod
+    def of(cls, feature_groups: jax.Array | None, **fields: jax.Array) -> Self:
+        """From those of `PathOptions`, and the fields above."""
+        return cls(**fields)  # type: ignore[arg-type]
+
+    def pooled(self, values: jax.Array) -> jax.Array:
+        """For each coordinate, the total over those that are penalised together with it."""
+        return values
+
+    def size(self, values: jax.Array) -> jax.Array:
+        """Likewise, the Euclidean norm."""
+        return jnp.abs(values)
 
     def tangent(self, coef: jax.Array, lam: jax.Array) -> "Penalty":
         """The elastic net that touches this penalty at `coef`, and lies nowhere below it."""
         return self
 
     def curvature(self, coef: jax.Array, lam: jax.Array) -> jax.Array:
-        """The second derivative, off the kink."""
+        """The second derivative, off the kink, but for any `coupling`."""
         return lam * self.l2
+
+    def coupling(self, coef: jax.Array, lam: jax.Array) -> jax.Array | None:
+        """The Hessian times `v` is `curvature * v`, less `coupling * pooled(coupling * v)`."""
+        return None
+
+    def slope_at(self, coef: jax.Array, sign: jax.Array, lam: jax.Array) -> jax.Array:
+        """The derivative, off the kink, for coefficients that keep this `sign`."""
+        return lam * (self.tangent(coef, lam).l1 * sign + self.l2 * coef)
+
+    def slope_change(self, old: jax.Array, new: jax.Array, lam: jax.Array) -> jax.Array:
+        """How the derivative changes between two points, without the jumps at kinks."""
+        return self.curvature((new + old) / 2, lam) * (new - old)
 
     def value(self, coef: jax.Array, lam: jax.Array) -> jax.Array:
         """Each member's penalty, (G,)."""
@@ -85,6 +112,14 @@ class Penalty:
         """Where the objective is smooth: inside the bounds, and off the penalty's kink."""
         return (coef > self.lower) & (coef < self.upper) & ((coef != 0) | (self.l1 == 0))
 
+    def is_out(self, coef: jax.Array) -> jax.Array | None:
+        """Where a whole group is 0, and so can leave only along `steepest`."""
+        return None
+
+    def short_of_kinks(self, coef: jax.Array, heading: jax.Array) -> jax.Array:
+        """Stop each coefficient at its bounds, and at any kink on its way from `heading`'s side."""
+        return jnp.clip(coef, *self.smooth_interval(heading))
+
     def clip(self, coef: jax.Array) -> jax.Array:
         """The nearest coefficients within the bounds."""
         return jnp.clip(coef, self.lower, self.upper)
@@ -118,6 +153,10 @@ class Penalty:
     def with_weights(self, l1: jax.Array, l2: jax.Array) -> "Penalty":
         """An elastic net within the same bounds."""
         return Penalty(self.scale, self.lasso, l1, l2, self.lower, self.upper, self.gamma)
+
+    def restrict(self, index: jax.Array) -> Self:
+        """The penalty on some coordinates, with the others held at 0."""
+        return self.map(lambda field: field[:, index])
 
     def map(self, function: Callable[[jax.Array], jax.Array]) -> Self:
         """Apply `function` to every (G, P) array, as to choose members or coordinates."""

@@ -34,6 +34,7 @@ TITLES = {
     "rvm": "RVM",
     "elastic_net": "elastic net",
     "ridge": "ridge",
+    "group": "group lasso",
     "relaxed": "relaxed lasso",
     "adaptive": "adaptive lasso",
     "scad": "SCAD",
@@ -205,6 +206,9 @@ class Penalised(Method):
             details.append(f"l1_ratio {share:g}")
         if options.recipe.has_gamma:
             details.append("gamma tuned too" if options.gamma.ndim else f"gamma {options.gamma:g}")
+        if options.feature_groups is not None:
+            details.append(f"{len(np.unique(options.feature_groups))} groups")
+            details += [f"within_groups {options.gamma:g}"] * bool(options.gamma)
         details += ["unstandardised features"] * (not options.standardize)
         details += ["bounds"] * bool(np.isfinite([options.lower, options.upper]).any())
         if options.penalty_factor is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxsparse._inputs.checks import as_numbers, cast, require_finite
 from jaxsparse._inputs.data import Data, prepare_data
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._methods.options import PENALTIES
+from jaxsparse._methods.options import recipe_named
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import single_lambda
@@ -41,7 +41,8 @@ class GLMFit(Model):
         deviance_ratio: The fraction of the null model's deviance that the fit explains.
         kkt: The largest violation of the optimality conditions, relative to the null gradient.
         gamma: The second parameter of `penalty`; 1 for the lasso, which has none.
-        penalty: The penalty's name.
+        penalty: The penalty's name. With `feature_groups` it is "group", and `gamma` holds
+            `within_groups`.
         status: A `Status` value.
         n_steps: The steps that the solver took.
     """
@@ -143,7 +144,7 @@ class PathFit(Fit):
         )
         require_same_features(self, data, "the path")
         settings.require_same_rows(data)
-        return data, settings.as_options(data, self._family, PENALTIES[self.penalty], self.gamma)
+        return data, settings.as_options(data, self._family, recipe_named(self.penalty), self.gamma)
 
     def _warn_if_off_the_grid(self, lam: np.ndarray) -> None:
         lambdas = np.asarray(self.lambdas)
@@ -217,6 +218,8 @@ def nearest_point(path: PathFit, lam: Any) -> GLMFit:
 def describe_penalty(fit: GLMFit | PathFit) -> str:
     """The outcome, after the penalty if that is not the lasso."""
     penalty = "" if fit.penalty == "lasso" else f"{fit.penalty} with gamma {fit.gamma:.3g}; "
+    if fit.penalty == "group":
+        penalty = "group lasso" + f" with within_groups {fit.gamma:.3g}" * bool(fit.gamma) + "; "
     return penalty + fit._outcome
 
 

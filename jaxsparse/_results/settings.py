@@ -22,6 +22,7 @@ class Settings:
 
     l1_ratio: jax.Array
     per_feature: jax.Array  # (3, p): the penalty factors, and the lower and upper bounds
+    feature_groups: jax.Array | None  # (p,), counted from 1
     tol: jax.Array
     max_steps: jax.Array
     fit_intercept: jax.Array
@@ -31,9 +32,8 @@ class Settings:
     @classmethod
     def of(cls, found: Estimate, data: Data) -> "Settings":
         """From what the pipeline reported."""
-        settings = cls(**found.settings)
-        p = data.X.shape[1]
-        return dataclasses.replace(settings, per_feature=unpadded(settings.per_feature, p))
+        vectors = {name: found.settings[name] for name in ("per_feature", "feature_groups")}
+        return cls(**found.settings | jax.tree.map(lambda v: unpadded(v, data.X.shape[1]), vectors))
 
     def require_same_rows(self, data: Data) -> None:
         """Refuse rows of another number, or with other weights."""
@@ -57,5 +57,6 @@ class Settings:
             recipe=recipe,
             family=family,
             max_features=None,
+            feature_groups=own.feature_groups,
             has_unpenalised=is_traced(factor) or not factor.all(),
         )

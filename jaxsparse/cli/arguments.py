@@ -22,6 +22,8 @@ FLAGS = {
     "drop the column": "leave it out with --drop",
     "lambda_min_ratio": "--lambda-min-ratio",
     "or extend lambdas": "which sets its end",
+    "feature_groups": "--feature-groups",
+    "within_groups": "--within-groups",
     "n_folds": "--folds",
     "n_repeats": "--repeats",
     "memory_budget": "--memory",
@@ -158,6 +160,18 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--missing",
         choices=["drop", "median"],
         help="leave out rows with a gap, or fill the gaps (default: a gap is an error)",
+    )
+    group.add_argument(
+        "--feature-groups",
+        choices=["columns"],
+        help="select the levels of each text column together, by the group lasso",
+    )
+    group.add_argument(
+        "--within-groups",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="of the penalty, that still selects single levels (default: 0)",
     )
     group.add_argument("--folds", type=int, default=10, help="of cross-validation (default: 10)")
     group.add_argument(

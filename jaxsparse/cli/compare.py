@@ -12,6 +12,7 @@ from jaxsparse._numerics.status import ConvergenceWarning
 from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
+    lasso_arguments,
     load_arrays,
     model_arguments,
     progress,
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
             n_repeats=options.repeats,
             checkpoint=options.checkpoint,
             memory_budget=None if options.memory is None else options.memory * 2**30,
-            lambda_min_ratio=options.lambda_min_ratio,
+            **lasso_arguments(options),
         )
     print(study.summary())
     if options.out is not None:

@@ -15,6 +15,7 @@ from jaxsparse._results.penalised import GLMFit
 from jaxsparse._results.saving import save
 from jaxsparse.cli.inputs import (
     checked_seed,
+    lasso_arguments,
     model_arguments,
     progress,
     read_training,
@@ -27,6 +28,8 @@ def run(options: argparse.Namespace) -> None:
     key = checked_seed(options)
     if options.method == "rvm" and (options.one_se or options.lambda_min_ratio is not None):
         raise ValueError("--one-se and --lambda-min-ratio apply only to the lasso")
+    if options.method == "rvm" and (options.feature_groups or options.within_groups):
+        raise ValueError("--feature-groups and --within-groups apply only to the lasso")
     X, y, keep, row_groups = read_training(options)
     require_writable(options.out, options.data, options.labels or options.data)
     shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep}
@@ -36,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         lines, converged = [], model.converged
     else:
         folds: dict[str, Any] = {"key": key, "n_folds": options.folds, "row_groups": row_groups}
-        cv = fit_cv(X, y, lambda_min_ratio=options.lambda_min_ratio, **folds, **shared)
+        cv = fit_cv(X, y, **lasso_arguments(options), **folds, **shared)
         model = cv.best_1se if options.one_se else cv.best
         lines, converged = [*curve_lines(cv), ""], cv.converged
     if options.out is not None:

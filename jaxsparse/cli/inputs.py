@@ -99,6 +99,12 @@ def _put_first(X: pd.DataFrame, reference: str, keep: list[str]) -> None:
     X[name] = pd.Categorical(texts(X[name]), list(dict.fromkeys([first, *levels])))
 
 
+def lasso_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """Those that only a penalised fit takes."""
+    names = ("lambda_min_ratio", "feature_groups", "within_groups")
+    return {name: getattr(options, name) for name in names}
+
+
 def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
     """What every fit function takes. Also says what becomes of missing values."""
     if options.missing and np.shape(y) == np.shape(X)[:1] and np.ndim(X) == 2:

@@ -35,6 +35,7 @@ LOOKS = {
     "scad": Style(TITLES["scad"], "#E69F00", ":", "<"),
     "mcp": Style(TITLES["mcp"], "#B8A900", "--", ">"),
     "forward": Style(TITLES["forward"], "#000000", "-", "X"),
+    "group": Style(TITLES["group"], "#332288", "-.", "h"),
 }
 FAINT, DARK = "0.75", "0.25"
 BAND_ALPHA = 0.18

@@ -32,6 +32,12 @@ class Newton(Step):
     def __str__(self) -> str:
         return "proximal Newton"
 
+    def minimise(
+        self, problem: Problem, start: Point, max_steps: jax.Array
+    ) -> tuple[Point, jax.Array, jax.Array]:
+        """At one lambda, as `proximal_newton` does."""
+        return proximal_newton(problem, start, max_steps)
+
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
         def unfinished(state: tuple[Proposal, Point]) -> jax.Array:
             proposal, point = state
@@ -48,7 +54,7 @@ class Newton(Step):
             max_steps = block.max_steps - jnp.where(row == 0, block.spent, 0)
             max_steps = jnp.where(unfinished(state), max_steps, 0)
             point = point._replace(lam=block.lambdas[row])
-            point, status, steps = proximal_newton(problem, point, max_steps)
+            point, status, steps = self.minimise(problem, point, max_steps)
             proposal = proposal._replace(failure=proposal.failure.at[row].set(status))
             return proposal.extend(point, jnp.bool_(True), steps), point
 

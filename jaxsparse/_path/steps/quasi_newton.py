@@ -23,13 +23,29 @@ _MEMORY = 4
 _HEAD_START = 2  # how many times more than any in the model a lone entrant must violate
 
 
+class _Guess(NamedTuple):
+    """Of the inverse Hessian, for the pairs to correct. It has the penalty's part exactly."""
+
+    diagonal: jax.Array  # (G, k): 0 for a coordinate that is held
+    coupling: jax.Array | None
+    penalty: Penalty
+
+    def times(self, vector: jax.Array) -> jax.Array:
+        """A norm is stiff across its own direction but not along it (Sherman and Morrison)."""
+        if self.coupling is None:
+            return self.diagonal * vector
+        along, pooled = self.diagonal * self.coupling, self.penalty.pooled
+        softness = jnp.maximum(1 - pooled(along * self.coupling), 16 * jnp.finfo(along.dtype).eps)
+        return self.diagonal * vector + along * pooled(along * vector) / softness
+
+
 class _Memory(NamedTuple):
     """Each member's last moves, in a ring, and the changes in its gradient that they brought."""
 
     moves: jax.Array  # (m, G, k), as is `changes`
     changes: jax.Array
     weights: jax.Array  # (m, G): 1 over their product, or 0 for a pair that is of no use
-    scale: jax.Array  # (G,): of the diagonal that the pairs correct
+    scale: jax.Array  # (G,): of the guess that the pairs correct
     newest: jax.Array
 
     @classmethod
@@ -37,10 +53,9 @@ class _Memory(NamedTuple):
         pairs = jnp.zeros((_MEMORY, *coef.shape), coef.dtype)
         return cls(pairs, pairs, pairs[..., 0], jnp.ones_like(coef[:, 0]), jnp.int32(0))
 
-    def add(self, move: jax.Array, change: jax.Array, diagonal: jax.Array) -> "_Memory":
-        """`diagonal` is the inverse Hessian's, roughly, and 0 for a coordinate that is held."""
+    def add(self, move: jax.Array, change: jax.Array, guess: _Guess) -> "_Memory":
         bend = weighted_sum(move, change)
-        scale = divide_or_zero(bend, weighted_sum(diagonal, change**2))
+        scale = divide_or_zero(bend, weighted_sum(guess.times(change), change))
         usable, newest = (scale > 0) & (scale < jnp.inf), (self.newest + 1) % _MEMORY
         pair = [jnp.where(usable[:, None], field, 0) for field in (move, change)]
         moves, changes, weights = (
@@ -56,8 +71,9 @@ class _Memory(NamedTuple):
         )
         return self._replace(weights=weights, scale=scale)
 
-    def solve(self, gradient: jax.Array, diagonal: jax.Array) -> jax.Array:
+    def solve(self, gradient: jax.Array, guess: _Guess) -> jax.Array:
         """The inverse Hessian times `gradient`, by Nocedal's two loops."""
+        diagonal = guess.diagonal
 
         def back(vector: jax.Array, slot: jax.Array) -> tuple[jax.Array, jax.Array]:
             share = self.weights[slot] * weighted_sum(vector, self.moves[slot])
@@ -70,7 +86,7 @@ class _Memory(NamedTuple):
 
         slots = (self.newest - np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
         rest, shares = lax.scan(back, jnp.where(diagonal > 0, gradient, 0), slots)
-        first = self.scale[:, None] * diagonal * rest
+        first = self.scale[:, None] * guess.times(rest)
         return lax.scan(forth, first, (slots, shares), reverse=True)[0]
 
 
@@ -115,7 +131,7 @@ class QuasiNewton(Step):
         reaches = reach(grid[:-2], grid[1:-1], grid[2:]) if penalty.is_convex else 0 * grid[2:]
 
         def extrapolate(before: jax.Array, last: jax.Array, row: jax.Array) -> jax.Array:
-            return _on_orthant(penalty, last + reaches[row][:, None] * (last - before), last)
+            return penalty.short_of_kinks(last + reaches[row][:, None] * (last - before), last)
 
         def turn(state: _Turn) -> _Turn:
             row = jnp.minimum(state.solved, len(lambdas) - 1)
@@ -127,12 +143,16 @@ class QuasiNewton(Step):
             falls = (falls | done)[:, None]
             best, length = select(falls, here, state.best), jnp.where(falls, 1, state.length / 2)
 
-            steepest = penalty.tangent(best.coef, lam).steepest(*best, lam)
+            convex = penalty.tangent(best.coef, lam)
+            steepest = convex.steepest(*best, lam)
             free = self._may_move(problem, best.coef, steepest)
-            diagonal = jnp.where(free, divide_or_zero(1, stiffness + lam * penalty.l2), 0)
-            memory = state.memory.add(move, change, diagonal)
-            coef = best.coef - length * memory.solve(steepest, diagonal)
-            coef = _on_orthant(penalty, coef, jnp.where(best.coef == 0, -steepest, best.coef))
+            diagonal = jnp.where(
+                free, divide_or_zero(1, stiffness + convex.curvature(best.coef, lam)), 0
+            )
+            guess = _Guess(diagonal, convex.coupling(best.coef, lam), penalty)
+            memory = state.memory.add(move, change, guess)
+            coef = best.coef - length * _direction(memory, guess, best.coef, steepest)
+            coef = penalty.short_of_kinks(coef, jnp.where(best.coef == 0, -steepest, best.coef))
 
             coef = jnp.where(done[:, None], extrapolate(state.previous, best.coef, row + 1), coef)
             if not penalty.is_convex:  # which minimum it finds must not hang on where blocks begin
@@ -192,12 +212,20 @@ def _compare(
     That is judged by the slope halfway, which keeps digits that a difference of values would lose.
     """
     move, middle = new.coef - old.coef, (new.coef + old.coef) / 2
-    change = new.gradient - old.gradient + penalty.curvature(middle, lam) * move
+    change = new.gradient - old.gradient + penalty.slope_change(old.coef, new.coef, lam)
     halfway = (new.gradient + old.gradient) / 2
     rise = penalty.tangent(middle, lam).first_order_change(old.coef, halfway, new.coef, lam)
     return move, change, rise <= 0
 
 
-def _on_orthant(penalty: Penalty, coef: jax.Array, sign: jax.Array) -> jax.Array:
-    """Stop each coefficient at its bounds, and at any kink on its way from that sign."""
-    return jnp.clip(coef, *penalty.smooth_interval(sign))
+def _direction(memory: _Memory, guess: _Guess, coef: jax.Array, steepest: jax.Array) -> jax.Array:
+    """Uphill. A group that enters goes the way that it is pulled, or its norm could cost more."""
+    diagonal, _, penalty = guess
+    if (is_out := penalty.is_out(coef)) is None:
+        return memory.solve(steepest, guess)
+    way = jnp.where(is_out, divide_or_zero(steepest, penalty.l1**2), 0)
+    gain, bend = penalty.pooled(way * steepest), penalty.pooled(divide_or_zero(way**2, diagonal))
+    entering = memory.scale[:, None] * divide_or_zero(gain, bend) * way
+    return entering + memory.solve(
+        steepest, guess._replace(diagonal=jnp.where(is_out, 0, diagonal))
+    )

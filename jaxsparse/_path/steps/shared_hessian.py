@@ -125,7 +125,7 @@ def _solve_block(
         n_iterations = unless_idle(is_running, 8 + 4 * state.steps_here, jnp.int32(0))
         coef, dual = minimise(_Model(coef, gradient, dual, jnp.full(len(coef), n_iterations)), lam)
         negligible = jnp.clip(rounding, target / 256, target / 4)
-        residue = jnp.abs(coef) * rho * problem.X.inverse_scale < negligible[:, None]
+        residue = penalty.size(coef * rho * problem.X.inverse_scale) < negligible[:, None]
         coef = jnp.where((last.coef == 0) & residue, 0, coef)
 
         point = problem.point(lam, coef)
@@ -204,6 +204,6 @@ def _line_minimum(penalty: Penalty, last: Point, point: Point) -> jax.Array:
     """
     step = point.coef - last.coef
     steepest = penalty.steepest(point.coef, point.gradient, point.lam)
-    change = point.gradient - last.gradient + point.lam * penalty.l2 * step
+    change = point.gradient - last.gradient + penalty.slope_change(last.coef, point.coef, point.lam)
     slope, curvature = weighted_sum(step, steepest), weighted_sum(step, change)
     return jnp.clip(divide_or_zero(-slope, curvature), -0.9, 2)[:, None]
