@@ -1,4 +1,4 @@
-"""Many outcomes on one X, groups of features, and warm starts. `make bench-wide` ends with these tables."""
+"""The last tables of `make bench-wide`: many outcomes, groups of features, and warm starts."""
 
 import functools
 import warnings

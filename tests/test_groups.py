@@ -70,6 +70,25 @@ def test_the_general_solver_needs_no_other_step(shape):
     assert_optimal(path_fit(found, data, options), X, y, groups, within_groups=0.2)
 
 
+@pytest.mark.parametrize("groups", [GROUPS, None])
+@pytest.mark.parametrize("unit", [1e-22, 1e-15, 1e19, 1e25])
+def test_the_outcomes_unit_does_not_matter(unit, groups):
+    X, y = make("tall", "gaussian")
+    paths = [js.fit_path(X, y * own, family="gaussian", feature_groups=groups) for own in (1, unit)]
+    assert paths[1].converged.all() and paths[1].kkt.max() > 0
+    np.testing.assert_allclose(paths[1].coef / unit, paths[0].coef, atol=1e-3)
+
+
+def test_what_cannot_honour_the_groups_says_so():
+    X, y = make("tall")
+    with pytest.raises(ValueError, match="select 2 features, but one of feature_groups has 3"):
+        js.stability_selection(X, y, feature_groups=GROUPS)
+    with pytest.raises(ValueError, match="feature_groups applies only to the lasso"):
+        js.mccv(X, y, methods="rvm", feature_groups=GROUPS)
+    with pytest.raises(ValueError, match="pass its feature_groups again"):
+        js.calibrate(js.fit_glm(X, y, 0.05, feature_groups=GROUPS), X, y)
+
+
 def test_uneven_weights_within_a_group_reach_scipys_minimum():
     X, y = make("tall", "gaussian")
     X, factor = X * np.geomspace(0.1, 10, 8), np.array([1, 2, 0, 1, 0.5, 3, 1, 1])
@@ -185,7 +204,7 @@ def test_the_levels_of_a_text_column_enter_together(tmp_path, capsys):
         ({"feature_groups": [0, 1, 1]}, r"feature_groups must have shape \(8,\)"),
         ({"feature_groups": [[0, 1], [2, 3, 4, 5, 6, 7]]}, "one label for each column"),
         ({"feature_groups": [*range(7), None]}, r"feature_groups\[7\] is None"),
-        ({"feature_groups": "columns"}, "if X is a data frame"),
+        ({"feature_groups": "columns"}, "only where a frame"),
         (
             {"feature_groups": GROUPS, "within_groups": 1.5},
             r"within_groups must be within \[0, 1\]",

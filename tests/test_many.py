@@ -101,6 +101,29 @@ def test_a_gap_in_one_outcome_of_a_group_leaves_the_others_their_row():
     )
 
 
+@pytest.mark.parametrize("shift", [0, 1e3, 1e5])
+def test_gaps_that_set_an_outcome_apart_cost_it_nothing(shift):
+    X, Y = draw("tall", "gaussian", m=7)
+    X[:60, 1] += shift  # two cohorts, and an outcome with fewer rows than features
+    Y[:60, 1] = Y[60:, 3] = Y[7:, 4] = np.nan
+    X, options = np.float32(X), {"family": "gaussian", "missing": "drop"}
+    many = js.fit_many(X, Y, method="path", **options)
+    assert many.converged.all()
+    for path, y in zip(many, Y.T, strict=True):
+        alone = js.fit_path(X, y, **options)
+        np.testing.assert_allclose(path.lambdas, alone.lambdas, rtol=1e-3)
+        np.testing.assert_allclose(path.deviance_ratio, alone.deviance_ratio, atol=1e-3)
+
+
+def test_a_member_refits_with_the_medians_of_all_the_rows():
+    X, Y = draw("tall")
+    X[:60, 1] += 5
+    X[::4, 1] = Y[:60, 0] = np.nan
+    path = js.fit_many(X, Y, method="path", missing="median")[0]
+    filled = np.where(np.isnan(X), np.nanmedian(X, axis=0), X)
+    assert_certified(path.refit(X, Y[:, 0], 0.002), filled[60:], Y[60:, 0])
+
+
 def test_each_rvm_is_certified():
     X, Y = draw("tall")
     for rvm, y in zip(js.fit_many(X, Y, method="rvm"), Y.T, strict=True):
@@ -135,7 +158,7 @@ def test_bad_input_is_refused_with_its_column():
         (Y * (np.arange(5) != 2), {}, "column 2 of Y: y has only one class"),
         (np.where(np.arange(5) == 4, np.nan, Y), {}, "column 4 of Y: .*missing"),
         (rare, {}, "column 'rare' of Y: y has only one row of class"),
-        (named, {}, "columns 'a' and 'b' of Y name their classes differently"),
+        (named, {}, "columns 'a' and 'b' of Y name or order their classes differently"),
         (Y, {"method": "lasso"}, "unknown method 'lasso'"),
         (Y, {"method": "path", "memory_budget": 100}, "memory_budget is 100 bytes"),
     ]:

@@ -146,6 +146,14 @@ def test_a_refit_has_the_options_of_its_path(seed, share):
     assert_certified(fit, X, y, **rows, **options)
 
 
+@pytest.mark.parametrize(("unit", "level"), [(1e-20, 0), (1e19, 0), (1, 1e9), (0, 3)])
+def test_a_refit_knows_its_outcome_in_any_units(unit, level):
+    X, y = make("tall", "gaussian")
+    y, offset = unit * y + level, unit * X[:, 0]
+    path = js.fit_path(X, y, family="gaussian", offset=offset)
+    assert path.refit(X, y, path.lambdas[30], offset=offset).converged
+
+
 def test_a_saved_path_refits_its_frame(tmp_path):
     options = {"missing": "median", "positive_class": "healthy", "keep": "h", "penalty": "adaptive"}
     js.save(js.fit_path(FRAME, LABELS, gamma=2, **options), tmp_path / "path")
@@ -168,5 +176,9 @@ def test_a_refit_misses_what_the_path_had():
         path = js.fit_path(X, y, **{given_: np.linspace(0.5, 1.5, len(y))})
         with pytest.raises(ValueError, match=message):
             path.refit(X, y, LAM)
+    half, near = np.arange(len(y)) < 60, np.random.default_rng(0).uniform(0.99, 1.01, len(y))
+    for weight, other in [(half, (y, ~half)), (near, (y, None)), (None, (y[::-1], None))]:
+        with pytest.raises(ValueError, match="these differ"):
+            js.fit_path(X, y, sample_weight=weight).refit(X, other[0], LAM, sample_weight=other[1])
     with pytest.raises(AttributeError, match="saved by an earlier"):
         js.load(HERE / "v1" / "PathFit.npz").refit(FRAME, LABELS, LAM)

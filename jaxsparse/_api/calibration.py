@@ -106,6 +106,8 @@ def calibrate(
             options = recorded | options
             options.pop("folds", None)  # which are of all the rows
             function = _method_of(fit, key, row_groups)
+            if getattr(model, "penalty", None) == GROUPED.name and "feature_groups" not in options:
+                raise ValueError("this is a group lasso, so pass its feature_groups again")
             _warn_unless_reproduced(fit, X, y, data.weight, options)
         refit = functools.partial(function, X, y, **options)
         held = _cross_fit(refit, X, data.weight, np.asarray(folds), n_folds)

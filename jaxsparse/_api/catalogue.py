@@ -10,6 +10,7 @@ from jaxsparse._api.own_method import users_own
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import as_choice, as_count
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._methods.forward import ForwardOptions
 from jaxsparse._methods.options import check_options
 from jaxsparse._path.grid import Grid, prepare_grid
@@ -122,6 +123,11 @@ def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
     shaped = (isinstance(m, Penalised) and m.options.recipe.has_gamma for m in chosen.values())
     if context.options.get("gamma") is not None and not any(shaped):
         raise ValueError("gamma applies only to the methods relaxed, adaptive, scad and mcp")
+    is_penalised = any(isinstance(method, Penalised) for method in chosen.values())
+    if context.options.get("feature_groups") is not None and not is_penalised:
+        raise ValueError(
+            f"{spelled('feature_groups')} applies only to the lasso and the elastic net"
+        )
     return chosen
 
 

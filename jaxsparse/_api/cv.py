@@ -60,8 +60,9 @@ def fit_cv(
         lambdas: As in `fit_path`.
         n_lambdas: As in `fit_path`.
         lambda_min_ratio: As in `fit_path`.
-        **options: The other options of `fit_path`. For `penalty="relaxed"`, `gamma` is chosen too,
-            from 0, 0.25, 0.5, 0.75 and 1, unless it is given; `best_1se` has a gamma of its own.
+        **options: The other options of `fit_path`, except `init`. For `penalty="relaxed"`, `gamma`
+            is chosen too, from 0, 0.25, 0.5, 0.75 and 1, unless it is given; `best_1se` has a gamma
+            of its own.
 
     Example:
         >>> import numpy as np, jaxsparse as js

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsparse._api.batches import sharing_x
 from jaxsparse._api.cv import cross_validated, fit_cv
-from jaxsparse._api.path import fit_path
+from jaxsparse._api.path import fit_glm, fit_path
 from jaxsparse._api.rvm import fit_rvm, prepare_rvm
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._families.metrics import METRICS
@@ -222,9 +222,10 @@ def _machines(X: Any, y: Any, **options: Any) -> tuple[Data, Machines]:
     return data, Machines(checked)
 
 
-FITTERS: dict[str, Callable[..., tuple[Data, Fitter]]] = {
-    "cv": _validations,
-    "path": _paths,
-    "glm": _points,
-    "rvm": _machines,
+# Each method's public function, and what checks the same arguments for many outcomes.
+FITTERS: dict[str, tuple[Callable[..., Any], Callable[..., tuple[Data, Fitter]]]] = {
+    "cv": (fit_cv, _validations),
+    "path": (fit_path, _paths),
+    "glm": (fit_glm, _points),
+    "rvm": (fit_rvm, _machines),
 }

@@ -2,17 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsparse._api.batches import run_members
-from jaxsparse._api.cv import fit_cv
 from jaxsparse._api.fitters import FITTERS, Fitter
-from jaxsparse._api.path import fit_glm, fit_path
-from jaxsparse._api.rvm import fit_rvm
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import as_choice, as_numbers, require_memory
 from jaxsparse._inputs.data import COPIES_OF_X, Data
@@ -23,13 +19,6 @@ from jaxsparse._results.models import with_names
 from jaxsparse._results.report import warn_of_problems
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.policy import as_budget, require_budget
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "cv": fit_cv,
-    "path": fit_path,
-    "glm": fit_glm,
-    "rvm": fit_rvm,
-}
 
 
 def fit_many(
@@ -65,7 +54,7 @@ def fit_many(
         >>> len(many), np.flatnonzero(many[2].coef)
         (3, array([2]))
     """
-    function = _FUNCTIONS[as_choice("method", method, _FUNCTIONS)]
+    function, prepare = FITTERS[as_choice("method", method, FITTERS)]
     if "init" in options:
         raise TypeError("fit_many takes no init; for a start for each outcome, use jax.vmap")
     if method == "glm" and "lam" not in options:
@@ -73,15 +62,14 @@ def fit_many(
     options |= {"key": key} if method == "cv" else {}
     if not outside_any_transform():
         require_table((Y := as_numbers("Y", Y)).shape, np.shape(X)[0])
-        return jax.vmap(functools.partial(function, X, memory_budget=memory_budget, **options), 1)(
-            Y
-        )
+        of_outcome = functools.partial(function, X, memory_budget=memory_budget, **options)
+        return jax.vmap(of_outcome, in_axes=1)(Y)
 
     with cluster.together():
         budget, positive_class = as_budget(memory_budget), options.pop("positive_class", None)
         warn_if_misaligned(X, Y=Y)
         # Every family allows an outcome of a half, which stands in while the rest is checked.
-        data, fitter = FITTERS[method](X, np.full(np.shape(X)[:1], 0.5), **options)
+        data, fitter = prepare(X, np.full(np.shape(X)[:1], 0.5), **options)
         outcomes, names = prepare_outcomes(
             data, Y, options.get("offset"), positive_class, fitter.fit_intercept, fitter.check
         )
@@ -98,6 +86,23 @@ def fit_many(
 def _fit_all(
     data: Data, outcomes: Outcomes, fitter: Fitter, budget: int | None, progress: bool | None
 ) -> Any:
+    """A batch of results. The few outcomes that could spoil a group are fitted by direct calls."""
+    data, apart = dataclasses.replace(data.nameless(), gaps=None), outcomes.stand_apart(data)
+    parts = []
+    if not apart.all():
+        parts.append(_fit_in_groups(data, outcomes.take(~apart), fitter, budget, progress))
+    for number in np.flatnonzero(apart):
+        alone = fitter.fit(outcomes.take(number).of(data))
+        parts.append(jax.tree.map(lambda leaf: np.asarray(leaf)[None], alone))
+    if apart.any():
+        place = np.argsort(np.argsort(apart, kind="stable"))
+        parts = [jax.tree.map(lambda *leaves: np.concatenate(leaves)[place], *parts)]
+    return jax.device_put(parts[0])
+
+
+def _fit_in_groups(
+    data: Data, outcomes: Outcomes, fitter: Fitter, budget: int | None, progress: bool | None
+) -> Any:
     count = len(outcomes.y)
     fitter, size, n_bytes = fitter.in_groups(data, count, budget)
     require_budget("fit", n_bytes, budget)
@@ -105,16 +110,14 @@ def _fit_all(
     numbers = np.arange(-(-count // size) * size).clip(max=count - 1).reshape(-1, size)
     found = run_members(
         _fit_group,
-        (dataclasses.replace(data.nameless(), gaps=None), fitter),
-        jax.tree.map(lambda field: field[numbers], outcomes),
+        (data, fitter),
+        outcomes.take(numbers),
         n_bytes + (COPIES_OF_X - 1) * data.X.nbytes * (budget is None),
         budget,
         ("fit_many", "outcome", progress),
         n_units=count,
     )
-    return jax.device_put(
-        jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], found)
-    )
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], found)
 
 
 def _fit_group(shared: tuple[Data, Fitter], outcomes: Outcomes) -> Any:

@@ -67,7 +67,8 @@ def stability_selection(
         lambda_min_ratio: As in `fit_path`.
         memory_budget: As in `mccv`.
         progress: As in `mccv`.
-        **options: The other options of `fit_path`. Under `jit`, `penalty_factor` is a constant.
+        **options: The other options of `fit_path`, except `init`. Under `jit`, `penalty_factor` is
+            a constant.
 
     Example:
         >>> import numpy as np, jaxsparse as js

@@ -89,7 +89,7 @@ def mccv(
         memory_budget: The bytes of working memory on each accelerator, or for all of a process's
             CPU cores; by default 85% of an accelerator's or half of the host's, if so much is free.
         progress: Whether to show a progress bar; by default only on a terminal.
-        **options: The other options of `fit_path`, except `penalty` and `max_features`.
+        **options: The other options of `fit_path`, except `penalty`, `max_features` and `init`.
             `sample_weight`, `offset`, `missing`, `fit_intercept`, `positive_class`, `tol` and
             `max_steps` apply to every method, and the rest to the penalised ones.
 

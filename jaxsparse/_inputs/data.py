@@ -124,6 +124,28 @@ class Data:
         lost = cast(lost, self.y.dtype) if is_traced(self.y, lost) else lost.astype(float)
         return self.y_origin + (lost - self.offset)
 
+    def checksum(self) -> Array:
+        """(2,) numbers near 1 that change with the weights or outcomes, or with their order.
+
+        No unit or level changes them, nor does padding.
+        """
+        xp: Any = jnp if is_traced(self.y, self.weight, self.offset) else np
+        y = self.y - self.offset if self.outcome == "quantities" else self.y
+        y = xp.where(self.weight > 0, y - y[xp.argmax(self.weight > 0)], 0)
+        rows = xp.stack([self.weight, self.weight / self.weight.max() * y])
+        rows /= xp.maximum(abs(rows).max(axis=1, keepdims=True), np.finfo(rows.dtype).tiny)
+        pattern = xp.sin((xp.arange(len(y), dtype=np.int32) % 1009).astype(rows.dtype) ** 2 % 1009)
+        total = (rows * pattern[None]).sum(axis=1)
+        return total / xp.sqrt(xp.maximum((rows**2).sum(axis=1), 1))
+
+    def filled_with(self, fill: tuple[float, ...] | None) -> "Data":
+        """With these values in the gaps, in place of its own medians."""
+        data = dataclasses.replace(self, schema=dataclasses.replace(self.schema, fill=fill))
+        if self.gaps is None:
+            return data
+        values = subtract_origin(np.array([fill]), self.origin)
+        return dataclasses.replace(data, X=np.where(self.gaps, values, self.X))
+
     def require_counts(self, purpose: str) -> None:
         """Refuse normalised weights where their sum stands for the number of rows."""
         if not is_traced(self.weight) and self.weight.sum() < min(3, np.count_nonzero(self.weight)):

@@ -12,6 +12,9 @@ from jaxsparse._inputs.checks import Array, as_numbers
 from jaxsparse._inputs.data import Data, prepare_data
 from jaxsparse._inputs.labels import Labels
 
+# A column that lies so many of an outcome's own deviations from the other rows loses it digits.
+_SWAMPED = 30
+
 
 class Outcomes(NamedTuple):
     """The fields of `Data` that depend on y. Leading axes count the outcomes."""
@@ -24,6 +27,30 @@ class Outcomes(NamedTuple):
     def of(self, data: Data) -> Data:
         """The data with this outcome."""
         return dataclasses.replace(data, **self._asdict())
+
+    def take(self, numbers: Any) -> "Outcomes":
+        """Some of them."""
+        return jax.tree.map(lambda field: field[numbers], self)
+
+    def stand_apart(self, data: Data) -> np.ndarray:
+        """Which have such gaps that they cannot share the others' centring of X, or their grid."""
+        counts, (_, p) = np.count_nonzero(self.weight, axis=1), data.X.shape
+        n = np.count_nonzero(data.weight)
+        apart = (counts < p) != (n < p)
+        if not len(gapped := np.flatnonzero(counts < n)):
+            return apart
+        X = data.host_columns(slice(None)).astype(float)
+        X -= X.mean(axis=0)
+        squares = X**2
+        for part in np.array_split(gapped, -(-len(gapped) // n)):  # each no larger than X
+            shares = self.weight[part][:, data.weight > 0].astype(float)
+            shares /= shares.sum(axis=1, keepdims=True)
+            mean = shares @ X
+            variance = shares @ squares - mean**2
+            varies = variance > 1e-14 * mean**2  # a constant column is recognised as such
+            swamped = mean**2 + squares.mean(axis=0) > _SWAMPED**2 * variance
+            apart[part] |= np.any(varies & swamped, axis=1)
+        return apart
 
 
 def columns_of(Y: Any, n: int) -> list[tuple[Any, Any]]:
@@ -76,7 +103,7 @@ def prepare_outcomes(
     if len(names) > 1:
         first, second, *_ = names.values()
         raise ValueError(
-            f"columns {first!r} and {second!r} of Y name their classes differently; use the same "
-            "two names in all, or numbers"
+            f"columns {first!r} and {second!r} of Y name or order their classes differently; use "
+            "the same two names in all, in one order, or else numbers"
         )
     return jax.tree.map(lambda *fields: np.stack(fields), *outcomes), next(iter(names))

@@ -30,8 +30,8 @@ def number_groups(labels: Any, data: Data) -> Array:
     if isinstance(labels, str):
         if labels != "columns" or data.schema.columns is None:
             raise ValueError(
-                f"{name} must have a label for each column of X; or, if X is a data frame, be "
-                f"'columns'. It is {labels!r}"
+                f"{name} must have a label for each column of X, but it is {labels!r}; "
+                "'columns' works only where a frame is passed straight to a fitting function"
             )
         return np.array([1 + feature.column for feature in data.schema.features], np.int32)
     import pandas as pd

@@ -41,7 +41,9 @@ def null_gradient(X: Centred, loss: Loss, eta: jax.Array, gradient: jax.Array) -
     """The certificate's `g0`, from the model with only intercept and offset."""
     eps = jnp.finfo(eta.dtype).eps
     largest = jnp.max(jnp.abs(gradient) * X.inverse_scale, axis=1)
-    rms = jnp.sqrt(weighted_sum(loss.weight, loss.residuals(eta) ** 2))
+    # Squared in its own units, an outcome could overflow, and an infinite g0 certifies anything.
+    unit = jnp.where(largest > 1, largest, 1)
+    rms = unit * jnp.sqrt(weighted_sum(loss.weight, (loss.residuals(eta) / unit[:, None]) ** 2))
     # Where the gradient is nothing but rounding, no fit could get within tol of its floor.
     g0 = jnp.where(largest > 16 * eps * rms, jnp.maximum(largest, eps**0.5 * rms), rms)
     return jnp.where(g0 == 0, 1, g0)

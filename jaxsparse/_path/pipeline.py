@@ -165,12 +165,11 @@ def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
 
 
 def _settings(task: Task) -> dict[str, jax.Array]:
-    options, weight = task.options, task.rows.weight
-    factor = options.penalty_factor
+    options, factor = task.options, task.options.penalty_factor
     factor = jnp.ones_like(options.lower) if factor is None else factor
     names = ("l1_ratio", "tol", "max_steps", "fit_intercept", "standardize")
     return {name: jnp.copy(getattr(options, name)) for name in names} | {
         "per_feature": jnp.stack([factor, options.lower, options.upper]),
         "feature_groups": jax.tree.map(jnp.copy, options.feature_groups),
-        "weight_norm": lax.stop_gradient(jnp.linalg.norm(weight)),
+        "checksum": lax.stop_gradient(task.rows).checksum(),
     }

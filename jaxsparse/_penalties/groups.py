@@ -48,7 +48,10 @@ class GroupLasso(Penalty):
         return totals.at[self.group].get(mode="promise_in_bounds").T
 
     def size(self, values: jax.Array) -> jax.Array:
-        return safe_sqrt(self.pooled(values**2))
+        # Squares in the data's own units could leave the range of float32.
+        unit = lax.stop_gradient(jnp.max(jnp.abs(values), axis=-1, keepdims=True))
+        unit = jnp.where(unit > 0, unit, 1)
+        return unit * safe_sqrt(self.pooled((values / unit) ** 2))
 
     @property
     def _alone(self) -> Penalty:
@@ -72,7 +75,9 @@ class GroupLasso(Penalty):
         return self._alone.slope_at(coef, sign, lam) + lam * self._direction(coef)[0]
 
     def curvature(self, coef: jax.Array, lam: jax.Array) -> jax.Array:
-        return lam * (self.l2 + divide_or_zero(self._weight**2, self._direction(coef)[1]))
+        return lam * self.l2 + self._weight * divide_or_zero(
+            lam * self._weight, self._direction(coef)[1]
+        )
 
     def coupling(self, coef: jax.Array, lam: jax.Array) -> jax.Array:
         direction, norm = self._direction(coef)
@@ -93,9 +98,8 @@ class GroupLasso(Penalty):
 
     def proximal(self, target: jax.Array, stiffness: jax.Array, lam: jax.Array) -> jax.Array:
         free = self._alone.proximal(target, stiffness, lam)
-        radius, stiffness = lam * self._weight, stiffness + lam * self.l2
-        softness = divide_or_zero(radius**2, stiffness)
-        norm = self._shrunk_norm(radius * free, softness)
+        softness = self._weight * divide_or_zero(lam * self._weight, stiffness + lam * self.l2)
+        norm = self._shrunk_norm(self._weight * free, softness)
         return jnp.where(softness > 0, free * divide_or_zero(norm, norm + softness), free)
 
     def _shrunk_norm(self, free: jax.Array, softness: jax.Array) -> jax.Array:
@@ -134,7 +138,8 @@ class GroupLasso(Penalty):
 
         def ratio(pull: jax.Array, lam: jax.Array) -> jax.Array:
             way = lax.stop_gradient(jnp.maximum(pull - just_below * self.gamma * lam, 0))
-            cost = (1 - self.gamma) * self.root_size[None] * self.size(way)
+            way = divide_or_zero(way, self.size(way))
+            cost = (1 - self.gamma) * self.root_size[None]
             return divide_or_zero(self.pooled(way * pull), cost + self.gamma * self.pooled(way))
 
         def rise(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -162,5 +167,5 @@ class GroupLasso(Penalty):
 
     def short_of_kinks(self, coef: jax.Array, heading: jax.Array) -> jax.Array:
         coef = self._alone.short_of_kinks(coef, heading)
-        has_turned = self.pooled(self._weight**2 * coef * heading) <= 0
+        has_turned = self.pooled(self._direction(heading)[0] * coef) <= 0
         return jnp.where(has_turned & (self._weight > 0), 0, coef)

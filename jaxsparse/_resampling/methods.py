@@ -200,7 +200,7 @@ class Penalised(Method):
     def account(self) -> Account:
         options, share = self.options, float(self.options.l1_ratio)
         kind, details = options.recipe.name, []
-        if share < 1 and kind == "lasso":
+        if (share < 1 and kind == "lasso") or (share == 0 and kind == "group"):
             kind = "elastic_net" if share else "ridge"
         if share < 1 and kind != "ridge":
             details.append(f"l1_ratio {share:g}")

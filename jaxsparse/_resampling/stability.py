@@ -56,7 +56,20 @@ class Bound(NamedTuple):
             raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
         q = math.isqrt(int(aim * scale + 1e-9)) if max_features is None else max_features
         q = as_count("max_features", q, 1)
+        _require_room_for_groups(options, candidates, q)
         return cls(level, q, q**2 / scale, int(np.sum(factor == 0)), p)
+
+
+def _require_room_for_groups(options: PathOptions, candidates: np.ndarray, q: int) -> None:
+    """A group of more than q would end each path as it entered, and never be selected."""
+    groups = options.feature_groups
+    if groups is None or is_traced(groups, options.gamma) or options.gamma > 0:
+        return
+    if (largest := int(np.bincount(groups, candidates).max())) > q:
+        raise ValueError(
+            f"each half-sample may select {q} features, but one of feature_groups has {largest}; "
+            f"raise max_false, or set max_features to at least {largest}"
+        )
 
 
 def select_on_pair(

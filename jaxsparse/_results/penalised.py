@@ -11,6 +11,7 @@ import numpy as np
 from jaxsparse._inputs.checks import as_numbers, cast, require_finite
 from jaxsparse._inputs.data import Data, prepare_data
 from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._inputs.unpenalised import warn_if_unpenalised
 from jaxsparse._methods.options import recipe_named
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._path.batch import fit_alone
@@ -123,6 +124,10 @@ class PathFit(Fit):
         require_one(self, "refit")
         data, options = self._posed_again(X, y, sample_weight, offset)
         grid = single_lambda(lam, data.X.dtype)
+        if not is_traced(options.fit_intercept):
+            warn_if_unpenalised(
+                data, grid.lambdas, options.penalty_factor, bool(options.fit_intercept)
+            )
         guess = cast(nearest_point(self, lam).coef, data.X.dtype)
         fit = glm_fit(fit_alone(data, options, grid, guess), data, options)
         warn_of_problems(fit)
@@ -144,6 +149,7 @@ class PathFit(Fit):
         )
         require_same_features(self, data, "the path")
         settings.require_same_rows(data)
+        data = data.filled_with(self._linear.schema.fill)
         return data, settings.as_options(data, self._family, recipe_named(self.penalty), self.gamma)
 
     def _warn_if_off_the_grid(self, lam: np.ndarray) -> None:

@@ -27,7 +27,7 @@ class Settings:
     max_steps: jax.Array
     fit_intercept: jax.Array
     standardize: jax.Array
-    weight_norm: jax.Array  # of the rows' weights, by which to notice that they were left out
+    checksum: jax.Array  # of the rows, as in `Data`
 
     @classmethod
     def of(cls, found: Estimate, data: Data) -> "Settings":
@@ -36,13 +36,13 @@ class Settings:
         return cls(**found.settings | jax.tree.map(lambda v: unpadded(v, data.X.shape[1]), vectors))
 
     def require_same_rows(self, data: Data) -> None:
-        """Refuse rows of another number, or with other weights."""
-        if is_traced(self.weight_norm, data.weight):
+        """Refuse other outcomes or weights. X is taken on trust."""
+        if is_traced(self.checksum, data.y, data.weight, data.offset):
             return
-        if not np.isclose(np.linalg.norm(data.weight.astype(float)), self.weight_norm, 1e-4, 0):
+        if np.abs(data.checksum() - np.asarray(self.checksum)).max() > 1e-3:
             raise ValueError(
-                "refit takes the rows and the sample_weight that the path was fitted with, but "
-                "these differ; for other rows, use fit_glm with init=path"
+                "refit takes the y and the sample_weight that the path was fitted with, but these "
+                "differ; for other rows, use fit_glm with init=path"
             )
 
     def as_options(self, data: Data, family: Family, recipe: Recipe, gamma: Array) -> PathOptions:
