@@ -83,7 +83,7 @@ def cross_validate(data: Data, options: PathOptions, batch: Batch) -> tuple[Esti
     found = fit_batch(data, options, batch)
     n, p = data.X.shape
     rows = dataclasses.replace(data, X=data.X if n > p + 1 else None, origin=None)
-    choice = _choose(found._replace(predictor=None), batch.folds, rows)
+    choice = _choose(found._replace(predictor=None, settings={}), batch.folds, rows)
     return found._replace(extra=None), choice
 
 

@@ -38,7 +38,7 @@ if __name__ == "__main__":
     study = js.mccv(*data, true_coef=np.arange(8) < 4, **STUDY, **filled)
     results = [
         js.fit_glm(*data, 0.03, penalty="mcp", **filled),
-        js.fit_path(*data, n_lambdas=3, **filled),
+        js.fit_path(*data, n_lambdas=3, feature_groups=list("xxyyyzzz"), **filled),
         js.fit_cv(*data, n_lambdas=6, n_folds=3, **filled),
         js.fit_rvm(FRAME, make("tall", "gaussian")[1], family="gaussian", **filled),
         js.fit_forward(*data, **filled),
