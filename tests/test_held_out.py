@@ -167,7 +167,7 @@ def test_old_files_give_what_they_hold_and_name_what_they_lack():
     for split, test in enumerate(study.test):
         assert result.auc[split] == pytest.approx(metrics.roc_auc_score(y[test], held[split, test]))
     for kind in ("CVFit", "MethodResult"):
-        with pytest.raises(AttributeError, match=r"saved by jaxsparse 0\.3"):
+        with pytest.raises(AttributeError, match="saved by an earlier jaxsparse"):
             js.load(HERE / "v1" / f"{kind}.npz").calibration()
 
 

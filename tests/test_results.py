@@ -17,9 +17,9 @@ X, y = make("tall")
 
 @pytest.mark.parametrize("kind", RESULTS, ids=lambda kind: kind.__name__)
 def test_steps_are_counted_or_known_to_be_missing(kind):
-    *released, new = map(js.load, sorted(HERE.glob(f"v*/{kind.__name__}.npz")))
-    assert np.all(np.asarray(new.n_steps) > 0)
-    for old in released:
+    for new in map(js.load, HERE.glob(f"v[!1]/{kind.__name__}.npz")):
+        assert np.all(np.asarray(new.n_steps) > 0)
+    for old in map(js.load, HERE.glob(f"v1/{kind.__name__}.npz")):
         assert np.shape(old.n_steps) == np.shape(new.n_steps)
         assert np.all(np.asarray(old.n_steps) == (2 if kind is js.TunedPenalty else -1))
 
