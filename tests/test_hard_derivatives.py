@@ -8,6 +8,8 @@ import pytest
 import jaxsparse as js
 from jaxsparse._numerics.refinement import refined
 from jaxsparse._path import hessians
+from jaxsparse._penalties.concave import MCP
+from jaxsparse._penalties.penalty import Penalty
 from tests.problems import make
 
 LAMBDAS = np.array([10, 1e-5, 1e-7])
@@ -78,8 +80,10 @@ def test_a_system_too_large_to_factorise_is_solved_or_nan(float64, few_iteration
 
 
 def solve_dense(columns, ridge, target, is_convex=True):
-    system = hessians._System(np.ones(columns.shape[1]), ridge, np.ones(len(ridge), bool), target)
-    return np.asarray(SOLVE_DENSE(columns, system, is_convex), float)
+    system = hessians._System(
+        np.ones(columns.shape[1]), ridge, np.ones(len(ridge), bool), target, None
+    )
+    return np.asarray(SOLVE_DENSE(columns, system, Penalty if is_convex else MCP), float)
 
 
 SOLVE_DENSE = jax.jit(hessians._solve_dense, static_argnums=2)

@@ -23,7 +23,7 @@ _MEMORY = 4
 _HEAD_START = 2  # how many times more than any in the model a lone entrant must violate
 
 
-class _Guess(NamedTuple):
+class _Preconditioner(NamedTuple):
     """Of the inverse Hessian, for the pairs to correct. It has the penalty's part exactly."""
 
     diagonal: jax.Array  # (G, k): 0 for a coordinate that is held
@@ -53,7 +53,7 @@ class _Memory(NamedTuple):
         pairs = jnp.zeros((_MEMORY, *coef.shape), coef.dtype)
         return cls(pairs, pairs, pairs[..., 0], jnp.ones_like(coef[:, 0]), jnp.int32(0))
 
-    def add(self, move: jax.Array, change: jax.Array, guess: _Guess) -> "_Memory":
+    def add(self, move: jax.Array, change: jax.Array, guess: _Preconditioner) -> "_Memory":
         bend = weighted_sum(move, change)
         scale = divide_or_zero(bend, weighted_sum(guess.times(change), change))
         usable, newest = (scale > 0) & (scale < jnp.inf), (self.newest + 1) % _MEMORY
@@ -71,7 +71,7 @@ class _Memory(NamedTuple):
         )
         return self._replace(weights=weights, scale=scale)
 
-    def solve(self, gradient: jax.Array, guess: _Guess) -> jax.Array:
+    def solve(self, gradient: jax.Array, guess: _Preconditioner) -> jax.Array:
         """The inverse Hessian times `gradient`, by Nocedal's two loops."""
         diagonal = guess.diagonal
 
@@ -149,7 +149,7 @@ class QuasiNewton(Step):
             diagonal = jnp.where(
                 free, divide_or_zero(1, stiffness + convex.curvature(best.coef, lam)), 0
             )
-            guess = _Guess(diagonal, convex.coupling(best.coef, lam), penalty)
+            guess = _Preconditioner(diagonal, convex.coupling(best.coef, lam), penalty)
             memory = state.memory.add(move, change, guess)
             coef = best.coef - length * _direction(memory, guess, best.coef, steepest)
             coef = penalty.short_of_kinks(coef, jnp.where(best.coef == 0, -steepest, best.coef))
@@ -218,7 +218,9 @@ def _compare(
     return move, change, rise <= 0
 
 
-def _direction(memory: _Memory, guess: _Guess, coef: jax.Array, steepest: jax.Array) -> jax.Array:
+def _direction(
+    memory: _Memory, guess: _Preconditioner, coef: jax.Array, steepest: jax.Array
+) -> jax.Array:
     """Uphill. A group that enters goes the way that it is pulled, or its norm could cost more."""
     diagonal, _, penalty = guess
     if (is_out := penalty.is_out(coef)) is None:
