@@ -13,7 +13,7 @@ from benchmarks import datasets, peers
 from benchmarks.counting import count
 from benchmarks.programs import prepared_study
 from benchmarks.timing import CORES, peak_gib
-from jaxsparse._design.dense import make_columns
+from jaxsparse._design.dense import dense_columns
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._methods.options import prepare
 from jaxsparse._path.batch import Batch, fit_batch
@@ -106,7 +106,7 @@ def audit(name, ratio):
 
     @jax.jit
     def fit_folds(data, options):
-        columns = make_columns(data.source, data.weight, True)
+        columns = dense_columns(data.source, data.weight, True)
 
         def in_users_terms(coef, held):
             weight = jnp.where(held, 0, data.weight)[None]

@@ -7,11 +7,13 @@ the raw figures go to benchmarks/results/wide.md, .png and .json.
 import argparse
 import json
 
-from benchmarks import datasets, markdown, wide_report, workloads
+from benchmarks import datasets, markdown, models, wide_report, workloads
 from benchmarks.timing import fresh, machine
 from benchmarks.wide_fits import measure
 from benchmarks.wide_peers import rivals
 from benchmarks.wide_problems import CASES, ROWS
+
+PARTS = workloads.PARTS | models.PARTS
 
 
 def run_case(name, options):
@@ -28,7 +30,7 @@ def run_case(name, options):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    names = [*CASES, "rows", *workloads.PARTS]
+    names = [*CASES, "rows", *PARTS]
     parser.add_argument(
         "--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names)
     )
@@ -50,8 +52,9 @@ def main():
     for name in options.only:
         if name == "rows":
             scaling = [measure(size, "fit_path", False, None, options.cap) for size in ROWS]
-        elif name in workloads.PARTS:
-            others.append(workloads.PARTS[name]())
+        elif name in PARTS:
+            others.append(PARTS[name]())
+            print(others[-1], flush=True)
         elif CASES[name].dataset is None or datasets.can_load(CASES[name].dataset):
             rows.append(run_case(name, options))
             print(markdown.row(wide_report.race_cells(rows[-1])), flush=True)

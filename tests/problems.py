@@ -25,3 +25,21 @@ def standardise(X):
     X = np.asarray(X, float)
     sd = X.std(axis=0)
     return (X - X.mean(axis=0)) / np.where(sd > 0, sd, 1)
+
+
+def make_classes(shape, n_classes=3, seed=0):
+    """The same columns, and classes that are numbered from 0."""
+    X, rng = make(shape, seed=seed)[0], np.random.RandomState(seed + 1)
+    eta = standardise(X)[:, :4] @ rng.normal(size=(4, n_classes))
+    y = np.argmax(eta + rng.gumbel(size=eta.shape), axis=1)
+    y[: 3 * n_classes] = np.arange(3 * n_classes) % n_classes
+    return X, y
+
+
+def make_survival(shape, seed=0, late=False):
+    """The same columns, and the fields of a `Survival` with many ties; if `late`, all of them."""
+    X, rng = make(shape, seed=seed)[0], np.random.RandomState(seed + 1)
+    time = np.ceil(8 * rng.exponential(np.exp(standardise(X)[:, :2] @ [-0.8, 0.5])))
+    fields = time, rng.uniform(size=len(X)) < 0.75
+    more = np.floor(time * rng.uniform(0, 0.7, len(X))), rng.randint(2, size=len(X))
+    return X, (fields + more if late else fields)

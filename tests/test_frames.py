@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import jaxsparse as js
-from jaxsparse._inputs.data import as_features
+from jaxsparse._inputs.preparing import as_features
 from jaxsparse._inputs.missing import weighted_median
 from jaxsparse._methods.options import prepare
 from tests.problems import make

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsparse as js
-from jaxsparse._design.dense import make_columns
+from jaxsparse._design.dense import dense_columns
 from jaxsparse._methods.options import prepare
 from jaxsparse._numerics.ranking import best_of
 from jaxsparse._numerics.status import POSTPONED
@@ -312,7 +312,7 @@ def test_a_step_that_diverges_is_never_certified(penalty, value):
 
     @jax.jit
     def violations(data, options):
-        columns = make_columns(data.source, data.weight, True)
+        columns = dense_columns(data.source, data.weight, True)
         posed, null = pose(columns, data, data.weight[None], options)
         spoilt = [null.coef.at[0, 3].set(value), jax.numpy.full_like(null.coef, value)]
         return [posed.violation(posed.point(null.lam + 1, coef)) for coef in spoilt]

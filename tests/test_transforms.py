@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._design.dense import make_columns
+from jaxsparse._design.dense import dense_columns
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Source
 from jaxsparse._methods.options import prepare
@@ -91,7 +91,7 @@ def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
     weights = np.stack([y / y.sum(), (1 - y) / (1 - y).sum()])
 
     def prepared(X):
-        columns = make_columns(Source(X, None), np.ones_like(y), True)
+        columns = dense_columns(Source(X, None), np.ones_like(y), True)
         return columns, columns.design.moments(weights)
 
     whole = jax.jit(prepared)(X)

@@ -1,6 +1,6 @@
 """Run a peer on one core. Each times itself, so start-up is not charged to it.
 
-Every peer gets standardised columns in float64, in the memory order that it prefers.
+Every peer gets a dense X as standardised columns in float64, in the memory order that it prefers.
 """
 
 import json
@@ -31,7 +31,10 @@ def run(peer, Z, y, budget=1.0, timeout=None, **request):
     else:
         command = [HOME / peer / "bin" / "python", HERE / "python_peers.py", peer]
     with tempfile.TemporaryDirectory() as folder:
-        np.asarray(Z, float).ravel(order="F").tofile(Path(folder, "X"))
+        if hasattr(Z, "tocoo"):  # which the peer standardises itself
+            request["entries"] = np.stack([*(Z := Z.tocoo()).coords, Z.data])
+        else:
+            np.asarray(Z, float).ravel(order="F").tofile(Path(folder, "X"))
         request |= {"shape": Z.shape, "y": y, "budget": budget}
         text = json.dumps(request, default=lambda array: np.asarray(array, float).tolist())
         Path(folder, "request.json").write_text(text)

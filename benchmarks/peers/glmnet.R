@@ -2,8 +2,17 @@
 suppressMessages(library(glmnet))
 folder <- commandArgs(TRUE)[1]
 request <- jsonlite::fromJSON(file.path(folder, "request.json"))
-X <- matrix(readBin(file.path(folder, "X"), "double", prod(request$shape)), request$shape[1])
+entries <- request$entries
+X <- if (is.null(entries)) {
+  matrix(readBin(file.path(folder, "X"), "double", prod(request$shape)), request$shape[1])
+} else {
+  Matrix::sparseMatrix(entries[1, ] + 1, entries[2, ] + 1, x = entries[3, ], dims = request$shape)
+}
 y <- request$y
+if (!is.null(request$time)) {
+  y <- if (is.null(request$start)) survival::Surv(request$time, y)
+  else stratifySurv(survival::Surv(request$start, request$time, y), request$strata)
+}
 
 given <- function(value, default) if (is.null(value)) default else value
 family <- given(request$family, "binomial")
@@ -29,7 +38,10 @@ adaptive <- function(X, y) {
 # The relaxed fit evaluates its own call again elsewhere, so the call must hold values, not names.
 run <- function(fitter, ...) {
   if (relax) do.call(fitter, list(X, y, family = family, lambda = lambdas, relax = TRUE, ...))
-  else fitter(X, y, family = family, alpha = alpha, lambda = lambdas, ...)
+  else if (family == "cox") fitter(X, y, family = family, lambda = lambdas, cox.ties = "efron", ...)
+  else if (isTRUE(request$grouped)) {
+    fitter(X, y, family = family, lambda = lambdas, type.multinomial = "grouped", ...)
+  } else fitter(X, y, family = family, alpha = alpha, lambda = lambdas, ...)
 }
 
 fit <- function() {
@@ -57,8 +69,18 @@ while (sum(seconds) < request$budget) {
   path <- fit()
   seconds <- c(seconds, as.numeric(Sys.time() - started, units = "secs"))
 }
+by_lambda <- function(beta) unname(t(as.matrix(beta)))
+intercept <- unname(given(path$a0, 0 * path$lambda))
+if (family == "multinomial") {
+  intercept <- t(intercept)
+  coef <- aperm(simplify2array(lapply(unname(path$beta), by_lambda)), c(1, 3, 2))
+} else if (is.null(entries)) {
+  coef <- by_lambda(path$beta)
+} else { # the whole path would be gigabytes of text
+  coef <- unname(path$beta[, ncol(path$beta)])
+}
 reply <- list(
-  seconds = median(seconds), intercept = unname(path$a0), coef = unname(t(as.matrix(path$beta))),
+  seconds = median(seconds), intercept = intercept, coef = coef,
   version = as.character(packageVersion("glmnet"))
 )
 jsonlite::write_json(reply, file.path(folder, "reply.json"), digits = NA, auto_unbox = TRUE)

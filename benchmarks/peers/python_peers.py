@@ -89,8 +89,27 @@ def fastrvm(Z, y, request):
     }
 
 
+def skglm_slope(Z, y, request):
+    """Least squares, since its FISTA has no intercept, and centring takes the place of one."""
+    from skglm.datafits import Quadratic
+    from skglm.penalties import SLOPE
+    from skglm.solvers import FISTA
+
+    def point(lam):
+        (datafit := Quadratic()).initialize(Z, y - y.mean())
+        solver = FISTA(max_iter=20_000, tol=1e-9, opt_strategy="fixpoint")
+        return solver.solve(Z, y - y.mean(), datafit, SLOPE(lam * np.array(request["weights"])))[0]
+
+    def path(Z, y, lambdas):
+        return np.full(len(lambdas), y.mean()), np.array([point(lam) for lam in lambdas])
+
+    return time_path(path, Z, y, request)
+
+
 def skglm(Z, y, request):
     """A path of SCAD or MCP, with each point started from the last."""
+    if request["penalty"] == "slope":
+        return skglm_slope(Z, y, request)
     from skglm.datafits import Logistic, Quadratic
     from skglm.penalties import SCAD, MCPenalty
     from skglm.solvers import AndersonCD

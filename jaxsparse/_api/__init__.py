@@ -17,6 +17,7 @@ from jaxsparse._datasets.files import Dataset
 from jaxsparse._datasets.irrepresentable import irrepresentable
 from jaxsparse._datasets.public import load_dataset
 from jaxsparse._datasets.simulate import Simulated, simulate, simulate_response
+from jaxsparse._inputs.survival import Survival
 from jaxsparse._numerics.status import ConvergenceWarning, Status
 from jaxsparse._results.calibrated import CalibratedFit
 from jaxsparse._results.cv import CVFit
@@ -50,6 +51,7 @@ __all__ = [
     "StabilitySelection",
     "Status",
     "Study",
+    "Survival",
     "TunedPenalty",
     "calibrate",
     "explain",

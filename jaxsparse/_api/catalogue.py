@@ -13,6 +13,7 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._methods.forward import ForwardOptions
 from jaxsparse._methods.options import check_options
+from jaxsparse._methods.slope import SLOPE
 from jaxsparse._path.grid import Grid, prepare_grid
 from jaxsparse._path.plan import may_be_rough, seldom_needs_general
 from jaxsparse._resampling.curves import with_gammas_to_try
@@ -25,7 +26,7 @@ from jaxsparse._rvm.plan import seldom_fills
 _STOPPING = ("tol", "max_steps")
 _PENALISED = (
     *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
-    *("feature_groups", "within_groups"),
+    *("feature_groups", "grouped", "within_groups", "slope_weights"),
     *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
 )
 
@@ -49,6 +50,8 @@ def _penalised(
     given = {k: v for k, v in context.options.items() if k in _PENALISED}
     if "penalty" not in fixed:
         given.pop("gamma", None)  # it is meant for the study's other methods
+    if fixed.get("penalty") != "slope":
+        given.pop("slope_weights", None)
     settings = {**default, **given, **fixed, **own}
     lambdas, n_lambdas, ratio = map(settings.pop, ("lambdas", "n_lambdas", "lambda_min_ratio"))
     grid = prepare_grid(lambdas, n_lambdas, ratio, data.X.dtype)
@@ -74,11 +77,17 @@ def _rvm(context: Context, own: dict[str, Any]) -> Method:
 
 
 def _forward(context: Context, own: dict[str, Any]) -> Method:
+    _require_rowwise(context, "forward selection")
     stopping = _stopping(context) | {name: own.pop(name) for name in _STOPPING if name in own}
     search = ForwardOptions.checked(context.data, keep=context.kept, **own)
     return Forward(
         check_options(context.data, context.family, context.fit_intercept, **stopping), search
     )
+
+
+def _require_rowwise(context: Context, method: str) -> None:
+    if context.family.joint_loss:
+        raise ValueError(f"{method} does not take family={context.family.name!r}")
 
 
 def _stopping(context: Context) -> dict[str, Any]:
@@ -96,7 +105,7 @@ METHODS = {
     "ridge": _Entry(functools.partial(_penalised, l1_ratio=0.0)),
     **{
         penalty: _Entry(functools.partial(_penalised, penalty=penalty))
-        for penalty in ("relaxed", "adaptive", "scad", "mcp")
+        for penalty in ("relaxed", "adaptive", "scad", "mcp", "slope")
     },
     "forward": _Entry(_forward, ("threshold", "criterion", "max_features", *_STOPPING)),
     "rvm": _Entry(_rvm, ("method", "noise_std", "max_features", *_STOPPING)),
@@ -122,7 +131,10 @@ def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
     chosen = {name: _method(name, entry, context) for name, entry in methods.items()}
     shaped = (isinstance(m, Penalised) and m.options.recipe.has_gamma for m in chosen.values())
     if context.options.get("gamma") is not None and not any(shaped):
-        raise ValueError("gamma applies only to the methods relaxed, adaptive, scad and mcp")
+        raise ValueError("gamma applies only to the methods relaxed, adaptive, scad, mcp and slope")
+    are_sorted = (isinstance(m, Penalised) and m.options.recipe is SLOPE for m in chosen.values())
+    if context.options.get("slope_weights") is not None and not any(are_sorted):
+        raise ValueError("slope_weights applies only to the method slope")
     is_penalised = any(isinstance(method, Penalised) for method in chosen.values())
     if context.options.get("feature_groups") is not None and not is_penalised:
         raise ValueError(
@@ -141,6 +153,7 @@ def _method(name: str, description: Any, context: Context) -> Method:
         case Mapping() as own:
             kind = name
         case function if callable(function):
+            _require_rowwise(context, "a function of your own")
             rows = context.data, context.splits, context.why_weights
             return users_own(name, function, *rows, context.kept, context.family)
         case _:

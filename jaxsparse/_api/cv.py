@@ -13,7 +13,7 @@ from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
-from jaxsparse._methods.options import prepare
+from jaxsparse._methods.options import EVERYTHING, prepare
 from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import Grid, prepare_grid
 from jaxsparse._path.options import PathOptions
@@ -51,12 +51,14 @@ def fit_cv(
     Args:
         X: (n, p) features.
         y: (n,) outcomes.
-        key: A JAX key or an integer seed, for the folds. Binomial folds are stratified.
+        key: A JAX key or an integer seed, for the folds. They are stratified by class or by event.
         n_folds: The number of folds.
         n_repeats: How many times to draw them.
         folds: Your own, (n,) or (n_repeats, n), with values in `range(n_folds)`.
         row_groups: (n,) labels. Rows with the same label are held out together.
         metric: "deviance", "mce", "auc" or "mse". AUC leaves out a fold that holds only one class.
+            For "cox": "deviance", from the partial likelihood as in Verweij and van Houwelingen
+            (1993), or "concordance", which is Harrell's C within each fold that has an event.
         lambdas: As in `fit_path`.
         n_lambdas: As in `fit_path`.
         lambda_min_ratio: As in `fit_path`.
@@ -72,7 +74,7 @@ def fit_cv(
         >>> int(np.argmax(cv.best.coef)), bool(cv.lambda_1se >= cv.lambda_min)
         (3, True)
     """
-    data, checked = prepare(X, y, **options)
+    data, checked = prepare(X, y, EVERYTHING, **options)
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     check_metric(metric, data)
     warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))

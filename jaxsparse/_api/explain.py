@@ -17,8 +17,9 @@ from jaxsparse._api.study import mccv
 from jaxsparse._api.study_arguments import prepare_study
 from jaxsparse._inputs.checks import as_choice
 from jaxsparse._inputs.data import COPIES_OF_X
+from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._methods.options import prepare
+from jaxsparse._methods.options import EVERYTHING, prepare
 from jaxsparse._path.grid import prepare_grid, single_lambda
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import Plan, plan_path
@@ -84,7 +85,8 @@ def explain(X: Any, y: Any, function: Any = None, **options: Any) -> Explanation
         function = next((f for f in _EXPLAINERS if options.keys() <= _names(f)), fit_path)
     by_name = {f.__name__: f for f in _EXPLAINERS}
     function = by_name[as_choice("function", getattr(function, "__name__", function), by_name)]
-    X, y, options = jax.tree.map(_on_host, (X, y, options))
+    y, options = jax.tree.map(_on_host, (y, options))
+    X = X if Storage.of_array(X).is_sharded else _on_host(X)
     if unknown := sorted(options.keys() - _names(function)):
         valid = ", ".join(sorted(_names(function) - {"X", "y", "options"}))
         raise TypeError(f"{function.__name__} has no option {unknown[0]!r}; it has {valid}")
@@ -113,13 +115,13 @@ def _names(function: Callable[..., Any]) -> set[str]:
 def _path(
     X: Any, y: Any, lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, init: Any, **rest: Any
 ) -> Explanation:
-    data, options = prepare(X, y, **rest)
+    data, options = prepare(X, y, EVERYTHING, **rest)
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     return _of_batch("fit_path", options, plan_path(data.X.shape, options, grid.size), 1)
 
 
 def _glm(X: Any, y: Any, lam: Any, init: Any, **rest: Any) -> Explanation:
-    data, options = prepare(X, y, **rest)
+    data, options = prepare(X, y, EVERYTHING, **rest)
     grid = single_lambda(lam, data.X.dtype)
     return _of_batch("fit_glm", options, plan_path(data.X.shape, options, grid.size), 1)
 
@@ -138,7 +140,7 @@ def _cv(
     lambda_min_ratio: Any,
     **rest: Any,
 ) -> Explanation:
-    data, options = prepare(X, y, **rest)
+    data, options = prepare(X, y, EVERYTHING, **rest)
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     check_metric(metric, data)
     _, n_folds, n_repeats = check_folds(
@@ -150,7 +152,7 @@ def _cv(
 
 def _of_batch(name: str, options: PathOptions, plan: Plan, n_fits: int) -> Explanation:
     width = min(n_fits, plan.n_threads * plan.width * plan.group)
-    memory = _copies_bytes(plan.shape, options.tol.dtype) + plan.n_threads * plan.bytes
+    memory = _copies_bytes(plan.shape, options) + plan.n_threads * plan.bytes
     steps = {options.recipe.name: plan.describe()}
     return Explanation(name, plan.shape, steps, n_fits, width, memory)
 
@@ -158,12 +160,12 @@ def _of_batch(name: str, options: PathOptions, plan: Plan, n_fits: int) -> Expla
 def _rvm(X: Any, y: Any, **arguments: Any) -> Explanation:
     data, options = prepare_rvm(X, y, **arguments)
     plan = plan_rvm(data.X.shape, options, pads=True)
-    memory = _copies_bytes(plan.shape, options.tol.dtype) + plan.bytes
+    memory = _copies_bytes(plan.shape, options) + plan.bytes
     return Explanation("fit_rvm", plan.shape, {"rvm": plan.describe()}, 1, 1, memory)
 
 
-def _copies_bytes(shape: tuple[int, int], dtype: np.dtype) -> int:
-    return COPIES_OF_X * math.prod(shape) * dtype.itemsize
+def _copies_bytes(shape: tuple[int, int], options: Any) -> int:
+    return COPIES_OF_X * options.storage.matrix_bytes(*shape, options.tol.dtype)
 
 
 def _study(memory_budget: Any, checkpoint: Any, progress: Any, **arguments: Any) -> Explanation:

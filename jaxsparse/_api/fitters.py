@@ -37,6 +37,7 @@ from jaxsparse._rvm.pipeline import solve_rvm
 from jaxsparse._rvm.plan import plan_rvm
 
 _STATIC = {"static": True}
+_READS = ("sparse",)
 _TAKING_TURNS = 8  # outcomes that share only the centring of X
 
 
@@ -176,14 +177,14 @@ def _taken(function: Callable[..., Any], options: dict[str, Any], *names: str) -
 
 def _paths(X: Any, y: Any, **options: Any) -> tuple[Data, Paths]:
     lambdas, count, ratio = _taken(fit_path, options, "lambdas", "n_lambdas", "lambda_min_ratio")
-    data, checked = prepare(X, y, **options)
+    data, checked = prepare(X, y, _READS, **options)
     return _warned(
         data, Paths(checked, prepare_grid(lambdas, count, ratio, data.X.dtype), path_fit)
     )
 
 
 def _points(X: Any, y: Any, *, lam: Any, **options: Any) -> tuple[Data, Paths]:
-    data, checked = prepare(X, y, **options)
+    data, checked = prepare(X, y, _READS, **options)
     return _warned(data, Paths(checked, single_lambda(lam, data.X.dtype), glm_fit))
 
 
@@ -218,7 +219,7 @@ def _validations(X: Any, y: Any, *, key: Any, **options: Any) -> tuple[Data, Val
 def _machines(X: Any, y: Any, **options: Any) -> tuple[Data, Machines]:
     call = inspect.signature(fit_rvm).bind(X, y, **options)
     call.apply_defaults()
-    data, checked = prepare_rvm(**call.arguments)
+    data, checked = prepare_rvm(**call.arguments, reads=_READS)
     return data, Machines(checked)
 
 

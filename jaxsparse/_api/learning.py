@@ -57,8 +57,16 @@ def learning_curve(
     # Refuse the largest size now, rather than after the studies before it.
     of_rows = ("family", "sample_weight", "missing")
     with cluster.together():
-        data, _ = prepare(X, y, **{name: options[name] for name in of_rows if name in options})
-        balance = data.labels is not None and options.get("balance") in (None, True)
+        data, _ = prepare(
+            X,
+            y,
+            ("joint", "sparse"),
+            **{name: options[name] for name in of_rows if name in options},
+        )
+        asked = options.get("balance")
+        balance = data.labels is not None and (
+            asked or (asked is None and data.outcome == "classes")
+        )
         rows_per_class(data, balance, ordered[-1])
 
     def study(size: int) -> Study:

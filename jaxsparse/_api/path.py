@@ -7,7 +7,7 @@ from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.checks import as_choice, as_scalar, require_memory
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
 from jaxsparse._methods.constrained import Budget, solve_constrained
-from jaxsparse._methods.options import prepare, require_known
+from jaxsparse._methods.options import EVERYTHING, prepare, require_known
 from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import prepare_grid, single_lambda
 from jaxsparse._path.options import MAX_STEPS
@@ -21,11 +21,14 @@ def fit_path(
     y: Any,
     *,
     family: str = "binomial",
+    ties: str = "efron",
     penalty: str = "lasso",
     gamma: Any = None,
     l1_ratio: Any = 1.0,
     feature_groups: Any = None,
+    grouped: bool = False,
     within_groups: Any = 0.0,
+    slope_weights: Any = None,
     lambdas: Any = None,
     n_lambdas: int = 100,
     lambda_min_ratio: Any = None,
@@ -53,31 +56,39 @@ def fit_path(
     Hastie and Tibshirani (2010), so `lam` means what it does in glmnet.
 
     Args:
-        X: (n, p) features: an array, a SciPy sparse matrix, or a pandas or polars frame.
+        X: (n, p) features: an array, a sparse matrix of SciPy or JAX, or a pandas or polars
+            frame. A JAX array whose columns are divided among devices stays so.
         y: (n,) outcomes. For "binomial": two distinct labels, or proportions within [0, 1].
-        family: "binomial", "gaussian" or "poisson".
+            For "multinomial": labels, or (n, K) indicators, which a traced `y` must be. For
+            "cox": a `Survival`, or a record array of scikit-survival.
+        family: "binomial", "multinomial", "gaussian", "poisson" or "cox".
+        ties: For "cox": "efron" or "breslow".
         penalty: "lasso"; or, to shrink the selected features less, "relaxed", "adaptive", "scad"
-            or "mcp".
+            or "mcp"; or "slope", which asks more of the first features to enter than of the last.
+            A multinomial fit takes only "lasso".
         gamma: For "relaxed", the lasso's weight in a blend with the unpenalised refit (0). For
             "adaptive", the power of the weights (1). For "scad" (3.7) and "mcp" (3), the size in
-            lambdas from which a coefficient is not shrunk.
+            lambdas from which a coefficient is not shrunk. For "slope", the false discovery rate
+            of its Benjamini-Hochberg weights (0.1).
         l1_ratio: 1 is the lasso, 0 is ridge, and between them is the elastic net.
         feature_groups: A label for each column. Features with the same label enter and leave
             together, by the group lasso. With "columns", those are a frame's text columns' levels.
+        grouped: For "multinomial": whether a feature enters and leaves for all classes together.
         within_groups: The share of the L1 term that still selects single features within a
             group. 0 is the group lasso, and 1 the lasso.
+        slope_weights: For "slope": (p,) weights of your own, the largest coefficient's first.
         lambdas: A grid of your own, in any order. It overrides the next two arguments.
         n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
         lambda_min_ratio: The grid's last lambda over its first: 0.01 where n < p, else 1e-4.
         sample_weight: (n,) weights. A row of weight 0 has no effect at all.
-        offset: (n,) known part of the linear predictor.
+        offset: (n,) known part of the linear predictor; (n, K) for K classes.
         penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity
             keeps it out.
         keep: Features to leave unpenalised, whatever their factor: names, positions or a boolean
             mask.
         lower: Lower bounds on the coefficients, a number or (p,), at most 0.
         upper: Upper bounds on the coefficients, a number or (p,), at least 0.
-        fit_intercept: Whether to fit an intercept, which is never penalised.
+        fit_intercept: Whether to fit an intercept, which is never penalised. Cox's model has none.
         standardize: With False, `s` is 1. Coefficients are on the scale of X either way.
         positive_class: The label to model; by default the greater, or the later level.
         missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
@@ -110,12 +121,16 @@ def fit_path(
     data, options = prepare(
         X,
         y,
+        EVERYTHING,
         family=family,
+        ties=ties,
         penalty=penalty,
         gamma=gamma,
         l1_ratio=l1_ratio,
         feature_groups=feature_groups,
+        grouped=grouped,
         within_groups=within_groups,
+        slope_weights=slope_weights,
         sample_weight=sample_weight,
         offset=offset,
         penalty_factor=penalty_factor,
@@ -132,7 +147,7 @@ def fit_path(
         memory_budget=memory_budget,
     )
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
-    warn_if_unpenalised(data, grid.lambdas, options.penalty_factor, fit_intercept)
+    warn_if_unpenalised(data, grid.lambdas, options.penalty_factor, bool(options.fit_intercept))
     found = fit_alone(data, options, grid, coefficients_of(init, data, grid))
     path = path_fit(found, data, options)
     warn_of_problems(path)
@@ -151,7 +166,7 @@ def fit_glm(X: Any, y: Any, lam: Any, *, init: Any = None, **options: Any) -> GL
         >>> round(float(fit.intercept), 3), round(float(fit.coef[0]), 3)
         (2.0, 1.5)
     """
-    data, checked = prepare(X, y, **options)
+    data, checked = prepare(X, y, EVERYTHING, **options)
     grid = single_lambda(lam, data.X.dtype)
     warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))
     found = fit_alone(data, checked, grid, coefficients_of(init, data, grid))
@@ -181,7 +196,14 @@ def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options
         >>> round(float(fit.coef[0]), 3), round(float(fit.lam), 3)
         (1.5, 0.5)
     """
-    others = ("l1_ratio", "gamma", "max_features", "feature_groups", "within_groups")
+    others: tuple[str, ...] = (
+        "l1_ratio",
+        "gamma",
+        "max_features",
+        "feature_groups",
+        "within_groups",
+    )
+    others += ("grouped", "slope_weights", "ties")
     if refused := options.keys() & others:
         raise ValueError(f"fit_constrained takes no {min(refused)}")
     require_known(options, without=(*others, "penalty"))

@@ -1,6 +1,7 @@
 """`fit_rvm`."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from jaxsparse._api.starts import earlier_rvm
@@ -8,7 +9,7 @@ from jaxsparse._inputs.checks import require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._inputs.unpenalised import blank_references
-from jaxsparse._methods.options import prepare
+from jaxsparse._methods.options import EVERYTHING, prepare
 from jaxsparse._results.report import warn_of_problems
 from jaxsparse._results.rvm import RVMFit, rvm_fit
 from jaxsparse._rvm.options import RVM_MAX_STEPS, RVM_TOL, RVMOptions
@@ -43,9 +44,10 @@ def fit_rvm(
     Args:
         X: (n, p) features. Their units do not matter.
         y: (n,) outcomes. For "binomial": two distinct labels, or proportions within [0, 1].
-        family: "binomial", "gaussian" or "poisson".
+        family: "binomial", "multinomial", "gaussian" or "poisson". A multinomial fit selects each
+            class's coefficient of a feature on its own, and `max_features` counts those.
         sample_weight: (n,) counts. They are not normalised: 2 means that a row was seen twice.
-        offset: (n,) known part of the linear predictor.
+        offset: (n,) known part of the linear predictor; (n, K) for K classes.
         fit_intercept: Whether to fit an intercept, which has a flat prior.
         positive_class: The label to model; by default the greater, or the later level.
         missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
@@ -103,19 +105,21 @@ def fit_rvm(
 
 
 def prepare_rvm(
-    X: Any, y: Any, *, keep: Any, init: Any, **arguments: Any
+    X: Any, y: Any, reads: Collection[str] = EVERYTHING, *, keep: Any, init: Any, **arguments: Any
 ) -> tuple[Data, RVMOptions]:
     """Check the arguments of `fit_rvm`."""
     own = {
         name: arguments.pop(name)
         for name in ("method", "noise_std", "tol", "max_steps", "max_features", "memory_budget")
     }
-    data, shared = prepare(X, y, **arguments)
+    data, shared = prepare(X, y, reads, **arguments)
     fit_intercept = bool(shared.fit_intercept)
     data, keep = blank_references(data, keep, fit_intercept)
     options = RVMOptions.checked(data, shared.family, fit_intercept, keep=keep, **own)
     if init is None:
         return data, options
+    if options.family.joint_loss:
+        raise ValueError(f"the RVM takes no init with family={options.family.name!r}")
     if options.method != "sequential":
         raise ValueError(f"init and method={options.method!r} both say where to start; pass one")
     return data, dataclasses.replace(options, earlier=earlier_rvm(init, data))

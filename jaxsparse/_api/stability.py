@@ -79,7 +79,7 @@ def stability_selection(
         array([3, 7])
     """
     with cluster.together() if outside_any_transform() else contextlib.nullcontext():
-        data, checked = prepare(X, y, **options)
+        data, checked = prepare(X, y, ("joint", "sparse"), **options)
         warn_if_misaligned(X, row_groups=row_groups)
         data, key = with_row_groups(data, row_groups), as_key(key)
         require_enough_rows(data, 2)
@@ -93,7 +93,7 @@ def stability_selection(
     rows = dataclasses.replace(data.nameless(), gaps=None)
     batch = Batch(grid, plan_path(data.X.shape, checked, grid.size, repeated=True))
     shared = (rows, checked, batch, jax.random.bits(key, (2,), jnp.uint32))
-    pair_bytes = batch.plan.bytes + 3 * data.X.size * data.X.dtype.itemsize
+    pair_bytes = batch.plan.bytes + 3 * data.matrix_bytes
     numbers = np.arange(n_pairs, dtype=np.uint32)
     if is_traced(shared):
         select = functools.partial(select_on_pair, shared)

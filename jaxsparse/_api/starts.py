@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
 from jaxsparse._inputs.checks import Array, as_numbers, cast
@@ -17,7 +18,7 @@ from jaxsparse._rvm.warm import Earlier
 
 
 def coefficients_of(init: Any, data: Data, grid: Grid) -> Array | None:
-    """(p,) a guess at the grid's largest lambda. An automatic grid starts at a known solution."""
+    """A guess at the grid's largest lambda. An automatic grid starts at a known solution."""
     if init is None:
         return None
     if isinstance(init, Summarised):
@@ -29,7 +30,14 @@ def coefficients_of(init: Any, data: Data, grid: Grid) -> Array | None:
         if isinstance(init, PathFit):
             init = nearest_point(init, 0 if grid.lambdas is None else grid.lambdas.max())
         init = init.coef
-    coef = _constant(data.per_feature("init", init), data)
+    if data.outcome != "categories":
+        init = data.per_feature("init", init)
+    elif np.shape(init) != (shape := (data.offset.shape[1], data.X.shape[1])):
+        raise ValueError(
+            f"init must have shape {shape}, with a row for each class, but its shape is "
+            f"{np.shape(init)}"
+        )
+    coef = _constant(init, data)
     return None if grid.lambdas is None else coef
 
 
@@ -39,6 +47,8 @@ def earlier_rvm(init: Any, data: Data) -> Earlier:
         raise ValueError(f"init must be a result of fit_rvm, not a {type(init).__name__}")
     require_one(init, "init")
     require_same_features(init, data, "init")
+    if init.coef.ndim > 1:
+        raise ValueError(f"init is a {init.family} fit, with coefficients for each class")
     return Earlier(*(_constant(field, data) for field in (init.coef, init.alpha, init.noise_std)))
 
 

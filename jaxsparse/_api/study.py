@@ -26,7 +26,7 @@ def mccv(
     y: Any,
     *,
     key: Any = 0,
-    methods: Sequence[str] | Mapping[str, Any] = ("lasso", "rvm"),
+    methods: Sequence[str] | Mapping[str, Any] | None = None,
     n_splits: int = 1000,
     n_samples: int | None = None,
     train_fraction: float = 0.7,
@@ -61,7 +61,8 @@ def mccv(
         y: (n,) outcomes.
         key: A JAX key or an integer seed. Split number i depends only on it and on i.
         methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
-            "forward" and "rvm". Or a mapping from names of your own to such a name, to a pair like
+            "slope", "forward" and "rvm"; by default the lasso, and but for Cox's model the RVM.
+            Or a mapping from names of your own to such a name, to a pair like
             `("mcp", {"gamma": 2.0})`, or to a JAX function of `(X, y)` that returns a fit or
             `(coef, intercept)`. The function also gets those of `key`, `sample_weight`, `offset`
             and `keep` that it names.
@@ -71,8 +72,9 @@ def mccv(
         train_fraction: The fraction of each class, or of each kind of row group, to train on.
         n_folds: The folds of each cross-validation.
         n_repeats: The cross-validations in each split.
-        family: "binomial", "gaussian" or "poisson".
-        balance: Whether each split undersamples the larger class; by default drawn splits do.
+        family: As in `fit_path`. "multinomial" and "cox" take neither "forward" nor a function.
+        balance: Whether each split undersamples the larger classes; by default drawn splits of a
+            binomial outcome do.
         metric: What chooses lambda, as in `fit_cv`: "mce" if balanced, else "deviance".
         keep: Features that every model holds, unpenalised: names, positions or a boolean mask.
         row_groups: (n,) labels. Rows with the same label stay on one side of every split and

@@ -1,7 +1,7 @@
 """The arguments of `mccv`, checked."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +38,7 @@ from jaxsparse._results.report import feature_labels
 # Arguments that only the methods read, and check.
 _OF_METHODS = (
     "gamma",
+    "slope_weights",
     "lambdas",
     "n_lambdas",
     "lambda_min_ratio",
@@ -82,7 +83,9 @@ def prepare_study(
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
     if "penalty" in options:
         raise ValueError("mccv takes no penalty; name it in methods")
-    data, checked = prepare_rows(X, y, family, row_groups, options)
+    if methods is None:
+        methods = ("lasso",) if family == "cox" else ("lasso", "rvm")
+    data, checked = prepare_rows(X, y, family, row_groups, options, ("joint", "sparse"))
     names, truth = as_names(feature_names, data.X.shape[1]), _true_coef(true_coef, data)
     data = dataclasses.replace(data, schema=data.schema.named(names))
 
@@ -101,17 +104,25 @@ def prepare_study(
     is_padded = drawn.train.sum(axis=1).min() < drawn.sizes[0]
     why_weights = "splits of unequal size are padded with rows of weight 0" if is_padded else None
     context = Context(data, checked.family, fit_intercept, kept, drawn, options, why_weights)
-    return StudyArguments(data, rule, drawn, n_splits, choose_methods(methods, context), truth)
+    chosen = choose_methods(methods, context)
+    if data.storage.is_sparse and not all(method.reads_sparse for method in chosen.values()):
+        chosen = choose_methods(methods, context._replace(data=(data := data.densified())))
+    return StudyArguments(data, rule, drawn, n_splits, chosen, truth)
 
 
 def prepare_rows(
-    X: Any, y: Any, family: str, row_groups: Any, options: dict[str, Any]
+    X: Any,
+    y: Any,
+    family: str,
+    row_groups: Any,
+    options: dict[str, Any],
+    reads: Collection[str] = (),
 ) -> tuple[Data, PathOptions]:
     """The data on the host, and the options that all methods share."""
     shared = {name: value for name, value in options.items() if name not in _OF_METHODS}
     require_known(shared, without=("max_features", "penalty", "family", "keep"))
     on_host = np.asarray(X) if isinstance(X, jax.Array) else X
-    data, checked = prepare(on_host, y, family=family, **shared)
+    data, checked = prepare(on_host, y, reads, family=family, **shared)
     warn_if_misaligned(X, row_groups=row_groups)
     return with_row_groups(data, row_groups), checked
 
@@ -157,7 +168,8 @@ class SplitRule:
         cls, data: Data, train_fraction: Any, balance: Any, n_samples: Any, splits: Any
     ) -> "SplitRule":
         can_balance = data.labels is not None and splits is None
-        balance = can_balance if balance is None else as_flag("balance", balance)
+        by_default = can_balance and data.outcome == "classes"
+        balance = by_default if balance is None else as_flag("balance", balance)
         if balance and not can_balance:
             raise ValueError("balance applies only to classes, in splits that the study draws")
         if data.labels is not None:
@@ -193,7 +205,7 @@ class SplitRule:
 def _require_room_for_results(data: Data, n_splits: int, methods: Any, remedy: str) -> None:
     n, p = data.X.shape
     n_methods = len(methods) if isinstance(methods, list | tuple | Mapping) else 1
-    split_bytes = 2 * n + n_methods * (n + p) * data.X.itemsize
+    split_bytes = 2 * n + n_methods * (n + p) * data.offset[0].nbytes
     require_memory(n_splits * split_bytes, remedy, on_host=True)
 
 

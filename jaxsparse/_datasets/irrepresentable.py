@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._inputs.checks import cast, require_finite, require_range
-from jaxsparse._inputs.data import as_features, working_dtype
+from jaxsparse._inputs.preparing import as_features, working_dtype
 from jaxsparse._inputs.tracing import is_traced
 
 

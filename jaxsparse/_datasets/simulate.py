@@ -18,8 +18,8 @@ from jaxsparse._inputs.checks import (
     require_finite,
     require_memory,
 )
-from jaxsparse._inputs.data import as_matrix, working_dtype
 from jaxsparse._inputs.origin import find_origin, subtract_origin
+from jaxsparse._inputs.preparing import as_matrix, working_dtype
 from jaxsparse._inputs.tracing import is_traced
 
 _DEFAULT_ROWS = {"independent": 100, "toeplitz": 200, "factor": 200}

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsparse._design.dense import Dense
 from jaxsparse._design.design import Design
 from jaxsparse._inputs.checks import Array
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
@@ -64,9 +63,14 @@ class Centred:
         return self.dense() * self.inverse_scale[0, :, None]
 
     def restrict(self, index: jax.Array) -> "Centred":
-        """Some coordinates. For `correlate`, the intercept's must be the first."""
-        gathered = Dense(self.design.take(index))
-        return Centred(gathered, self.mean[:, index], self.inverse_scale[:, index])
+        """A working set, of which the first is the intercept's coordinate."""
+        return Centred(
+            self.design.restrict(index), self.mean[:, index], self.inverse_scale[:, index]
+        )
+
+    def take(self, index: jax.Array) -> jax.Array:
+        """Any rows of `dense`."""
+        return self.design.take(index) - jnp.mean(self.mean[:, index], axis=0)[:, None]
 
     def first_member(self) -> "Centred":
         """As a group of one."""

@@ -7,17 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._design.design import Columns, Design, Moments
+from jaxsparse._design.design import FEWEST_LEVELS, Columns, Design, Moments, pooled_weight, unit_of
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Source
 from jaxsparse._numerics.control import in_blocks, run_if
 from jaxsparse._numerics.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._numerics.linalg import correlate, dot, inner
-from jaxsparse._numerics.lockstep import pooled_over_vmap
 from jaxsparse._numerics.shards import on_own_shard
-
-# A deviation must span this many rounding errors of its mean.
-_FEWEST_LEVELS = 2048
 
 
 @jax.tree_util.register_dataclass
@@ -28,6 +24,8 @@ class Dense(Design):
     values: jax.Array  # (P, n)
     # The user's (n, p) X, to tell a constant column from one whose digits `values` has lost.
     source: Source | None = None
+
+    gathers_cheaply = True
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,6 +40,12 @@ class Dense(Design):
     def take(self, index: jax.Array | slice) -> jax.Array:
         return self.values.at[index].get(mode="clip")
 
+    def restrict(self, index: jax.Array) -> "Dense":
+        return Dense(self.take(index))
+
+    def squared(self) -> "Dense":
+        return Dense(self.values**2)
+
     def moments(self, weights: jax.Array) -> Moments:
         values = self.values
         mean = inner(weights, values)
@@ -52,10 +56,9 @@ class Dense(Design):
         return Moments(mean, deviation, resolved)
 
 
-def make_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Columns:
-    """Bring each column near [-1, 1], so that neither its mean nor its unit costs digits."""
-    # Members of a vmap that share X then share its columns.
-    pooled = pooled_over_vmap(_total_share, weight)
+def dense_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Columns:
+    """`make_columns`, for a dense X."""
+    pooled = pooled_weight(weight)
     used = pooled[:, None] > 0
 
     def of_columns(X: jax.Array) -> tuple[jax.Array, ...]:
@@ -63,7 +66,7 @@ def make_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Col
         X = jnp.where(jnp.isfinite(X), X, 0)
         shift = jnp.where(fit_intercept, typical_row(X, pooled), 0)
         reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
-        unit = jnp.ldexp(jnp.ones_like(reach), jnp.frexp(reach)[1] - 1)
+        unit = unit_of(reach)
         return jnp.where(used, (X - shift[None]) / unit[None], 0).T, shift, unit
 
     X = source.read()
@@ -84,11 +87,6 @@ def _median_of_three(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
     return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
 
 
-def _total_share(weights: jax.Array) -> jax.Array:
-    shares = weights / jnp.sum(weights, axis=1, keepdims=True)
-    return jnp.sum(jnp.where(shares > 0, shares, 0), axis=0)
-
-
 @on_own_shard
 def _look_closely(
     design: Dense, weights: jax.Array, mean: jax.Array, variance: jax.Array
@@ -107,7 +105,7 @@ def _look_closely(
         variance = in_blocks(spread, X.size, (design.values, 0), (centre, 0))[1:]
         own_row = X[jnp.argmax(weight)]
         varies = jnp.any((own_row[None] != X) & (weight[:, None] > 0), axis=0)
-        coarse = variance < jnp.maximum((_FEWEST_LEVELS * limits.eps * centre[1:]) ** 2, underflows)
+        coarse = variance < jnp.maximum((FEWEST_LEVELS * limits.eps * centre[1:]) ** 2, underflows)
         return jnp.pad(jnp.where(varies, variance, 0), (1, 0)), ~jnp.any(varies & coarse)
 
     # The shift is near most members' means, so this slower pass is seldom needed.

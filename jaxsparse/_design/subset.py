@@ -30,6 +30,8 @@ class Subset(NamedTuple):
 
     def times(self, step: jax.Array) -> jax.Array:
         """`Centred.times`, for a step that is 0 outside the set."""
+        if not self.X.design.gathers_cheaply:
+            return self.X.times(step)
 
         def add(chunk: jax.Array, total: jax.Array) -> jax.Array:
             index = self.order[chunk]
@@ -41,7 +43,9 @@ class Subset(NamedTuple):
         return lax.fori_loop(0, self._n_chunks, add, nothing) - centre
 
     def _products(self, rows: jax.Array, power: int = 1) -> jax.Array:
-        """`rows` times a power of the uncentred columns; 0 outside the set."""
+        """`rows` times the uncentred columns or their squares, valid inside the set."""
+        if not (design := self.X.design).gathers_cheaply:
+            return (design if power == 1 else design.squared()).correlate(rows)
 
         def fill(chunk: jax.Array, result: jax.Array) -> jax.Array:
             index = self.order[chunk]

@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._families.family import Family
+from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._numerics.linalg import divide_or_zero, dot, weighted_sum
 from jaxsparse._numerics.shards import on_own_shard
@@ -25,6 +27,11 @@ class Loss:
     weight: jax.Array  # (G, n), or (n,) for a single fit
     family: Family = dataclasses.field(metadata={"static": True})
 
+    @classmethod
+    def of(cls, rows: Data, weight: jax.Array, family: Family) -> "Loss":
+        """For each row of `weight`."""
+        return cls(rows.y, rows.offset, weight, family)
+
     def value(self, eta: jax.Array) -> jax.Array:
         """The negative log-likelihood."""
         return self._total(self.family.loss, eta)
@@ -38,12 +45,17 @@ class Loss:
         return self._weighted(self.family.slope, eta)
 
     def curvature(self, eta: jax.Array) -> jax.Array:
-        """The diagonal of its Hessian: the Newton weights."""
+        """The diagonal of its Hessian, or for a joint loss about that: the Newton weights."""
         return self._weighted(self.family.curvature, eta)
 
-    def third_derivative(self, eta: jax.Array) -> jax.Array:
-        """The slope of `curvature`."""
-        return self._weighted(self.family.third_derivative, eta)
+    def hessian(self, eta: jax.Array) -> Curvature:
+        """The whole of it."""
+        return Curvature(self.curvature(eta))
+
+    def third_derivative(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        """For each move, the gradient in `eta` of the second derivative along it."""
+        third = self._weighted(self.family.third_derivative, eta)
+        return move**2 * jnp.broadcast_to(third, move.shape)
 
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         """The change in value from `eta` to `eta + move`, less its first-order part."""
@@ -76,6 +88,11 @@ class Loss:
     def _total(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
         y, weight = (jnp.broadcast_to(field, eta.shape) for field in (self.y, self.weight))
         return weighted_sum(weight, of_rows(y, jnp.where(weight > 0, eta, 0)))
+
+
+def loss_of(rows: Data, weight: jax.Array, family: Family) -> Loss:
+    """Of the kind that the family needs."""
+    return (family.joint_loss or Loss).of(rows, weight, family)
 
 
 def _follow_intercept(loss: Loss) -> jax.Array:

@@ -1,14 +1,16 @@
 """Scores of a linear predictor `eta` on weighted rows. A row of weight 0 has no effect."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxsparse._families.binomial import BINOMIAL
+from jaxsparse._families.concordance import concordance
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._inputs.data import along_rows
 from jaxsparse._numerics.linalg import dot, weighted_sum
 
 
@@ -18,17 +20,17 @@ def _mean(values: jax.Array, weight: jax.Array) -> jax.Array:
 
 def deviance(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The mean deviance."""
-    return _mean(family.deviance(y, eta), weight)
+    return family.mean_deviance(y, eta, weight)
 
 
 def mse(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The mean squared error of the predicted mean; for probabilities, the Brier score."""
-    return _mean((y - family.mean(eta)) ** 2, weight)
+    return _mean(family.squared_error(y, eta), weight)
 
 
 def mce(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The misclassification error, calling a row positive above a probability of 0.5."""
-    return _mean(jnp.where(eta > 0, 1 - y, y), weight)
+    return _mean(BINOMIAL.misclassified(y, eta), weight)
 
 
 def sensitivity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
@@ -67,11 +69,17 @@ def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.A
 
 def unless_failed(score: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """NaN where a prediction is, which a count of errors would take for a negative call."""
-    return jnp.where(jnp.any(jnp.isnan(eta) & (weight > 0)), jnp.nan, score)
+    return jnp.where(jnp.any(jnp.isnan(eta) & along_rows(weight > 0, eta)), jnp.nan, score)
 
 
-def held_out_scores(family: Family, *rows: jax.Array) -> dict[str, jax.Array]:
+def held_out_scores(family: Family, *rows: Any) -> dict[str, jax.Array]:
     """What a study reports of `y`, `eta` and `weight` on its test rows."""
+    if family.outcome == "categories":
+        errors = unless_failed(METRICS["mce"].score(family, *rows), *rows[1:])
+        return {"mce": errors, "log_loss": deviance(family, *rows) / 2}
+    if family.outcome == "events":
+        ranked = unless_failed(concordance(*rows), *rows[1:])
+        return {"concordance": ranked, "deviance": deviance(family, *rows)}
     if family == BINOMIAL:
         of_classes = (mce, auc, log_loss, sensitivity, specificity)
         return {f.__name__: unless_failed(f(*rows), *rows[1:]) for f in of_classes}
@@ -83,9 +91,10 @@ class Metric(NamedTuple):
     """A score by which cross-validation can choose lambda."""
 
     name: str
-    score: Callable[[Family, jax.Array, jax.Array, jax.Array], jax.Array]
-    needs_classes: bool = False
-    needs_both_classes: bool = False
+    score: Callable[[Family, Any, jax.Array, jax.Array], jax.Array]
+    outcomes: tuple[str, ...] | None = None  # those that have it, if not all do
+    counts_rows: bool = False  # so it has no slope, and takes no proportions
+    needs: tuple[int, ...] = ()  # the values of y that a fold must hold out to be scored
     higher_is_better: bool = False
 
 
@@ -93,14 +102,28 @@ METRICS = {
     metric.name: metric
     for metric in (
         Metric("deviance", deviance),
-        Metric("mce", lambda _, y, eta, weight: mce(y, eta, weight), needs_classes=True),
+        Metric(
+            "mce",
+            lambda family, y, eta, weight: _mean(family.misclassified(y, eta), weight),
+            ("classes", "categories"),
+            counts_rows=True,
+        ),
         Metric(
             "auc",
             lambda _, y, eta, weight: auc(y, eta, weight),
-            needs_classes=True,
-            needs_both_classes=True,
+            ("classes",),
+            counts_rows=True,
+            needs=(0, 1),
             higher_is_better=True,
         ),
-        Metric("mse", mse),
+        Metric("mse", mse, ("classes", "categories", "quantities", "counts")),
+        Metric(
+            "concordance",
+            lambda _, y, eta, weight: concordance(y, eta, weight),
+            ("events",),
+            counts_rows=True,
+            needs=(1,),
+            higher_is_better=True,
+        ),
     )
 }

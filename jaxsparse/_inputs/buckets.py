@@ -17,10 +17,10 @@ _SIZES_PER_DOUBLING = {2**17: 2, 2**19: 4, 2**24: 8}
 _SMALLEST = 16
 
 
-def bucket(n: int, p: int) -> tuple[int, int]:
+def bucket(n: int, p: int, pads: bool = True) -> tuple[int, int]:
     """The rows and columns of the padded X. With the intercept's, the columns are round too."""
     for most, count in _SIZES_PER_DOUBLING.items():
-        if n * p <= most:
+        if pads and n * p <= most:
             return _round_up(n, count), _round_up(p + 1, count) - 1
     return n, p
 

@@ -21,10 +21,10 @@ MOST_SPARSE_CELLS = 250_000_000
 
 def as_numbers(name: str, values: Any) -> Array:
     """`values` as a real array, in the width it came in."""
+    if hasattr(values, "toarray") or is_jax_sparse(values):
+        values = _dense(name, values)
     if is_traced(values):
         return jnp.asarray(values)
-    if hasattr(values, "toarray"):
-        values = _dense(name, values)
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
         array = np.asarray(array)
@@ -37,15 +37,20 @@ def as_numbers(name: str, values: Any) -> Array:
     return array
 
 
-def _dense(name: str, sparse: Any) -> np.ndarray:
+def is_jax_sparse(values: Any) -> bool:
+    """Whether this is a BCOO or a BCSR. Their module is slow to import."""
+    return type(values).__module__.startswith("jax.experimental.sparse")
+
+
+def _dense(name: str, sparse: Any) -> Array:
     if (size := math.prod(sparse.shape)) > MOST_SPARSE_CELLS:
         raise ValueError(
-            f"{name} is sparse, with shape {sparse.shape}. It would be made dense, and its "
+            f"{name} is sparse, with shape {sparse.shape}. Here it would be made dense, and its "
             f"{size:,} cells are above the limit of {MOST_SPARSE_CELLS:,}; drop rare columns, or "
             "use fewer rows"
         )
     require_memory(size * sparse.dtype.itemsize, "drop rare columns", on_host=True)
-    return sparse.toarray()
+    return sparse.todense() if is_jax_sparse(sparse) else sparse.toarray()
 
 
 def require(name: str, values: Array, holds: Callable[[Any], Any], rule: str) -> None:

@@ -7,24 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.buckets import padded
-from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import (
     Array,
     as_numbers,
-    as_vector,
     cast,
-    range_rule,
-    require,
-    require_finite,
-    require_memory,
 )
-from jaxsparse._inputs.labels import Labels, encode_labels
-from jaxsparse._inputs.missing import name_cell, settle_missing
-from jaxsparse._inputs.origin import find_origin, subtract_origin
+from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.origin import subtract_origin
 from jaxsparse._inputs.schema import Schema
-from jaxsparse._inputs.spelling import setting, spelled
+from jaxsparse._inputs.storage import Storage
+from jaxsparse._inputs.survival import Spells
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 
 _CHEAP_TO_SEND = 2**14
@@ -47,13 +40,13 @@ class Source(NamedTuple):
 class Data:
     """`X` and `y` are the user's, less `origin` and `y_origin`."""
 
-    X: Array  # (n, p)
-    y: Array  # (n,), as are the next two
+    X: Array  # (n, p), or a `SparseMatrix`
+    y: Array  # (n,), as is `weight`. It numbers categories from 0, and is 1 for an event.
     weight: Array
-    offset: Array
+    offset: Array  # (n,), or (n, K) for categories
     origin: Array  # (2, p)
     y_origin: Array  # ()
-    labels: Labels | None  # None unless the outcome is yes/no
+    labels: Labels | None  # None unless the outcome has classes
     gaps: Array | None  # (n, p): where X holds a median in place of a missing value
     row_groups: Array | None  # (n,) numbers: rows that share one stay on one side of a split
     n_features: Array  # (): p, before any padding
@@ -61,6 +54,8 @@ class Data:
     has_offset: bool = dataclasses.field(metadata={"static": True})
     schema: Schema = dataclasses.field(metadata={"static": True})
     taken_from: Source | None = None  # where X is some rows of a larger matrix
+    spells: Spells | None = None  # None unless the outcome is events
+    storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
 
     @property
     def source(self) -> Source:
@@ -69,26 +64,51 @@ class Data:
 
     def is_valid(self) -> jax.Array:
         """What `prepare_data` would have checked, had the values been concrete."""
-        rows = jnp.isfinite(self.y) & jnp.isfinite(self.offset) & jnp.isfinite(self.weight)
-        counted = self.weight > 0
-        valid = jnp.all(rows & (self.weight >= 0)) & jnp.any(counted)
+        rows, counted = jnp.isfinite(self.y) & jnp.isfinite(self.weight), self.weight > 0
+        valid = jnp.all(rows & (self.weight >= 0)) & jnp.all(jnp.isfinite(self.offset))
         valid &= jnp.isfinite(jnp.sum(self.weight))
-        if self.labels is not None:
-            valid &= jnp.any(counted & (self.y > 0)) & jnp.any(counted & (self.y < 1))
+        valid &= jnp.all(jnp.any(counted[None] & self.essential_rows(), axis=1))
         if self.outcome == "counts":
-            valid &= jnp.any(counted & (self.y > 0)) & ~jnp.any(counted & (self.y < 0))
-        return valid & jnp.all(jnp.isfinite(self.source.matrix))
+            valid &= ~jnp.any(counted & (self.y < 0))
+        values = self.X.values if self.storage.is_sparse else self.source.matrix
+        return valid & jnp.all(jnp.isfinite(values))
+
+    def essential_rows(self) -> Array:
+        """A row of masks for each kind of row without which nothing can be fitted."""
+        y = self.y[None]
+        if self.labels is None:
+            return self.weight[None] > 0 if self.outcome == "quantities" else y > 0
+        if self.outcome == "categories":
+            return y == np.arange(self.labels.count, dtype=y.dtype)[:, None]
+        return (jnp if is_traced(y) else np).concatenate([y < 1, y > 0])
+
+    @property
+    def matrix_bytes(self) -> int:
+        """What one copy of X takes on a device."""
+        return self.storage.matrix_bytes(len(self.X), self.X.shape[1], self.X.dtype)
+
+    def densified(self) -> "Data":
+        """With a concrete sparse X made dense, for a method that reads nothing else."""
+        if not self.storage.is_sparse:
+            return self
+        return dataclasses.replace(self, X=as_numbers("X", self.X.to_scipy()), storage=Storage())
 
     def nameless(self) -> "Data":
         """The same numbers, without the names and flags that would each compile a program."""
         labels = self.labels and Labels(self.labels.numbers)
-        return dataclasses.replace(self, labels=labels, has_offset=False, schema=Schema())
+        spells = self.spells and dataclasses.replace(self.spells, names=None)
+        plain: dict[str, Any] = {"has_offset": False, "schema": Schema()}
+        return dataclasses.replace(self, labels=labels, spells=spells, **plain)
 
     def for_solver(self, shape: tuple[int, int] | None = None) -> "Data":
         """What a solver reads. In an eager call it is padded to `shape`."""
         data = dataclasses.replace(self.nameless(), gaps=None, row_groups=None)
         if not outside_any_transform():
             return data
+        if not self.storage.is_plain:
+            return dataclasses.replace(
+                data, X=jax.device_put(self.X) if self.storage.is_sparse else self.X
+            )
         n, p = shape or self.X.shape
         X, origin = padded(self.X, n, p), padded(self.origin, p)
         X = X if X.size <= _CHEAP_TO_SEND else jax.device_put(X)  # once, not at each stage
@@ -96,15 +116,23 @@ class Data:
 
     def with_rows(self, n: int) -> "Data":
         """Everything but the matrices, padded to n rows."""
-        rows = {
-            name: padded(getattr(self, name), n) for name in ("y", "weight", "offset", "row_groups")
-        }
-        return dataclasses.replace(self, X=None, gaps=None, **rows)
+        rows = {name: padded(getattr(self, name), n) for name in ("y", "weight", "row_groups")}
+        rows["offset"] = padded(self.offset, n, *self.offset.shape[1:])
+        rows["spells"] = self.spells and self.spells.with_rows(n)
+        return dataclasses.replace(self, X=None, gaps=None, storage=Storage(), **rows)
 
     def host_columns(self, features: np.ndarray | slice) -> np.ndarray:
         """Some columns of a concrete X, on the rows with weight. The rest stay where they are."""
+        X = self.X.to_scipy() if self.storage.is_sparse else self.X
         with jax.core.eval_context():
-            return np.asarray(self.X[:, features])[self.weight > 0]
+            return as_numbers("X", X[:, features])[self.weight > 0]
+
+    def varying_columns(self) -> np.ndarray:
+        """(p,) which of a concrete X are not constant on the rows with weight."""
+        if not self.storage.is_sparse:
+            return np.ptp(self.host_columns(slice(None)), axis=0) > 0
+        X = self.X.to_scipy()[self.weight > 0]
+        return (X.max(axis=0) - X.min(axis=0)).toarray().ravel() > 0
 
     def without_matrix(self) -> "Data":
         """Everything but X, for code that reads `Columns` instead.
@@ -112,7 +140,8 @@ class Data:
         A row of weight 0 has no effect, so it has no derivative, and its wild values can go.
         """
         y, weight, offset = (
-            jnp.where(self.weight > 0, field, 0) for field in (self.y, self.weight, self.offset)
+            jnp.where(along_rows(self.weight > 0, field), field, 0)
+            for field in (self.y, self.weight, self.offset)
         )
         return dataclasses.replace(self, X=None, taken_from=None, y=y, weight=weight, offset=offset)
 
@@ -131,6 +160,8 @@ class Data:
         """
         xp: Any = jnp if is_traced(self.y, self.weight, self.offset) else np
         y = self.y - self.offset if self.outcome == "quantities" else self.y
+        if self.spells is not None:
+            y = y + xp.sin(cast(self.spells.stop % 1009, y.dtype))
         y = xp.where(self.weight > 0, y - y[xp.argmax(self.weight > 0)], 0)
         rows = xp.stack([self.weight, self.weight / self.weight.max() * y])
         rows /= xp.maximum(abs(rows).max(axis=1, keepdims=True), np.finfo(rows.dtype).tiny)
@@ -165,166 +196,13 @@ class Data:
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows. A number of -1 pads them with a weightless copy of the first."""
         index = jnp.where(rows < 0, rows[0], rows)
-        names = ("X", "y", "weight", "offset", "gaps", "row_groups")
+        names = ("y", "weight", "offset", "gaps", "row_groups", "spells")
         fields = jax.tree.map(lambda field: field[index], {n: getattr(self, n) for n in names})
         fields["weight"] = jnp.where(rows < 0, 0, fields["weight"])
-        source = Source(self.X, index) if self.gaps is None else None
-        return dataclasses.replace(self, **fields, taken_from=source)
+        source = Source(self.X, index) if self.gaps is None and self.storage.is_plain else None
+        return dataclasses.replace(self, X=self.X[index], **fields, taken_from=source)
 
 
-def as_features(X: Any) -> tuple[Array, Schema]:
-    """An array, a sparse matrix or a data frame as a matrix, and how its columns were read."""
-    if not is_frame(X := as_pandas(X)):
-        return as_matrix(X), Schema()
-    schema = Schema.of_frame(X)
-    return as_matrix(schema.encode(X)), schema
-
-
-def as_matrix(X: Any) -> Array:
-    """X as a two-dimensional real array that is not empty."""
-    X = as_numbers("X", X)
-    if X.ndim != 2:
-        raise ValueError(
-            f"X must have two dimensions (rows, columns), but its shape is {X.shape}; "
-            "for a single feature, use X[:, None]"
-        )
-    if 0 in X.shape:
-        raise ValueError(f"X has no {'rows' if len(X) == 0 else 'columns'}: its shape is {X.shape}")
-    return X
-
-
-def working_dtype(X: Array) -> np.dtype:
-    """JAX's default float, unless X is float32 already."""
-    return X.dtype if X.dtype == np.float32 else jax.dtypes.canonicalize_dtype(np.float64)
-
-
-def prepare_data(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    offset: Any,
-    *,
-    outcome: str,
-    positive_class: Any,
-    fit_intercept: bool,
-    missing: str | None,
-) -> Data:
-    """Check the rows, and round them without losing a column to its mean."""
-    warn_if_misaligned(X, y=y, sample_weight=sample_weight, offset=offset)
-    X, y = as_pandas(X), as_pandas(y)
-    row_labels = X.index if is_frame(X) else None
-    stays = missing is None and _is_ready_on_a_device(X)
-    X, schema = (X, Schema()) if stays else as_features(X)
-    (n, p), dtype = X.shape, working_dtype(X)
-    require_memory(
-        COPIES_OF_X * n * p * dtype.itemsize, "use fewer rows or columns of X, or float32"
-    )
-    weight = _weights(sample_weight, n, dtype)
-    # Its extremes clear a finite X without a mask of its size.
-    on_host = isinstance(X, np.ndarray)
-    suspect = on_host and X.dtype.kind == "f" and not np.isfinite([X.min(), X.max()]).all()
-    gaps = np.isnan(X) if suspect and np.isnan(X.min()) else None
-    X, y, weight, gaps, schema = settle_missing(X, gaps, y, weight, schema, missing, row_labels)
-    if suspect and np.isinf(X).any():
-        row, feature = np.argwhere(np.isinf(X))[0]
-        cell = name_cell(row, feature, schema, row_labels)
-        raise ValueError(f"X must be finite, but has {X[row, feature]} at {cell}")
-    counted = weight > 0
-    # Without an intercept, subtracting an origin would change the model.
-    origin = find_origin(X, counted, dtype) if fit_intercept else np.zeros((2, p), dtype)
-
-    offsets = np.zeros(n, dtype) if offset is None else as_vector("offset", offset, n, "row")
-    require_finite("offset", offsets)
-
-    labels, y_origin = None, np.zeros((2, 1), dtype)
-    if outcome == "classes":
-        y, labels = encode_labels(y, n, counted, positive_class, dtype)
-    elif positive_class is not None:
-        raise ValueError(
-            f"{spelled('positive_class')} applies only to {setting('family', 'binomial')}"
-        )
-    elif outcome == "counts":
-        y = _counts(as_vector("y", y, n, "row"), counted, dtype)
-    else:
-        y = as_vector("y", y, n, "row")
-        require_finite("y", y)
-        if offset is not None and not is_traced(y, offsets):
-            # Least squares sees only their difference, which rounding each could erase.
-            y, offsets = np.subtract(y, offsets, dtype=np.float64), np.zeros(n, dtype)
-        if fit_intercept:
-            y_origin = find_origin(y[:, None], counted, dtype)
-        y = _within_range("y", y, subtract_origin(y[:, None], y_origin)[:, 0], counted)
-
-    rounded = subtract_origin(X, origin)
-    if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
-        rounded = _within_range("X", X, rounded, counted[:, None])
-    offsets = _within_range("offset", offsets, cast(offsets, dtype), counted)
-    return Data(
-        rounded,
-        y,
-        weight,
-        offsets,
-        origin,
-        y_origin.sum(),
-        labels,
-        gaps,
-        row_groups=None,
-        n_features=np.int32(p),
-        outcome=outcome,
-        has_offset=offset is not None,
-        schema=schema,
-    )
-
-
-def _is_ready_on_a_device(X: Any) -> bool:
-    """Whether X needs nothing from the host: no rounding, no gathering, and no error message."""
-    if not isinstance(X, jax.Array) or is_traced(X) or X.ndim != 2 or not X.size:
-        return False
-    if X.dtype != working_dtype(X) or len(X.devices()) > 1:
-        return False
-    with jax.core.eval_context():
-        return bool(_is_finite(X))
-
-
-@jax.jit
-def _is_finite(X: jax.Array) -> jax.Array:
-    return jnp.all(jnp.isfinite(X))
-
-
-def _counts(y: Array, counted: Array, dtype: np.dtype) -> Array:
-    require_finite("y", y)
-    if not is_traced(y, counted):
-        family = setting("family", "poisson")
-        require("y", y, lambda y: (y >= 0) | ~counted, f"non-negative under {family}")
-        require("y", y, lambda y: (y <= 1e15) | ~counted, f"at most 1e15 under {family}")
-        if not y[counted].any():
-            raise ValueError("y is 0 on every row with weight, so no finite model fits it")
-    return _within_range("y", y, cast(y, dtype), counted)
-
-
-def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
-    if sample_weight is None:
-        return np.ones(n, dtype)
-    weight = as_vector("sample_weight", sample_weight, n, "row")
-    require_finite("sample_weight", weight)
-    require("sample_weight", weight, lambda w: w >= 0, "non-negative")
-    if not is_traced(weight):
-        total, limits = weight.sum(dtype=np.float64), np.finfo(dtype)
-        if total == 0:
-            raise ValueError("sample_weight is zero for every row")
-        if not limits.tiny**0.5 < total < limits.max**0.5:
-            raise ValueError(
-                f"sample_weight sums to {total:.3g}, too far from 1 for {dtype}; rescale it"
-            )
-    return cast(weight, dtype)
-
-
-def _within_range(name: str, values: Array, rounded: Array, counted: Array) -> Array:
-    """Refuse values that overflowed in rounding, unless their row has no weight."""
-    if is_traced(rounded) or np.isfinite(rounded).all():
-        return rounded
-    if is_traced(counted):
-        return jnp.where(counted, rounded, 0)
-    rounded = np.where(counted, rounded, 0)
-    require(name, values, lambda _: np.isfinite(rounded), range_rule(rounded.dtype))
-    return rounded
+def along_rows(per_row: Array, like: Array) -> Array:
+    """(n,) values, shaped to broadcast against an array that may have an axis for classes."""
+    return per_row.reshape(-1, *[1] * (like.ndim - 1))

@@ -1,4 +1,4 @@
-"""Turn a yes/no outcome into numbers in [0, 1], and remember what its classes were called."""
+"""Turn an outcome of classes into numbers, and remember what the classes were called."""
 
 import dataclasses
 from typing import Any
@@ -19,26 +19,39 @@ from jaxsparse._inputs.checks import (
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced
 
+MOST_CLASSES = 1000
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Labels:
-    """The negative and the positive class.
+    """The negative and the positive class, or all those of a multinomial outcome.
 
     Numbers are a leaf, so that eager and traced fits have one structure. Anything else is static.
     """
 
     numbers: Array
-    names: tuple[Any, Any] | None = dataclasses.field(default=None, metadata={"static": True})
+    names: tuple[Any, ...] | None = dataclasses.field(default=None, metadata={"static": True})
 
     @property
-    def classes(self) -> tuple[Any, Any]:
-        """The pair as Python values; of the first member, if there is a batch."""
+    def classes(self) -> tuple[Any, ...]:
+        """As Python values; of the first member, if there is a batch."""
         if self.names is not None:
             return self.names
-        pair = np.asarray(self.numbers).reshape(-1, 2)[0].tolist()
-        negative, positive = (int(label) if label.is_integer() else label for label in pair)
-        return negative, positive
+        labels = np.asarray(self.numbers).reshape(-1, self.count)[0].tolist()
+        return tuple(int(label) if label.is_integer() else label for label in labels)
+
+    @property
+    def count(self) -> int:
+        """How many classes there are."""
+        return self.numbers.shape[-1]
+
+    @classmethod
+    def of(cls, classes: tuple[Any, ...], are_numbers: bool, dtype: np.dtype) -> "Labels":
+        """Numbers that the working precision would round count as names."""
+        if are_numbers and cast(np.array(classes), dtype).tolist() == list(classes):
+            return cls(np.array(classes, dtype))
+        return cls(np.arange(len(classes), dtype=dtype), classes)
 
     @property
     def positive(self) -> Any:
@@ -72,21 +85,70 @@ def encode_labels(
     flipped = positive_class is not None and positive_class == classes[0]
     encoded = cast(values if shares else values == classes[1], dtype)
     pair = (classes[1], classes[0]) if flipped else (classes[0], classes[1])
-    exact = numeric and cast(np.array(pair), dtype).tolist() == list(pair)
-    labels = Labels(np.array(pair, dtype)) if exact else Labels(np.arange(2, dtype=dtype), pair)
-    return 1 - encoded if flipped else encoded, labels
+    return 1 - encoded if flipped else encoded, Labels.of(pair, numeric, dtype)
+
+
+def encode_categories(y: Any, n: int, counted: Array, dtype: np.dtype) -> tuple[Array, Labels]:
+    """Each row's class, numbered from 0. A matrix of indicators has a column for each class."""
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        return _encode_indicators(y, n, counted, dtype)
+    if is_traced(y):
+        raise ValueError(
+            "the number of classes sets a shape, so a traced y must be (n, K) indicators, as from "
+            "jax.nn.one_hot"
+        )
+    levels, values = getattr(getattr(y, "dtype", None), "categories", None), np.asarray(y)
+    require_length("y", values, n, "row")
+    if numeric := levels is None and values.dtype.kind in "biuf":
+        require_finite("y", values)
+    else:
+        require("y", values, np.vectorize(_is_label, otypes=[bool]), "free of missing labels")
+    classes = _classes_among(values if is_traced(counted) else values[counted], levels)
+    family = setting("family", "multinomial")
+    if len(classes) == 1:
+        raise ValueError(
+            f"y has only one class ({classes[0]!r}) on the rows with weight; {family} needs two"
+        )
+    if len(classes) > min(MOST_CLASSES, max(n // 2, 10)):
+        raise ValueError(
+            f"y has {len(classes):,} distinct values in {n:,} rows ({listing(classes, 5)}), too "
+            f"many for {family}; for a quantity, use {setting('family', 'gaussian')}"
+        )
+    numbers = {label: number for number, label in enumerate(classes)}
+    encoded = np.array([numbers.get(label, 0) for label in values.tolist()], dtype)
+    return encoded, Labels.of(tuple(classes), numeric, dtype)
+
+
+def _encode_indicators(y: Any, n: int, counted: Array, dtype: np.dtype) -> tuple[Array, Labels]:
+    names = tuple(y.columns.tolist()) if hasattr(y, "iloc") else None
+    y = cast(as_numbers("y", y), dtype)
+    require_length("y[:, 0]", y[:, 0], n, "row")
+    xp: Any = jnp if is_traced(y, counted) else np
+    is_whole = (((y == 0) | (y == 1)).all(axis=1) & (y.sum(axis=1) == 1)) | ~counted
+    labels = Labels(np.arange(y.shape[1], dtype=dtype), names)
+    if xp is np and not is_whole.all():
+        raise ValueError(
+            "a y with a column for each class must hold one 1 in each row and else 0, but row "
+            f"{np.argmin(is_whole)} does not; for counts, give a row to each class, with a weight"
+        )
+    if xp is np and len(absent := np.flatnonzero(~y[counted].any(axis=0))):
+        raise ValueError(f"y has no row with weight of class {labels.classes[absent[0]]!r}")
+    return xp.where(is_whole, y.argmax(axis=1).astype(dtype), np.nan), labels
 
 
 def _is_label(value: Any) -> bool:
     return isinstance(value, str | bytes | int) or (isinstance(value, float) and value == value)
 
 
-def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
+def _classes_among(seen: np.ndarray, levels: Any) -> list[Any]:
     present = set(seen.tolist())
     if levels is not None:
-        classes = [level for level in levels.tolist() if level in present]
-    else:
-        classes = sorted(present, key=lambda label: (isinstance(label, str), label))
+        return [level for level in levels.tolist() if level in present]
+    return sorted(present, key=lambda label: (isinstance(label, str), label))
+
+
+def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
+    classes = _classes_among(seen, levels)
     if len(classes) == 1:
         raise ValueError(
             f"y has only one class ({classes[0]!r}) on the rows with weight; "
@@ -97,7 +159,8 @@ def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
         raise ValueError(
             f"y has {len(classes)} distinct values ({listed}), but {setting('family', 'binomial')} "
             "needs two classes, or proportions within [0, 1]; for a quantity, use "
-            f"{setting('family', 'gaussian')}"
+            f"{setting('family', 'gaussian')}, and for more classes "
+            f"{setting('family', 'multinomial')}"
         )
     return classes
 

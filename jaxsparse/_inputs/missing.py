@@ -38,7 +38,7 @@ def settle_missing(
             raise ValueError(
                 "missing= needs the values of X and the weights, so use it outside jit"
             )
-    no_outcome = _is_missing(y, len(X))
+    no_outcome = _is_missing(y, X.shape[0])
     if missing is None:
         if gaps is not None:
             raise ValueError(_count_gaps(gaps, schema, row_labels))

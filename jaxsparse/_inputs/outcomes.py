@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import Array, as_numbers
-from jaxsparse._inputs.data import Data, prepare_data
+from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.preparing import prepare_data
 
 # A column that lies so many of an outcome's own deviations from the other rows loses it digits.
 _SWAMPED = 30
@@ -77,7 +78,7 @@ def prepare_outcomes(
     positive_class: Any,
     fit_intercept: bool,
     check: Callable[[Data], object],
-) -> tuple[Outcomes, tuple[Any, Any] | None]:
+) -> tuple[Outcomes, tuple[Any, ...] | None]:
     """Those of Y, for data that has all but its y; and the names of their classes, if any.
 
     `check` raises whatever else a method has against an outcome.

@@ -1,4 +1,4 @@
-"""What `feature_groups` and `within_groups` stand for."""
+"""What `feature_groups`, `grouped` and `within_groups` stand for."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from jaxsparse._inputs.checks import Array, require
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._path.recipe import Gamma, Recipe
-from jaxsparse._penalties.groups import GroupLasso
+from jaxsparse._penalties.groups import AcrossClasses, GroupLasso
 
 
 class _Grouped(Recipe):
@@ -18,7 +18,9 @@ class _Grouped(Recipe):
         return False  # the user calls it `within_groups`
 
 
-GROUPED = _Grouped("group", Gamma(0.0, lambda g: (g >= 0) & (g <= 1), "within [0, 1]"), GroupLasso)
+_WITHIN = Gamma(0.0, lambda share: (share >= 0) & (share <= 1), "within [0, 1]")
+GROUPED = _Grouped("group", _WITHIN, GroupLasso)
+ACROSS_CLASSES = _Grouped("grouped", _WITHIN, AcrossClasses)
 
 
 def number_groups(labels: Any, data: Data) -> Array:

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families import FAMILIES
+from jaxsparse._families.cox import TIES, Cox
 from jaxsparse._families.family import Family
+from jaxsparse._families.multinomial import Multinomial
 from jaxsparse._inputs.checks import (
     Array,
     as_choice,
@@ -19,13 +21,15 @@ from jaxsparse._inputs.checks import (
     cast,
     require,
 )
-from jaxsparse._inputs.data import Data, prepare_data
-from jaxsparse._inputs.spelling import spelled
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.preparing import prepare_data
+from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import bar_references
 from jaxsparse._methods.adaptive import Adaptive
-from jaxsparse._methods.grouped import GROUPED, number_groups
+from jaxsparse._methods.grouped import ACROSS_CLASSES, GROUPED, number_groups
 from jaxsparse._methods.relaxed import Relaxed
+from jaxsparse._methods.slope import SLOPE, weights_by_rank
 from jaxsparse._path.options import MAX_STEPS, PathOptions, is_sign_bound
 from jaxsparse._path.recipe import Gamma, Recipe
 from jaxsparse._penalties.concave import MCP, SCAD
@@ -39,20 +43,26 @@ PENALTIES: dict[str, Recipe] = {
         Adaptive("adaptive", Gamma(1.0, lambda g: (g > 0) & (g <= 4), "above 0 and at most 4")),
         Recipe("scad", Gamma(3.7, lambda g: (g > 2) & (g < np.inf), "above 2 and finite"), SCAD),
         Recipe("mcp", Gamma(3.0, lambda g: (g > 1) & (g < np.inf), "above 1 and finite"), MCP),
+        SLOPE,
     )
 }
+# What a function may read besides a dense X and a loss that is a sum over rows.
+EVERYTHING = ("joint", "sparse", "sharded")
 
 
 def recipe_named(name: str) -> Recipe:
     """That of a result's `penalty`."""
-    return GROUPED if name == GROUPED.name else PENALTIES[name]
+    return {own.name: own for own in (GROUPED, ACROSS_CLASSES)}.get(name) or PENALTIES[name]
 
 
 def prepare(
     X: Any,
     y: Any,
+    reads: Collection[str] = (),
+    /,
     *,
     family: str = "binomial",
+    ties: str = "efron",
     sample_weight: Any = None,
     offset: Any = None,
     fit_intercept: bool = True,
@@ -60,10 +70,20 @@ def prepare(
     missing: str | None = None,
     **options: Any,
 ) -> tuple[Data, PathOptions]:
-    """Check the arguments, which `fit_path` documents."""
+    """Check the arguments, which `fit_path` documents. The caller `reads` some of `EVERYTHING`."""
     require_known(options)
     fit_intercept = as_flag("fit_intercept", fit_intercept)
     likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
+    if likelihood.joint_loss and "joint" not in reads:
+        raise ValueError(
+            f"{setting('family', family)} works in fit_path, fit_glm, fit_cv, mccv and "
+            "stability_selection, but not here"
+        )
+    if isinstance(likelihood, Cox):
+        # Its loss has no intercept, and is the same for centred columns.
+        likelihood, fit_intercept = Cox(as_choice("ties", ties, TIES)), True
+    elif ties != "efron":
+        raise ValueError(f"{spelled('ties')} applies only to {setting('family', 'cox')}")
     data = prepare_data(
         X,
         y,
@@ -73,7 +93,10 @@ def prepare(
         positive_class=positive_class,
         fit_intercept=fit_intercept,
         missing=missing,
+        reads=reads,
     )
+    if isinstance(likelihood, Multinomial) and data.labels is not None:
+        likelihood = Multinomial(data.labels.count)
     return data, check_options(data, likelihood, fit_intercept, **options)
 
 
@@ -97,7 +120,9 @@ def check_options(
     gamma: Any = None,
     l1_ratio: Any = 1.0,
     feature_groups: Any = None,
+    grouped: bool = False,
     within_groups: Any = 0.0,
+    slope_weights: Any = None,
     penalty_factor: Any = None,
     keep: Any = None,
     lower: Any = None,
@@ -132,21 +157,27 @@ def check_options(
         max_features = as_count("max_features", max_features, len(kept))
     lower = per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0")
     upper = per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0")
-    if feature_groups is None:
+    if family.n_members > 1 and penalty != "lasso":
+        raise ValueError(f"{setting('family', family.name)} takes no penalty={penalty!r}")
+    if slope_weights is not None and (recipe is not SLOPE or gamma is not None):
+        raise ValueError("slope_weights needs penalty='slope', and takes the place of its gamma")
+    if as_flag("grouped", grouped) or feature_groups is not None:
+        recipe = _group_recipe(family, penalty, grouped)
+        feature_groups = None if feature_groups is None else number_groups(feature_groups, data)
+        gamma = as_scalar("within_groups", within_groups, dtype, *recipe.gamma[1:])
+    else:
         if is_traced(within_groups) or np.any(within_groups):
             raise ValueError(f"{spelled('within_groups')} needs {spelled('feature_groups')}")
         default, allows, rule = recipe.gamma
         gamma = default if gamma is None else gamma
         gamma = as_scalar("gamma", gamma, dtype, allows, f"{rule} for penalty={penalty!r}")
-    else:
-        if penalty != "lasso":
-            raise ValueError(
-                f"{spelled('feature_groups')} applies to the lasso, not to {penalty!r}"
-            )
+    if recipe is SLOPE:
+        slope_weights = weights_by_rank(slope_weights, gamma, p)
+        as_scalar("l1_ratio", l1_ratio, dtype, lambda ratio: ratio == 1, "1 for penalty='slope'")
+    if not recipe.kind.is_separable:
+        cause = {SLOPE: "penalty='slope'", GROUPED: "feature_groups"}.get(recipe, "grouped=True")
         for name, bound in (("lower", lower), ("upper", upper)):
-            require(name, bound, is_sign_bound, "0 or infinite with feature_groups")
-        recipe, feature_groups = GROUPED, number_groups(feature_groups, data)
-        gamma = as_scalar("within_groups", within_groups, dtype, *recipe.gamma[1:])
+            require(name, bound, is_sign_bound, f"0 or infinite with {cause}")
     has_unpenalised = penalty_factor is not None and (
         is_traced(penalty_factor) or not penalty_factor.all()
     )
@@ -165,7 +196,17 @@ def check_options(
         has_unpenalised=has_unpenalised,
         memory_budget=as_budget(memory_budget),
         feature_groups=feature_groups,
+        slope_weights=slope_weights,
+        storage=data.storage,
     )
+
+
+def _group_recipe(family: Family, penalty: str, grouped: bool) -> Recipe:
+    if grouped and family.n_members == 1:
+        raise ValueError(f"{spelled('grouped')} applies only to {setting('family', 'multinomial')}")
+    if penalty != "lasso":
+        raise ValueError(f"{spelled('feature_groups')} applies to the lasso, not to {penalty!r}")
+    return ACROSS_CLASSES if grouped else GROUPED
 
 
 def _non_negative(values: np.ndarray) -> np.ndarray:

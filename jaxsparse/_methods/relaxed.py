@@ -37,8 +37,9 @@ class Relaxed(Recipe):
         lambdas: jax.Array,
         coef: jax.Array,
         status: jax.Array,
-        coef_at_gamma: Callable[[jax.Array], jax.Array],
+        coef_at_gamma: Callable[[jax.Array], jax.Array] | None = None,
     ) -> jax.Array:
+        assert coef_at_gamma is not None
         penalty = problem.penalty
         lasso, refit = lax.map(coef_at_gamma, jnp.array([1, 0], lambdas.dtype))
         inside = (refit > penalty.lower) & (refit < penalty.upper)

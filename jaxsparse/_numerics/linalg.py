@@ -9,6 +9,8 @@ from jax import lax
 
 from jaxsparse._inputs.memory import platform
 
+_MAX_KRYLOV_STEPS = 2000
+
 
 def _full_precision(dtype: jnp.dtype) -> lax.Precision | lax.DotAlgorithmPreset:
     """Recent GPUs round float32 products to TF32, unless told not to."""
@@ -85,6 +87,10 @@ class _Krylov(NamedTuple):
     steps: jax.Array
 
 
+def _as_it_is(values: jax.Array) -> jax.Array:
+    return values
+
+
 def conjugate_gradients(
     multiply: Callable[[jax.Array], jax.Array],
     target: jax.Array,
@@ -92,14 +98,16 @@ def conjugate_gradients(
     *,
     rtol: float | jax.Array,
     max_steps: int | jax.Array,
+    total: Callable[[jax.Array], jax.Array] = _as_it_is,
 ) -> jax.Array:
     """Solve one positive semi-definite system for each row of `target`.
 
-    `preconditioner` is the inverse diagonal. Where it is 0, the unknown is held at 0.
+    `preconditioner` is the inverse diagonal. Where it is 0, the unknown is held at 0. If several
+    rows make up one system, `total` adds up a number that each of them has.
     """
 
     def size_of(residual: jax.Array) -> jax.Array:
-        return weighted_sum(preconditioner, residual**2)[..., None]
+        return total(weighted_sum(preconditioner, residual**2))[..., None]
 
     enough = rtol**2 * size_of(target)
 
@@ -108,7 +116,7 @@ def conjugate_gradients(
 
     def step(state: _Krylov) -> _Krylov:
         image = multiply(state.direction)
-        curvature = weighted_sum(state.direction, image)[..., None]
+        curvature = total(weighted_sum(state.direction, image))[..., None]
         length = jnp.where(state.size > enough, divide_or_zero(state.size, curvature), 0)
         residual = state.residual - length * image
         size = jnp.where(length > 0, size_of(residual), 0)
@@ -120,6 +128,27 @@ def conjugate_gradients(
         jnp.zeros_like(target), target, preconditioner * target, size_of(target), jnp.int32(0)
     )
     return lax.while_loop(unfinished, step, start).solution
+
+
+def checked_solve(
+    multiply: Callable[[jax.Array], jax.Array],
+    target: jax.Array,
+    preconditioner: jax.Array,
+    total: Callable[[jax.Array], jax.Array] = _as_it_is,
+) -> jax.Array:
+    """`conjugate_gradients` for a derivative, which has no status: a failure reads NaN."""
+    eps = float(jnp.finfo(target.dtype).eps)
+    # A cotangent can be of any size, and its square must stay within range.
+    target = jnp.where(preconditioner > 0, target, 0)
+    scale = total(jnp.max(jnp.abs(target), axis=1))[:, None]
+    target = divide_or_zero(target, scale)
+    found = conjugate_gradients(
+        multiply, target, preconditioner, rtol=eps**0.6, max_steps=_MAX_KRYLOV_STEPS, total=total
+    )
+    # The iteration's own residual drifts from the true one, and it ends at a cap or a saddle too.
+    missed = total(weighted_sum(preconditioner, (target - multiply(found)) ** 2))
+    solved = missed <= eps**0.8 * total(weighted_sum(preconditioner, target**2))
+    return jnp.where(solved[:, None], scale * found, jnp.nan)
 
 
 def two_products(

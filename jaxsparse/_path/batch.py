@@ -17,13 +17,12 @@ from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
 from jaxsparse._numerics.status import POSTPONED
 from jaxsparse._path.grid import Grid, first_point
-from jaxsparse._path.implicit import follow_path
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate, explained
 from jaxsparse._path.plan import Plan, plan_path, seldom_needs_general
 from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
-from jaxsparse._path.records import Keep, Kept, Path, in_brief
+from jaxsparse._path.records import Keep, Kept, Path, for_scores, in_brief
 from jaxsparse._path.walk import Course
 from jaxsparse._path.warm import route_is_free, warm_start
 from jaxsparse._runtime.batching import map_members, map_numbers
@@ -57,7 +56,7 @@ class Batch:
     grid: Grid
     plan: Plan
     folds: HeldOut | None = None
-    guess: Array | None = None  # (p,) for a batch of one: as in `warm_start`
+    guess: Array | None = None  # for a batch of one: as in `warm_start`
     # Whether to keep the coefficients of member 0, and of the folds.
     keeps_path: bool = dataclasses.field(default=True, metadata={"static": True})
     keeps_folds: bool = dataclasses.field(default=False, metadata={"static": True})
@@ -73,7 +72,7 @@ def fit_alone(data: Data, options: PathOptions, grid: Grid, guess: Array | None 
     plan = plan_path(data.X.shape, options, grid.size)
     require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
     data = data.for_solver(plan.shape)
-    guess = padded(guess, data.X.shape[1]) if route_is_free(options) else None
+    guess = padded(guess, plan.shape[1]) if route_is_free(options) else None
     return fit_batch(data, options.for_solver(plan.shape[1]), Batch(grid, plan, guess=guess))
 
 
@@ -101,7 +100,8 @@ class _Group(NamedTuple):
     problem: Problem
     null: Point
     start: Point
-    held_out: jax.Array | None  # (G, n) weights
+    held_out: jax.Array | None  # (fits, n) weights
+    y: Any = None  # for scoring those
 
 
 def _search(task: Task) -> Solution:
@@ -118,7 +118,7 @@ def _search(task: Task) -> Solution:
     def solve_group(number: Any) -> tuple[Path, Kept]:
         is_first = not is_traced(number) and number == 0
         group = first if is_first else _adapted(_pose_group(task, number), task)
-        keep = Keep(n_models, group.held_out, score, batch.predicts)
+        keep = Keep(n_models, group.held_out, score, batch.predicts, group.y)
         path = recipe.solve(group.problem, group.start, decreasing, keep, course)
         scores = path.kept._replace(
             coef=path.kept.coef if batch.keeps_folds else None, deviance=None
@@ -151,7 +151,7 @@ def _pose_group(task: Task, number: jax.Array) -> _Group:
         masks = folds.masks(number * size + np.arange(size, dtype=np.int32) - 1)
         weights, held_out = jnp.where(masks, 0, weights), jnp.where(masks, weights, 0)
     problem, null = pose(task.columns, task.rows, weights, task.options)
-    return _Group(problem, null, null, held_out)
+    return _Group(problem, null, null, held_out, folds and task.options.family.observed(task.rows))
 
 
 def _adapted(group: _Group, task: Task) -> _Group:
@@ -197,8 +197,9 @@ def _collect(
     X, coef, ratio = first.problem.X.first_member(), None, None
     if batch.keeps_path:
         own, deviance, *_ = jax.tree.map(lambda leaf: in_users_order(leaf[:, 0]), models)
-        coef = X.uncentred(own)
-        ratio = explained(first.problem.loss.deviance(first.null.eta)[0], deviance)
+        coef = X.uncentred(own.reshape(-1, X.shape[0]))
+        null = first.problem.total(first.problem.loss.deviance(first.null.eta))
+        ratio = explained(null[0], deviance)
     kkt, status, n_steps = (field[0] for field in members[1:])
     return Solution(lambdas, coef, ratio, kkt, status, n_steps, X.inverse_scale[0], folds)
 
@@ -207,15 +208,15 @@ def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
     batch = dataclasses.replace(task.request, plan=task.request.plan.for_derivatives())
     task, options, valid = task._replace(request=batch), task.options, task.valid
     folds_move = batch.folds and not options.recipe.has_refit
-    folds_move = folds_move and (batch.predicts or not batch.folds.metric.needs_classes)
+    folds_move = folds_move and (batch.predicts or not batch.folds.metric.counts_rows)
     found = find(task._replace(request=dataclasses.replace(batch, keeps_folds=bool(folds_move))))
     rows, safe, grid = harmless_unless(valid, (task.rows, options, batch.grid))
     moving = Task(task.columns, rows, safe, dataclasses.replace(batch, grid=grid), valid)
-    problem, null, start, _ = _pose_member(moving, rows.weight)
+    problem, null, start, *_ = _pose_member(moving, rows.weight)
     lambdas = grid.lay_out(problem, start, rows.n_features)
 
     def own(found: Solution) -> jax.Array:
-        return problem.X.centred(jnp.where(valid, found.coef, 0))
+        return problem.X.first_member().centred(jnp.where(valid, found.coef, 0))
 
     def own_at(gamma: jax.Array) -> jax.Array:
         return own(find(task._replace(options=dataclasses.replace(options, gamma=gamma))))
@@ -237,21 +238,23 @@ def _pose_member(task: Task, weight: jax.Array) -> _Group:
 
 def _follow_folds(task: Task, lambdas: jax.Array, found: Path) -> Kept:
     """The folds' held-out scores and predictions, as a function of the task."""
-    rows, folds = task.rows, task.request.folds
+    rows, folds, family = task.rows, task.request.folds, task.options.family
 
     # Recomputing a fold on the way back keeps one fold's intermediates, not every fold's.
     @jax.checkpoint
     def of_fold(fold: tuple[jax.Array, ...]) -> Kept:
         test, coef, status = fold
         problem = _pose_member(task, jnp.where(test & task.valid, 0, rows.weight)).problem
-        coef = follow_path(problem, lambdas, jnp.where(task.valid, coef, 0), status)
+        coef = jnp.where(task.valid, coef, 0).reshape(-1, coef.shape[-1])
+        coef = task.options.recipe.follow(problem, lambdas, coef, status)
         weight = jnp.where(test, rows.weight, 0)
         # A fold that holds out nothing is left out of the curve, but must stay finite.
         weight = jnp.where(jnp.any(weight > 0), weight, 1)
-        score = functools.partial(folds.metric.score, task.options.family, rows.y, weight=weight)
-        eta = problem.predictor(coef)
-        # Counts of rows are steps, with no slope.
-        scores = jnp.zeros_like(lambdas) if folds.metric.needs_classes else jax.vmap(score)(eta)
+        score = functools.partial(folds.metric.score, family, family.observed(rows), weight=weight)
+        problem = problem.for_each(lambdas)
+        eta, scores = problem.predictor(coef), jnp.zeros_like(lambdas)
+        if not folds.metric.counts_rows:
+            scores = jax.vmap(score)(for_scores(problem, eta))
         brief = in_brief(problem, coef, eta) if task.request.predicts else None
         return Kept(None, None, scores, brief)
 

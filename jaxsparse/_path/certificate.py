@@ -1,5 +1,6 @@
 """When a point counts as converged."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
 from jaxsparse._numerics.linalg import weighted_sum
+from jaxsparse._numerics.sums import over_classes
 
 # The certificate's C: however small lambda is, a violation of C * eps * g0 is accepted.
 ROUNDING_ALLOWANCE = 200
@@ -40,10 +42,12 @@ class Certificate(NamedTuple):
 def null_gradient(X: Centred, loss: Loss, eta: jax.Array, gradient: jax.Array) -> jax.Array:
     """The certificate's `g0`, from the model with only intercept and offset."""
     eps = jnp.finfo(eta.dtype).eps
-    largest = jnp.max(jnp.abs(gradient) * X.inverse_scale, axis=1)
+    of_fit = functools.partial(over_classes, jnp.max, n_classes=loss.family.n_members)
+    largest = of_fit(jnp.max(jnp.abs(gradient) * X.inverse_scale, axis=1))
     # Squared in its own units, an outcome could overflow, and an infinite g0 certifies anything.
     unit = jnp.where(largest > 1, largest, 1)
-    rms = unit * jnp.sqrt(weighted_sum(loss.weight, (loss.residuals(eta) / unit[:, None]) ** 2))
+    squares = weighted_sum(loss.weight, (loss.residuals(eta) / unit[:, None]) ** 2)
+    rms = unit * jnp.sqrt(of_fit(squares))
     # Where the gradient is nothing but rounding, no fit could get within tol of its floor.
     g0 = jnp.where(largest > 16 * eps * rms, jnp.maximum(largest, eps**0.5 * rms), rms)
     return jnp.where(g0 == 0, 1, g0)

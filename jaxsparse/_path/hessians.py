@@ -12,15 +12,15 @@ from jax import lax
 from jax.scipy.linalg import cho_solve, lu_factor, lu_solve
 
 from jaxsparse._design.subset import Subset
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics.control import run_if
-from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero, dot, inner, weighted_sum
+from jaxsparse._numerics.linalg import checked_solve, divide_or_zero, dot, inner
 from jaxsparse._numerics.refinement import refined
 from jaxsparse._path.plan import DerivativePlan, plan_derivative
 from jaxsparse._path.problem import Problem
 from jaxsparse._penalties.penalty import Penalty
 from jaxsparse._runtime.batching import map_members
 
-_MAX_KRYLOV_STEPS = 2000
 # In units of eps, relative to the diagonal. The ridge lets a singular Hessian factorise, and a
 # pivot under `_SPANNED` marks a column that the others span.
 _RIDGE, _SPANNED = 8, 128
@@ -29,7 +29,7 @@ _RIDGE, _SPANNED = 8, 128
 class _System(NamedTuple):
     """One lambda's, or with a first axis, every lambda's."""
 
-    curvature: jax.Array  # (n,)
+    eta: jax.Array  # (n,)
     ridge: jax.Array  # (P,), as are the rest: the penalty's curvature, which may be negative
     free: jax.Array
     target: jax.Array
@@ -53,11 +53,10 @@ def solve_hessians(
     """Small supports are factorised, one lambda at a time. The rest share conjugate gradients."""
     # On wide data, passes over the dense (L, P) arrays cost more than the factorisations do.
     (size, n), capacities = problem.X.shape, plan.capacities
-    curvature = problem.loss.curvature(problem.predictor(coef))
-    penalty = problem.penalty
-    systems = _System(
-        curvature, penalty.curvature(coef, lam), free, target, penalty.coupling(coef, lam)
-    )
+    eta, penalty = problem.predictor(coef), problem.penalty
+    systems = _System(eta, penalty.curvature(coef, lam), free, target, penalty.coupling(coef, lam))
+    if problem.n_classes > 1:  # a factorisation would have a block for each pair of classes
+        return _iterate(problem, systems)
     solution = map_members(functools.partial(_factorise, problem, capacities), systems, plan.width)
     if capacities[-1] == size:
         return solution
@@ -88,10 +87,9 @@ def _factorise(problem: Problem, capacities: list[int], system: _System) -> jax.
 
     def at_capacity(capacity: int, wanted: jax.Array) -> jax.Array:
         _, index = lax.top_k((system.free & wanted).astype(jnp.float32), capacity)
-        own = _System(system.curvature, *jax.tree.map(lambda field: field[index], system[1:]))
-        found = _solve_dense(
-            problem.X.restrict(index).dense(), own, problem.penalty.restrict(index)
-        )
+        own = _System(system.eta, *jax.tree.map(lambda field: field[index], system[1:]))
+        curvature = problem.loss.map(lambda field: field[0]).hessian(system.eta)
+        found = _solve_dense(problem.X.take(index), curvature, own, problem.penalty.restrict(index))
         return jnp.zeros_like(system.target).at[index].set(found)
 
     solution, count = jnp.zeros_like(system.target), jnp.sum(system.free)
@@ -101,10 +99,12 @@ def _factorise(problem: Problem, capacities: list[int], system: _System) -> jax.
     return solution
 
 
-def _solve_dense(columns: jax.Array, system: _System, penalty: Penalty) -> jax.Array:
+def _solve_dense(
+    columns: jax.Array, curvature: Curvature, system: _System, penalty: Penalty
+) -> jax.Array:
     """A column that the others span has no coefficient of its own, so it is held still."""
-    curvature, ridge, free, target, coupling = system
-    gram, eps = inner(columns * curvature[None], columns), jnp.finfo(target.dtype).eps
+    _, ridge, free, target, coupling = system
+    gram, eps = inner(curvature.times(columns), columns), jnp.finfo(target.dtype).eps
     scale = jnp.diag(gram) + jnp.abs(ridge)
     usable = free & (scale > 0)
     if coupling is not None:
@@ -119,7 +119,7 @@ def _solve_dense(columns: jax.Array, system: _System, penalty: Penalty) -> jax.A
 
     def multiply(used: jax.Array, vector: jax.Array) -> jax.Array:
         # Through the columns, which keep the digits that forming `gram` loses.
-        of_loss = dot(columns, curvature * dot(vector, columns))
+        of_loss = dot(columns, curvature.times(dot(vector, columns)))
         return jnp.where(used, of_loss + system.penalty_times(penalty, vector), 0)
 
     def independent(wanted: jax.Array) -> jax.Array:
@@ -165,24 +165,13 @@ def _basis(matrix: jax.Array) -> jax.Array:
 
 
 def _iterate(problem: Problem, systems: _System) -> jax.Array:
-    curvature, ridge, free, target, _ = systems
-    eps, support = float(jnp.finfo(target.dtype).eps), Subset.of(problem.X, free)
-    diagonal = support.hessian_diagonal(curvature) + jnp.abs(ridge)
-    preconditioner = jnp.where(free, divide_or_zero(1, diagonal), 0)
+    eta, ridge, free, target, _ = systems
+    curvature, support = problem.loss.hessian(eta), Subset.of(problem.X, free)
+    diagonal = support.hessian_diagonal(curvature.diagonal) + jnp.abs(ridge)
 
     def multiply(vector: jax.Array) -> jax.Array:
-        return support.hessian_times(curvature, vector) + systems.penalty_times(
-            problem.penalty, vector
-        )
+        of_loss = support.correlate(curvature.times(support.times(vector)))
+        return of_loss + systems.penalty_times(problem.penalty, vector)
 
-    # A cotangent can be of any size, and its square must stay within range.
-    target = jnp.where(free, target, 0)
-    scale = jnp.max(jnp.abs(target), axis=1, keepdims=True)
-    target = divide_or_zero(target, scale)
-    found = conjugate_gradients(
-        multiply, target, preconditioner, rtol=eps**0.6, max_steps=_MAX_KRYLOV_STEPS
-    )
-    # The iteration's own residual drifts from the true one, and it ends at a cap or a saddle too.
-    missed = weighted_sum(preconditioner, (target - multiply(found)) ** 2)
-    solved = missed <= eps**0.8 * weighted_sum(preconditioner, target**2)
-    return jnp.where(solved[:, None], scale * found, jnp.nan)
+    preconditioner = jnp.where(free, divide_or_zero(1, diagonal), 0)
+    return checked_solve(multiply, target, preconditioner, problem.total)

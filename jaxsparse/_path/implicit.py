@@ -2,10 +2,12 @@
 
 On its free coordinates a solution makes the objective's gradient vanish. Differentiating that
 condition gives one linear system in the Hessian on the support. The other coordinates stay at 0
-or at their bound. Here the problem has one member, and each row is one of its L lambdas.
+or at their bound. Here the problem has one fit, and each row is one of its L lambdas, or one class
+at one of them.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -19,20 +21,29 @@ from jaxsparse._runtime.batching import with_bounded_vmap
 
 
 def follow_path(
-    problem: Problem, lambdas: jax.Array, coef: jax.Array, status: jax.Array
+    problem: Problem,
+    lambdas: jax.Array,
+    coef: jax.Array,
+    status: jax.Array,
+    follow_points: Callable[..., jax.Array] | None = None,
 ) -> jax.Array:
-    """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas."""
+    """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas.
+
+    `follow_points` stands in for `follow`.
+    """
     # A point past max_features repeats the last one within it, and so moves as that one does.
     repeated = status == Status.MAX_FEATURES.value
     last_valid = lambdas[jnp.argmin(jnp.where(repeated, jnp.inf, lambdas))]
-    never_fitted = repeated[:, None] & (coef == 0) & (jnp.arange(coef.shape[1]) > 0)[None]
-    free = problem.penalty.is_free(coef) & ~never_fitted
-    return follow(problem, jnp.where(repeated, last_valid, lambdas), coef, free)
+    is_feature = jnp.arange(coef.shape[1]) > 0
+    never_fitted = repeated.repeat(problem.n_classes)[:, None] & (coef == 0) & is_feature[None]
+    free = problem.for_each(lambdas).penalty.is_free(coef) & ~never_fitted
+    return (follow_points or follow)(problem, jnp.where(repeated, last_valid, lambdas), coef, free)
 
 
 def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Array) -> jax.Array:
     """`coef`, which is optimal over its `free` coordinates, as a function of the problem."""
-    penalty, lam, sign = problem.penalty, lambdas[:, None], jnp.sign(coef)
+    problem, lam = problem.for_each(lambdas), lambdas.repeat(problem.n_classes)[:, None]
+    penalty, sign = problem.penalty, jnp.sign(coef)
     at_upper, at_lower = coef == penalty.upper, coef == penalty.lower
     held = jnp.where(at_upper & (sign > 0), penalty.upper, coef)
     held = jnp.where(at_lower & (sign < 0), penalty.lower, held)
@@ -53,4 +64,4 @@ def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Arra
 
     tangent_solve = functools.partial(lax.custom_linear_solve, solve=solve, symmetric=True)
     root = lax.custom_root(stationarity, coef, lambda _, found: found, tangent_solve)
-    return jnp.where(free, root, held)
+    return problem.settled(jnp.where(free, root, held))

@@ -12,6 +12,7 @@ from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import (
     Array,
 )
+from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import outside_any_transform
 
 if TYPE_CHECKING:
@@ -41,20 +42,29 @@ class PathOptions:
     has_unpenalised: bool = dataclasses.field(metadata={"static": True})
     memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
     feature_groups: Array | None = None  # counted from 1
+    slope_weights: Array | None = None  # by rank
+    storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
+
+    @property
+    def structure(self) -> Array | None:
+        """What a penalty that joins the features knows of them."""
+        return self.feature_groups if self.slope_weights is None else self.slope_weights
 
     def for_solver(self, p: int) -> "PathOptions":
         """In an eager call, padded to p features, and with one structure whatever was given."""
         if not outside_any_transform():
             return self
         factor = np.ones_like(self.lower) if self.penalty_factor is None else self.penalty_factor
-        vectors = {name: getattr(self, name) for name in ("lower", "upper", "feature_groups")}
+        names = ("lower", "upper", "feature_groups", "slope_weights")
+        vectors = {name: getattr(self, name) for name in names}
         vectors["penalty_factor"] = factor
         return dataclasses.replace(self, **{name: padded(v, p) for name, v in vectors.items()})
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
-        groups = {} if self.feature_groups is None else {"feature_groups": self.feature_groups}
-        return groups | {
+        rare = {"feature_groups": self.feature_groups, "slope_weights": self.slope_weights}
+        rare["ties"] = getattr(self.family, "ties", None)
+        return {name: value for name, value in rare.items() if value is not None} | {
             "l1_ratio": self.l1_ratio,
             "gamma": self.gamma,
             "penalty_factor": self.penalty_factor,
@@ -74,7 +84,10 @@ class PathOptions:
         per_column = (self.lower <= 0) & (self.upper >= 0)
         if self.penalty_factor is not None:
             per_column &= self.penalty_factor >= 0
-        if self.feature_groups is not None:
+        if (weights := self.slope_weights) is not None:
+            falls = jnp.diff(weights, append=0) <= 0
+            per_column &= falls & (weights[0] > 0) & (weights[0] < np.inf) & (self.l1_ratio == 1)
+        if not self.recipe.kind.is_separable:
             per_column &= is_sign_bound(self.lower) & is_sign_bound(self.upper)
         scalars = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & (self.tol > 0)
         scalars &= jnp.all(self.recipe.gamma.allows(self.gamma))
@@ -82,5 +95,5 @@ class PathOptions:
 
 
 def is_sign_bound(bound: Array) -> Array:
-    """Whether it fixes at most a sign. No other bound commutes with shrinking a group."""
+    """Whether it fixes at most a sign. No other bound commutes with a joint shrinking."""
     return (bound == 0) | (abs(bound) == np.inf)

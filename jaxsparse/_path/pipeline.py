@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxsparse._design.dense import make_columns
+from jaxsparse._design.columns import make_columns
 from jaxsparse._design.design import Columns
+from jaxsparse._families.cox import Baseline, Cox
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
-from jaxsparse._numerics.derivatives import when_differentiated, with_derivative_of
+from jaxsparse._numerics.derivatives import harmless_unless, when_differentiated, with_derivative_of
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.options import PathOptions
@@ -30,7 +31,7 @@ class Solution(NamedTuple):
     """What a solver found for the fit to all the rows, at L lambdas."""
 
     lambdas: jax.Array  # (L,), in the user's order
-    coef: Any  # (L, P), of the uncentred columns; None, as is the next, if it was not kept
+    coef: Any  # (L, P), or (L * K, P), of the uncentred columns; None, as is the next, if not kept
     explained: Any
     kkt: jax.Array
     status: jax.Array
@@ -43,12 +44,13 @@ class Solution(NamedTuple):
         cls, problem: Problem, null: Point, lambdas: jax.Array, coef: jax.Array, *verdict: jax.Array
     ) -> "Solution":
         """From the problem's own (L, P) coefficients, and their kkt, status and steps."""
-        deviance = problem.loss.deviance(problem.predictor(coef))
+        each = problem.for_each(lambdas)
+        deviance = each.total(each.loss.deviance(each.predictor(coef)))[:: each.n_classes]
         kkt, status, n_steps = verdict
         return cls(
             lambdas,
-            problem.X.uncentred(coef),
-            explained(problem.loss.deviance(null.eta), deviance),
+            each.X.uncentred(coef),
+            explained(jnp.sum(problem.loss.deviance(null.eta)), deviance),
             kkt,
             status,
             n_steps,
@@ -117,6 +119,7 @@ class Estimate(NamedTuple):
     # What turns any other model of the solver's into the user's terms: columns without their
     # design, and the level that the outcome lost.
     units: tuple[Columns, jax.Array]
+    baseline: Baseline | None  # of Cox's models, if they were kept
 
 
 def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> Estimate:
@@ -128,9 +131,9 @@ def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> 
 @stage()
 def set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.Array]:
     """A solver's task, and the level that its outcome has lost."""
-    chex.assert_equal_shape([data.y, data.weight, data.offset])
-    chex.assert_shape(data.X, (len(data.y), len(options.lower)))
-    columns = make_columns(data.source, data.weight, options.fit_intercept)
+    chex.assert_equal_shape([data.y, data.weight])
+    chex.assert_equal(data.X.shape, (len(data.offset), len(options.lower)))
+    columns = make_columns(data, options.fit_intercept)
     valid = data.is_valid() & options.is_valid() & request.is_valid(data)
     rows, level = recentred_outcome(data, options)
     return Task(columns, rows, options, request, valid), level
@@ -161,7 +164,15 @@ def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
         jax.tree.map(jnp.copy, task.rows.labels),
         found.extra,
         (task.columns._replace(design=None), level),  # type: ignore[arg-type]
+        _baseline(found, task),
     )
+
+
+def _baseline(found: Solution, task: Task) -> Baseline | None:
+    if found.coef is None or not isinstance(family := task.options.family, Cox):
+        return None
+    rows, coef = harmless_unless(task.valid, (task.rows, found.coef))
+    return family.baseline(rows, task.columns.design.times(coef) + rows.offset[None])
 
 
 def _settings(task: Task) -> dict[str, jax.Array]:
@@ -170,6 +181,7 @@ def _settings(task: Task) -> dict[str, jax.Array]:
     names = ("l1_ratio", "tol", "max_steps", "fit_intercept", "standardize")
     return {name: jnp.copy(getattr(options, name)) for name in names} | {
         "per_feature": jnp.stack([factor, options.lower, options.upper]),
+        "slope_weights": jax.tree.map(jnp.copy, options.slope_weights),
         "feature_groups": jax.tree.map(jnp.copy, options.feature_groups),
         "checksum": lax.stop_gradient(task.rows).checksum(),
     }

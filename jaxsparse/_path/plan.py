@@ -45,6 +45,7 @@ _LARGEST_WORKING_SET = 2048
 _SPARE_CANDIDATES = 96  # of an active set, beyond its slots
 _SPARE_SLOTS = 12  # for the features that enter an active set during a block
 _GROUP_BYTES = 2**29
+_MOST_DENSIFIED = 2**24  # cells of a sparse X
 _LARGEST_FACTORISATION = 1024
 _MOST_OUTCOMES = 50  # in a group
 # Quasi-Newton turns for a block: the fewest that repay compiling a trial; those before an active
@@ -72,6 +73,7 @@ class Plan:
     # Whether a program leaves out the general solver, and gives a fit that needs it `POSTPONED`.
     postpones: bool = False
     budget: int | None = None  # the user's, in bytes
+    takes_turns: bool = False  # programs that span devices could each wait for another's
 
     def describe(self) -> tuple[str, ...]:
         """The steps, in words."""
@@ -105,7 +107,7 @@ class Plan:
     @property
     def n_threads(self) -> int:
         """The groups that an eager call runs at once."""
-        return thread_count(self.n_groups, self.group_bytes, self.budget)
+        return 1 if self.takes_turns else thread_count(self.n_groups, self.group_bytes, self.budget)
 
     @property
     def bytes(self) -> int:
@@ -129,17 +131,17 @@ def plan_path(
     compiling. `keeps_path` is as in `Batch`.
     """
     n, p = shape
-    shape = shape if repeated else bucket(n, p)
+    shape = bucket(n, p, options.storage.is_plain and not repeated)
     rows, size = shape[0], shape[1] + 1
     sharers = _largest_group(n, p, options, n_members, repeated)
     steps = _fast_steps(shape, n * p, options, sharers, repeated)
 
-    itemsize = options.tol.dtype.itemsize
-    path_bytes = itemsize * n_lambdas * size
+    itemsize, n_classes = options.tol.dtype.itemsize, options.family.n_members
+    path_bytes = itemsize * n_lambdas * size * n_classes
     largest = max((step.size for step in steps), default=min(size, 128))
-    floats = _member_floats(rows, size, largest if postpones else size)
+    floats = n_classes * _member_floats(rows, size, largest if postpones else size)
     member_bytes = itemsize * floats + path_bytes * options.recipe.has_refit
-    common_bytes = 3 * itemsize * largest * (rows + largest) + 3 * path_bytes * keeps_path
+    common_bytes = _working_set_bytes(steps, rows, options) + 3 * path_bytes * keeps_path
     budget = options.memory_budget
     require_budget("fit", common_bytes + member_bytes, budget)
     most = _GROUP_BYTES if budget is None else min(_GROUP_BYTES, budget - common_bytes)
@@ -152,13 +154,24 @@ def plan_path(
         # An eager call compiles only what it runs, and one plan lets all `l1_ratio`s share that.
         is_lazy = outside_any_transform() and not repeated
         beyond = is_lazy or _may_outgrow(steps[-1], rows, size, options)
-        steps += own + _beyond_the_rows(steps[-1], rows, size) * beyond
+        steps += own + _beyond_the_rows(steps[-1], rows, size, options) * beyond
         group_bytes += group * itemsize * max((step.size**2 for step in own), default=0)
     is_delicate = not options.recipe.kind.is_convex and n <= _STEADY_ROWS
     solver = Newton if options.recipe.kind.is_separable else Accelerated
     general = solver(ANY, 1 + _STEADY_SUPPORT if is_delicate else 0, ANY)
     plan = Plan(shape, (*steps, general), group, n_groups, 1, group_bytes, postpones, budget)
-    return plan.widened_to(budget)
+    return dataclasses.replace(plan, takes_turns=options.storage.is_sharded).widened_to(budget)
+
+
+def _working_set_bytes(steps: list[Step], n: int, options: PathOptions) -> int:
+    dtype, storage = options.tol.dtype, options.storage
+    factorised = max((step.size for step in steps if not step.is_trial), default=0)
+    largest = max(step.size for step in steps)
+    if storage.is_plain and options.family.n_members == 1:
+        return 3 * dtype.itemsize * largest * (n + largest)
+    gathered = storage.matrix_bytes(n, largest, dtype) if storage.is_sparse else 0
+    dense = factorised if storage.is_sparse else largest
+    return 3 * dtype.itemsize * (dense * n + factorised**2) + 2 * gathered
 
 
 def plan_outcomes(
@@ -188,6 +201,14 @@ def _fast_steps(
     limit = _largest_support(size, options)
     if not options.recipe.kind.is_convex:
         return _concave_steps(rows, size, limit)
+    if options.family.n_members > 1:  # a class's Hessian is no guide to the others'
+        most = min(limit, rows * options.family.n_members + _SPARE_CANDIDATES)
+        return _trials([*_smaller(most, 3, 48, 3), most], size, _PATIENT)
+    if options.recipe.kind.needs_even_stiffness:  # clusters outgrow the rows too
+        most = min(limit, max(6 * rows, 512), _largest_dense(rows, options))
+        return _of_kind(_hessian_steps(rows, size, most, 1), SharedHessian)
+    if options.storage.is_sparse and rows > _FEW_ROWS:
+        return _sparse_steps(rows, size, limit, options)
     if not options.recipe.kind.is_separable:  # whole groups enter, so supports outgrow the rows
         return _hessian_steps(rows, size, min(limit, max(6 * rows, 512)), group or 1)
     if group is not None:
@@ -202,6 +223,19 @@ def _fast_steps(
     if n_cells <= _SMALL and options.tol.dtype == np.float32:
         return _trials([_with_candidates(rows, size, size)], size, _SMALL_TURNS, True) + steps
     return steps
+
+
+def _sparse_steps(n: int, size: int, limit: int, options: PathOptions) -> list[Step]:
+    """Sparse columns seldom meet, so they are nearly independent, and no Hessian is as cheap."""
+    most = min(limit, 2 * n)
+    hessians = _hessian_steps(n, size, min(most, _largest_dense(n, options)), 1)
+    trials = _trials([*_smaller(most, 4, 256), most], size, _PATIENT)
+    return [*trials, _of_kind(hessians, SharedHessian)[-1]]
+
+
+def _largest_dense(n: int, options: PathOptions) -> int:
+    """The most columns that a step may hold as a dense matrix."""
+    return max(_MOST_DENSIFIED // n, 16) if options.storage.is_sparse else ANY
 
 
 def _largest_support(size: int, options: PathOptions) -> int:
@@ -223,7 +257,8 @@ def may_be_rough(options: PathOptions) -> bool:
 def seldom_needs_general(options: PathOptions) -> bool:
     """Whether a study should `postpone`. Only a lasso's support is sure to fit a faster step."""
     kind = options.recipe.kind
-    return kind.is_convex and kind.is_separable and bool(options.l1_ratio == 1)
+    is_usual = kind.is_convex and kind.is_separable and not options.family.joint_loss
+    return is_usual and not options.storage.is_sparse and bool(options.l1_ratio == 1)
 
 
 def _has_many_rows(n: int, size: int, few: int = _FEW_ROWS) -> bool:
@@ -235,11 +270,15 @@ def _largest_group(
     n: int, p: int, options: PathOptions, n_members: int, repeated: bool
 ) -> int | None:
     """The most members that share products and a Hessian, or None where the rows are too few."""
+    if options.recipe.kind.needs_even_stiffness:  # each member's own scales set its metric
+        return 1
     if batches_are_wide():
         return n_members if _has_many_rows(n, p + 1) else None
     few = _FEW_ROWS if repeated or n * p <= _SMALL else _FEW_ROWS_FOR_A_CALL
     if not _has_many_rows(n, p + 1, few):
         return None
+    if options.storage.is_sparse:  # a product costs as much for each member
+        return 1
     widest = _WIDEST_GROUP if options.recipe.kind.is_convex else _WIDEST_CONCAVE_GROUP
     return n_members if p <= widest * n else 1
 
@@ -297,13 +336,14 @@ def _own_hessians(steps: list[Step], most_floats: int) -> list[Step]:
 def _may_outgrow(step: Step, n: int, size: int, options: PathOptions) -> bool:
     """Only a ridge term, or groups, let a support be larger than the number of rows."""
     has_ridge = is_traced(options.l1_ratio) or bool(options.l1_ratio < 1)
-    most = size if has_ridge or not options.recipe.kind.is_separable else n
+    is_lasso = options.recipe.kind.is_separable and not has_ridge
+    most = n * options.family.n_members if is_lasso else size
     return step.size < min(_largest_support(size, options), most)
 
 
-def _beyond_the_rows(largest: Step, n: int, size: int) -> list[Step]:
+def _beyond_the_rows(largest: Step, n: int, size: int, options: PathOptions) -> list[Step]:
     """For a support that outgrows the `largest` step that factorises."""
-    if largest.max_support == ANY:
+    if largest.max_support == ANY or options.recipe.kind.needs_even_stiffness:
         return []
     return _trials([*[4 * n] * (8 * n < size), size], size, _PATIENT)
 

@@ -12,7 +12,7 @@ from jaxsparse._design.centred import Centred
 from jaxsparse._design.dense import typical_row
 from jaxsparse._design.design import Columns, Moments
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._families.loss import Loss
+from jaxsparse._families.loss import loss_of
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._numerics.status import Status
@@ -41,13 +41,14 @@ def pose(
 ) -> tuple[Problem, Point]:
     """The problem for each row of `weights`, and its model with only intercept and offset."""
     weights = weights / jnp.sum(weights, axis=1, keepdims=True)
-    loss = Loss(rows.y, rows.offset, weights, options.family)
-    moments = columns.design.moments(weights)
+    loss, moments = loss_of(rows, weights, options.family), columns.design.moments(weights)
+    if (n_classes := options.family.n_members) > 1:
+        moments = jax.tree.map(lambda field: jnp.repeat(field, n_classes, axis=0), moments)
     X, penalty, lam_scale = _standardise(columns, moments, options)
 
     intercept = jnp.where(options.fit_intercept, loss.null_intercept(), 0)[:, None]
     coef = jnp.where(np.arange(X.shape[0])[None] == 0, intercept, 0)
-    eta = intercept + rows.offset[None]
+    eta = intercept + jnp.atleast_2d(loss.offset)
     null = Point(jnp.zeros((), eta.dtype), coef, eta, X.correlate(loss.gradient(eta)))
 
     g0 = null_gradient(X, loss, eta, null.gradient)
@@ -73,11 +74,14 @@ def _standardise(
     factor = by_coordinate(jnp.ones_like(columns.unit) if given is None else given, 0)
     deviation = jnp.where(factor < jnp.inf, deviation, 0)
     X = Centred.of(columns.design, moments.mean, deviation, options.fit_intercept)
+    if not options.family.has_intercept:  # centring changes no such loss, and helps every step
+        X = dataclasses.replace(X, inverse_scale=X.inverse_scale.at[:, 0].set(0))
 
     usable = X.inverse_scale > 0
     lasso = jnp.where(usable, factor, 0) * scale
     penalty = options.recipe.kind.of(
-        options.feature_groups,
+        options.structure,
+        options.family.n_members,
         scale=scale,
         lasso=lasso,
         l1=options.l1_ratio * lasso,

@@ -1,6 +1,7 @@
 """The penalised objective, for a group of members that differ in their row weights or outcomes.
 
 A plain fit is a group of one; the folds of a cross-validation may be a larger one.
+A multinomial fit takes a member for each class, and its verdicts hold for each of them.
 Shapes: G members, n rows, P coordinates, of which the first is the intercept.
 """
 
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
+from jaxsparse._numerics.linalg import weighted_sum
+from jaxsparse._numerics.sums import over_classes
 from jaxsparse._path.certificate import Certificate
 from jaxsparse._penalties.penalty import Penalty
 
@@ -37,9 +40,39 @@ class Problem(NamedTuple):
     penalty: Penalty
     certificate: Certificate
 
+    @property
+    def n_classes(self) -> int:
+        """The members in each fit."""
+        return self.loss.family.n_members
+
+    def total(self, values: jax.Array) -> jax.Array:
+        """For each member, the sum over those of its fit."""
+        return over_classes(jnp.sum, values, self.n_classes)
+
+    def worst(self, values: jax.Array) -> jax.Array:
+        """Likewise, the maximum."""
+        return over_classes(jnp.max, values, self.n_classes)
+
+    def inner(self, left: jax.Array, right: jax.Array) -> jax.Array:
+        """Each fit's inner product, (G,)."""
+        return self.total(weighted_sum(left, right))
+
+    def settled(self, coef: jax.Array) -> jax.Array:
+        """As in `Penalty`."""
+        return self.penalty.settled(coef, self.n_classes)
+
+    def n_selected(self, coef: jax.Array) -> jax.Array:
+        """The features in each member's fit, (G,)."""
+        return jnp.sum(self.worst(coef[:, 1:] != 0), axis=1, dtype=jnp.int32)
+
+    def by_fit(self, values: jax.Array) -> jax.Array:
+        """With an axis for the fits, and then one for their classes if they have any."""
+        count = self.n_classes
+        return values if count == 1 else values.reshape(-1, count, *values.shape[1:])
+
     def predictor(self, coef: jax.Array) -> jax.Array:
         """The linear predictor, (G, n)."""
-        return self.X.times(coef) + self.loss.offset[None]
+        return self.X.times(coef) + jnp.atleast_2d(self.loss.offset)
 
     def gradient(self, eta: jax.Array) -> jax.Array:
         """The loss's gradient in the coefficients, (G, P). A block's axis may come first."""
@@ -52,7 +85,7 @@ class Problem(NamedTuple):
 
     def objective(self, point: Point, lam: jax.Array) -> jax.Array:
         """Each member's objective, less the loss of a perfect fit, (G,)."""
-        return self.loss.deviance(point.eta) / 2 + self.penalty.value(point.coef, lam)
+        return self.total(self.loss.deviance(point.eta) / 2 + self.penalty.value(point.coef, lam))
 
     def violations(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
         """Each coordinate's departure from optimality, per standardised column, (G, P)."""
@@ -63,7 +96,7 @@ class Problem(NamedTuple):
 
     def violation(self, point: Point) -> jax.Array:
         """Each member's largest violation, (G,)."""
-        return jnp.max(self.violations(point.coef, point.gradient, point.lam), axis=-1)
+        return self.worst(jnp.max(self.violations(point.coef, point.gradient, point.lam), axis=-1))
 
     def pull(self, start: Point) -> jax.Array:
         """`Penalty.pull`, less what the certificate cannot tell from 0, which is rounding."""
@@ -73,7 +106,7 @@ class Problem(NamedTuple):
 
     def lambda_max(self, start: Point) -> jax.Array:
         """Each member's smallest lambda at which `start` is optimal, (G,); 1 if that is 0."""
-        largest = self.penalty.lambda_max(self.pull(start))
+        largest = self.worst(self.penalty.lambda_max(self.pull(start)))
         return jnp.where(largest > 0, largest, 1)
 
     def tangent(self, coef: jax.Array, lam: jax.Array) -> "Problem":
@@ -96,8 +129,12 @@ class Problem(NamedTuple):
         return self._replace(X=self.X.restrict(index), penalty=self.penalty.restrict(index))
 
     def repeated(self, count: int) -> "Problem":
-        """A group of so many copies of this one's only member."""
-        return self._map_members(lambda field: jnp.repeat(field, count, axis=0))
+        """A group of so many copies of this one's only fit."""
+        return self._map_members(lambda field: jnp.tile(field, (count, 1)[: field.ndim]))
+
+    def for_each(self, lambdas: jax.Array) -> "Problem":
+        """This one's only fit, for coefficients with a row for each lambda and class."""
+        return self if self.n_classes == 1 else self.repeated(len(lambdas))
 
     def member(self, number: jax.Array) -> "Problem":
         """One member, as a group of one."""

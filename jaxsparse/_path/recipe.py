@@ -61,7 +61,10 @@ class Recipe:
         lambdas: jax.Array,
         coef: jax.Array,
         status: jax.Array,
-        coef_at_gamma: Callable[[jax.Array], jax.Array],
+        coef_at_gamma: Callable[[jax.Array], jax.Array] | None = None,
     ) -> jax.Array:
-        """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas."""
+        """A path's (L, P) solutions `coef`, as a function of the problem and the lambdas.
+
+        Only a recipe that `has_refit` needs its solutions at other gammas.
+        """
         return follow_path(problem, lambdas, coef, status)

@@ -5,6 +5,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxsparse._path.problem import Point, Problem
 
@@ -12,35 +13,44 @@ from jaxsparse._path.problem import Point, Problem
 class Kept(NamedTuple):
     """Of one point. What is not asked for is None."""
 
-    coef: Any  # (Keep.n_models, P)
+    coef: Any  # (Keep.n_models, P), with an axis for any classes between
     deviance: Any  # (Keep.n_models,), on the training rows
-    score: Any  # (G,), on the held-out rows
-    brief: Any = None  # (G, min(n, P)): see `in_brief`
+    score: Any  # (fits,), on the held-out rows
+    brief: Any = None  # (fits, min(n, P)), likewise: see `in_brief`
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Keep:
-    """The models of a group's first members, and every member's held-out score."""
+    """The models of a group's first fits, and every fit's held-out score."""
 
     n_models: int = dataclasses.field(metadata={"static": True})
-    held_out: jax.Array | None = None  # (G, n) weights
+    held_out: jax.Array | None = None  # (fits, n) weights
     # Of (family, y, eta, weight), for one member.
     score: Any = dataclasses.field(default=None, metadata={"static": True})
     predicts: bool = dataclasses.field(default=False, metadata={"static": True})
+    y: Any = None  # as the family's scores take it
 
     def of(self, problem: Problem, point: Point) -> Kept:
         """What is kept of one point."""
-        loss, count = problem.loss, self.n_models
+        loss, count = problem.loss, self.n_models * problem.n_classes
         kept = Kept(None, None, None)
         if count:
             trained = loss.map(lambda field: field[:count])
-            kept = Kept(point.coef[:count], trained.deviance(point.eta[:count]), None)
+            deviance = problem.total(trained.deviance(point.eta[:count]))[:: problem.n_classes]
+            kept = Kept(problem.by_fit(point.coef[:count]), deviance, None)
         if self.score is None:
             return kept
-        score = jax.vmap(functools.partial(self.score, loss.family, loss.y))
+        score = jax.vmap(functools.partial(self.score, loss.family, self.y))
         brief = in_brief(problem, point.coef, point.eta) if self.predicts else None
-        return kept._replace(score=score(point.eta, self.held_out), brief=brief)
+        return kept._replace(
+            score=score(for_scores(problem, point.eta), self.held_out), brief=brief
+        )
+
+
+def for_scores(problem: Problem, eta: jax.Array) -> jax.Array:
+    """Each fit's linear predictor, with any classes last."""
+    return jnp.moveaxis(problem.by_fit(eta), 1, -1)
 
 
 def in_brief(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
@@ -49,11 +59,12 @@ def in_brief(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
     Predictions are without the offset, and coefficients are for the uncentred columns.
     """
     size, n = problem.X.shape
-    return eta - problem.loss.offset[None] if n <= size else problem.X.uncentred(coef)
+    less = eta - jnp.atleast_2d(problem.loss.offset) if n <= size else problem.X.uncentred(coef)
+    return problem.by_fit(less)
 
 
 class Path(NamedTuple):
-    """A group's certified points. Every array starts with the axes (lambdas, members)."""
+    """A group's certified points. Every array starts with the axes (lambdas, fits)."""
 
     kept: Kept
     kkt: jax.Array

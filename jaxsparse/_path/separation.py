@@ -52,7 +52,7 @@ def find_separation(
     problem: Problem, point: Point, wanted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Of the `wanted` members, (G,): those with no finite minimum, and those left in doubt."""
-    unpenalised = _unpenalised(problem, point) & wanted[:, None]
+    unpenalised = unpenalised_at(problem, point) & wanted[:, None]
     penalty, loss = problem.penalty, problem.loss
     unbounded = jnp.isinf(jnp.where(point.coef < 0, penalty.lower, penalty.upper))
     free = unpenalised & unbounded & (point.coef > penalty.lower) & (point.coef < penalty.upper)
@@ -115,7 +115,7 @@ def find_separation(
     return end.separated, end.undecided
 
 
-def _unpenalised(problem: Problem, point: Point) -> jax.Array:
+def unpenalised_at(problem: Problem, point: Point) -> jax.Array:
     """The coordinates that neither a penalty nor bounds keep from growing, (G, size)."""
     penalty = problem.penalty.tangent(point.coef, point.lam)
     unbounded = jnp.isinf(penalty.lower) | jnp.isinf(penalty.upper)

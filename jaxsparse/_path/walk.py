@@ -28,7 +28,7 @@ from jaxsparse._path.plan import BLOCK
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.records import Keep, Path
 from jaxsparse._path.screening import choose_step, common_capacity, next_kind, screen
-from jaxsparse._path.steps.step import ANY, Block, Proposal, Step, exceeds
+from jaxsparse._path.steps.step import ANY, Block, Proposal, Step
 from jaxsparse._path.verdict import block_status
 from jaxsparse._path.working_set import WorkingSet
 from jaxsparse._runtime.compiling import is_rehearsal, stage
@@ -213,7 +213,7 @@ def _certify(
         setbacks=jnp.where(gives_way, 0, setbacks),
         spent=jnp.where(gives_way, 0, spent),
         path=jax.tree.map(put, walk.path, found),
-        limit=_track_limit(walk, points, n_kept, course.max_features),
+        limit=_track_limit(problem, walk, points, n_kept, course.max_features),
     )
 
 
@@ -235,12 +235,12 @@ def _last_two(
 
 
 def _track_limit(
-    walk: Walk, points: Point, n_final: jax.Array, max_features: Array | None
+    problem: Problem, walk: Walk, points: Point, n_final: jax.Array, max_features: Array | None
 ) -> _Limit | None:
     if walk.limit is None or max_features is None:
         return None
     rows = jnp.arange(len(points.lam), dtype=jnp.int32)[:, None]
-    too_many = exceeds(points.coef, max_features)
+    too_many = jax.vmap(problem.n_selected)(points.coef) > max_features
     gained = jnp.min(jnp.where(too_many, rows, n_final), axis=0).clip(max=n_final)
     gained = jnp.where(walk.limit.n_valid == walk.position, gained, 0)
     latest = points.coef[gained - 1, jnp.arange(len(gained))]
@@ -252,6 +252,7 @@ def _track_limit(
 @stage()
 def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk) -> Path:
     path = jax.tree.map(lambda leaf: leaf[: len(lambdas)], walk.path)
+    path = Path(path.kept, *(field[:, :: problem.n_classes] for field in path[1:]))
     if walk.limit is not None:
         path = _repeat_last_valid(problem, lambdas, keep, path, walk.limit)
     return path._replace(status=jnp.where(walk.step == _ARRIVED, path.status, POSTPONED))
@@ -262,7 +263,9 @@ def _repeat_last_valid(
 ) -> Path:
     last = problem.point(lambdas[-1], limit.coef)
     violation = lax.map(lambda lam: problem.violation(last._replace(lam=lam)), lambdas)
-    beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= limit.n_valid[None]
+    kkt = (violation / problem.certificate.g0[None])[:, :: problem.n_classes]
+    n_valid = limit.n_valid[None, :: problem.n_classes]
+    beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= n_valid
 
     def fill(points: jax.Array, repeated: jax.Array) -> jax.Array:
         mask = jnp.expand_dims(beyond[:, : len(repeated)], range(2, points.ndim))
@@ -270,6 +273,6 @@ def _repeat_last_valid(
 
     return path._replace(
         kept=jax.tree.map(fill, path.kept, keep.of(problem, last)),
-        kkt=jnp.where(beyond, violation / problem.certificate.g0[None], path.kkt),
+        kkt=jnp.where(beyond, kkt, path.kkt),
         status=jnp.where(beyond, Status.MAX_FEATURES.value, path.status),
     )

@@ -20,12 +20,12 @@ def route_is_free(options: PathOptions) -> bool:
 def warm_start(
     problem: Problem, cold: Point, guess: jax.Array, unit: jax.Array, lambdas: jax.Array
 ) -> Point:
-    """The (p,) `guess`, on the user's scale, unless `cold` does better at the first lambda."""
+    """The (p,) or (K, p) `guess` of the user's, unless `cold` does better at the first lambda."""
     lam, loss = lambdas[0], problem.loss
-    coef = problem.penalty.clip(jnp.pad(guess * unit, (1, 0))[None])
+    coef = problem.penalty.clip(jnp.pad(jnp.atleast_2d(guess) * unit[None], ((0, 0), (1, 0))))
     # The columns' means may have moved, so the intercept is found anew.
     eta = problem.predictor(coef)
-    intercept = dataclasses.replace(loss, offset=eta[0]).null_intercept()
+    intercept = dataclasses.replace(loss, offset=eta.reshape(loss.offset.shape)).null_intercept()
     intercept = jnp.where(problem.X.inverse_scale[:, 0] > 0, intercept, 0)
     eta += intercept[:, None]
     warm = Point(lam, coef.at[:, 0].set(intercept), eta, problem.gradient(eta))

@@ -15,6 +15,7 @@ from jax import lax
 
 from jaxsparse._numerics.derivatives import safe_sqrt
 from jaxsparse._numerics.linalg import divide_or_zero
+from jaxsparse._numerics.sums import over_classes
 from jaxsparse._penalties.penalty import MIN_L1_RATIO, Penalty
 
 _MAX_ROOT_STEPS = 30
@@ -31,9 +32,9 @@ class GroupLasso(Penalty):
     is_separable = False
 
     @classmethod
-    def of(cls, feature_groups: jax.Array | None, **fields: jax.Array) -> Self:
-        assert feature_groups is not None
-        group = jnp.pad(feature_groups, (1, 0))
+    def of(cls, structure: jax.Array | None, n_classes: int, /, **fields: jax.Array) -> Self:
+        assert structure is not None
+        group = jnp.pad(structure, (1, 0))
         size = jnp.bincount(group, length=len(group))[group].astype(fields["l1"].dtype)
         return cls(**fields, group=group, root_size=jnp.sqrt(size))  # type: ignore[arg-type]
 
@@ -49,9 +50,13 @@ class GroupLasso(Penalty):
 
     def size(self, values: jax.Array) -> jax.Array:
         # Squares in the data's own units could leave the range of float32.
-        unit = lax.stop_gradient(jnp.max(jnp.abs(values), axis=-1, keepdims=True))
+        unit = lax.stop_gradient(self._largest(jnp.abs(values)))
         unit = jnp.where(unit > 0, unit, 1)
         return unit * safe_sqrt(self.pooled((values / unit) ** 2))
+
+    def _largest(self, values: jax.Array) -> jax.Array:
+        """(G, 1) a maximum that is the same throughout each group."""
+        return jnp.max(values, axis=-1, keepdims=True)
 
     @property
     def _alone(self) -> Penalty:
@@ -169,3 +174,26 @@ class GroupLasso(Penalty):
         coef = self._alone.short_of_kinks(coef, heading)
         has_turned = self.pooled(self._direction(heading)[0] * coef) <= 0
         return jnp.where(has_turned & (self._weight > 0), 0, coef)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AcrossClasses(GroupLasso):
+    """A group holds its features' coefficients for all the classes. Its size counts features."""
+
+    n_classes: int = dataclasses.field(metadata={"static": True})
+    has_groups: bool = dataclasses.field(metadata={"static": True})  # of more than one feature
+
+    @classmethod
+    def of(cls, structure: jax.Array | None, n_classes: int, /, **fields: jax.Array) -> Self:
+        own: dict = {"n_classes": n_classes, "has_groups": structure is not None}
+        if structure is None:
+            structure = jnp.arange(1, fields["l1"].shape[1], dtype=jnp.int32)
+        return super().of(structure, 1, **own, **fields)
+
+    def pooled(self, values: jax.Array) -> jax.Array:
+        values = super().pooled(values) if self.has_groups else values
+        return over_classes(jnp.sum, values, self.n_classes)
+
+    def _largest(self, values: jax.Array) -> jax.Array:
+        return over_classes(jnp.max, super()._largest(values), self.n_classes)

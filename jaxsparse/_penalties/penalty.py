@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.sums import over_classes
 
 # Ridge has no lambda_max, so its grid starts where this l1_ratio's would.
 MIN_L1_RATIO = 1e-3
@@ -36,13 +37,14 @@ class Penalty:
 
     is_convex: ClassVar[bool] = True
     is_separable: ClassVar[bool] = True  # it is a sum over single coordinates
+    needs_even_stiffness: ClassVar[bool] = False  # see `evened`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self))
 
     @classmethod
-    def of(cls, feature_groups: jax.Array | None, **fields: jax.Array) -> Self:
-        """From those of `PathOptions`, and the fields above."""
+    def of(cls, structure: jax.Array | None, n_classes: int, /, **fields: jax.Array) -> Self:
+        """From the `structure` of `PathOptions`, the members in a fit, and the fields above."""
         return cls(**fields)  # type: ignore[arg-type]
 
     def pooled(self, values: jax.Array) -> jax.Array:
@@ -77,6 +79,30 @@ class Penalty:
         """Each member's penalty, (G,)."""
         size = jnp.abs(coef)
         return lam * weighted_sum(size, self.l1 + self.l2 * size / 2)
+
+    def evened(self, stiffness: jax.Array) -> jax.Array:
+        """About this stiffness, but one for which `proximal` is exact."""
+        return stiffness
+
+    def settled(self, coef: jax.Array, n_classes: int) -> jax.Array:
+        """Adding to all of a fit's classes leaves its loss as it is, and may leave the penalty.
+
+        Of such ties, this is the one whose classes have a mean of 0; or for a lasso, a median.
+        """
+        if n_classes == 1:
+            return coef
+
+        def over(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
+            return over_classes(reduce, values, n_classes)
+
+        shift = jnp.where(self.lasso == 0, over(jnp.mean, coef), 0)
+        if self.is_separable and n_classes % 2 == 0:
+            for side in (1, -1):
+                is_there = side * coef > 0
+                has_half = over(jnp.sum, is_there.astype(jnp.int32)) == n_classes // 2
+                nearest = over(jnp.min, jnp.where(is_there, side * coef, jnp.inf))
+                shift += jnp.where(has_half & (self.l1 > 0) & (self.l2 == 0), side * nearest / 2, 0)
+        return coef - jnp.where(jnp.isinf(self.lower) & jnp.isinf(self.upper), shift, 0)
 
     def proximal(self, target: jax.Array, stiffness: jax.Array, lam: jax.Array) -> jax.Array:
         """The minimiser of `stiffness / 2 * (coef - target)**2` plus the penalty."""

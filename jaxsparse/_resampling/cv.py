@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._design.columns import shifted_product
+from jaxsparse._families import FAMILIES
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import as_choice, require_memory
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.data import Data, along_rows
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
-from jaxsparse._numerics.linalg import inner
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.batch import Batch, fit_batch
 from jaxsparse._path.grid import Grid
@@ -36,20 +37,27 @@ class Validated(NamedTuple):
     fold_status: jax.Array
     n_steps: jax.Array  # of the folds and of the fit to all the rows
     # (n_repeats, n) each row's linear predictor at `best`, from the fold that holds it out.
+    # Any classes are a last axis.
     held_out: jax.Array
 
 
 def check_metric(metric: str, data: Data) -> None:
     """Refuse a metric that is unknown, or that these outcomes do not have."""
-    if METRICS[as_choice("metric", metric, METRICS)].needs_classes:
-        if data.labels is None:
-            raise ValueError(f"metric {metric!r} needs family='binomial'; use 'deviance' or 'mse'")
+    valid = [
+        name for name, own in METRICS.items() if data.outcome in (own.outcomes or [data.outcome])
+    ]
+    if as_choice("metric", metric, METRICS) not in valid:
+        outcomes = METRICS[metric].outcomes or ()
+        family = next(name for name, own in FAMILIES.items() if own.outcome in outcomes)
+        others = " or ".join(map(repr, valid))
+        raise ValueError(f"metric {metric!r} needs family={family!r}; use {others}")
+    if METRICS[metric].counts_rows:
         require_whole_classes(data, f"for metric {metric!r} (use 'deviance' or 'mse')")
 
 
 def require_a_score(data: Data, folds: Folds) -> None:
     """Refuse folds of which none can be scored."""
-    if not folds.metric.needs_both_classes or is_traced(folds, data.y, data.weight):
+    if not folds.metric.needs or is_traced(folds, data.y, data.weight):
         return
     if not jax.device_get(folds).weights(data).any(axis=1).all():
         raise ValueError(
@@ -83,7 +91,7 @@ def cross_validate(data: Data, options: PathOptions, batch: Batch) -> tuple[Esti
     found = fit_batch(data, options, batch)
     n, p = data.X.shape
     rows = dataclasses.replace(data, X=data.X if n > p + 1 else None, origin=None)
-    choice = _choose(found._replace(predictor=None, settings={}), batch.folds, rows)
+    choice = _choose(found._replace(predictor=None, settings={}, baseline=None), batch.folds, rows)
     return found._replace(extra=None), choice
 
 
@@ -115,10 +123,12 @@ def _held_out(
     def of_repeat(repeat: tuple[jax.Array, jax.Array]) -> jax.Array:
         models, numbers = repeat
         if data.X is not None:
-            X = jnp.where(counted[:, None], data.X - columns.shift[None], 0)
-            models = inner(models[:, 1:] / columns.unit[None], X) + models[:, :1]
-        return jnp.take_along_axis(models, numbers[None], axis=0, mode="clip")[0]
+            coef = models[:, 1:] / columns.unit[None]
+            models = shifted_product(data, columns.shift, coef, counted) + models[:, :1]
+        by_fold = models.reshape(folds.n_folds, -1, len(numbers))
+        own = jnp.take_along_axis(by_fold, numbers[None, None], axis=0, mode="clip")[0]
+        eta = own.T.reshape(data.offset.shape) + (level + data.offset)
+        return jnp.where(along_rows(counted, eta), eta, jnp.nan)
 
-    by_repeat = jnp.where(valid, brief, 0).reshape(-1, folds.n_folds, brief.shape[-1])
-    eta = lax.map(of_repeat, (by_repeat, folds.numbers)) + (level + data.offset)[None]
-    return jnp.where(counted[None], eta, jnp.nan)
+    by_repeat = jnp.where(valid, brief, 0).reshape(len(folds.numbers), -1, brief.shape[-1])
+    return lax.map(of_repeat, (by_repeat, folds.numbers))

@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import json
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxsparse._inputs.checks import MOST_SPARSE_CELLS
 from jaxsparse._inputs.data import Data
 from jaxsparse._resampling.methods import Method, run_split
 from jaxsparse._resampling.splits import Splits
@@ -21,13 +23,24 @@ def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
     return fingerprint(
         {
             "precision": data.X.dtype.name,
-            "X": digest(data.X, data.origin, *gaps),
-            "y": digest(data.y, np.asarray(data.y_origin)),
+            "X": digest(*_matrices(data), data.origin, *gaps),
+            "y": digest(data.y, np.asarray(data.y_origin), *jax.tree.leaves(data.spells)),
             "sample_weight": data.weight,
             "offset": data.offset,
             "row_groups": data.row_groups,
             "key (the seed)": np.asarray(jax.random.key_data(key)).tolist(),
         }
+    )
+
+
+def _matrices(data: Data) -> list[Any]:
+    """A sparse X is known by its dense twin, where that is allowed, since they are one study."""
+    if not data.storage.is_sparse:
+        return [data.X]
+    return (
+        jax.tree.leaves(data.X)
+        if math.prod(data.X.shape) > MOST_SPARSE_CELLS
+        else [data.X.to_scipy()]
     )
 
 
@@ -86,10 +99,15 @@ def fingerprint(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return json.loads(json.dumps({prefix + name: recorded(v) for name, v in settings.items()}))
 
 
-def digest(*arrays: np.ndarray) -> str:
+def digest(*arrays: Any) -> str:
     """Of shapes and values, whatever their order in memory."""
     total = hashlib.sha256()
     for array in arrays:
         total.update(f"{array.dtype.name}{array.shape}".encode())
-        total.update(np.ascontiguousarray(array).data)
+        if hasattr(array, "toarray"):
+            step = max(1, 2**22 // array.shape[1])
+            for first in range(0, array.shape[0], step):
+                total.update(array[first : first + step].toarray().data)
+        else:
+            total.update(np.ascontiguousarray(array).data)
     return f"sha256:{total.hexdigest()}"

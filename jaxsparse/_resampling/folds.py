@@ -1,8 +1,6 @@
 """Draw and check the folds of a cross-validation."""
 
 import dataclasses
-import functools
-import operator
 from typing import Any
 
 import jax
@@ -13,9 +11,11 @@ from jaxsparse._families.metrics import Metric
 from jaxsparse._inputs.buckets import bucket, unpadded
 from jaxsparse._inputs.checks import Array, as_count, as_key, as_numbers, require, require_length
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._runtime.compiling import stage
+
+UNUSED = 2**30
 
 
 def prepare_folds(
@@ -26,9 +26,12 @@ def prepare_folds(
     if folds is not None:
         return folds, n_folds
     n, eager = len(data.y), outside_any_transform()
-    rows = data.nameless().with_rows(bucket(*data.X.shape)[0] if eager else n)
+    rows = data.nameless().with_rows(bucket(n, data.X.shape[1], eager and data.storage.is_plain)[0])
     rows = dataclasses.replace(rows, origin=None)
-    return unpadded(draw_folds(as_key(key), rows, n_folds, n_repeats), n), n_folds
+    folds = unpadded(draw_folds(as_key(key), rows, n_folds, n_repeats), n)
+    if data.outcome == "categories" and data.row_groups is not None:
+        _require_trainable(folds, n_folds, data, spelled("row_groups"))
+    return folds, n_folds
 
 
 def check_folds(data: Data, n_folds: int, n_repeats: int, folds: Any) -> tuple[Array, int, int]:
@@ -63,18 +66,24 @@ def with_row_groups(data: Data, row_groups: Any) -> Data:
 def strata_of_groups(group: Array, data: Data) -> Array:
     """For each of n group numbers: 0 if it is all negative, 1 if mixed, 2 if all positive.
 
-    A count is positive above 0. One with no row of any weight gets 3.
-    In this order, the groups that hold a class are adjacent.
+    In this order, the groups that hold a class are adjacent. An event is positive, as is a count
+    above 0. Among categories, a group counts as the rarest that it holds. One with no row of any
+    weight gets `UNUSED`.
     """
     counted = data.weight > 0
-    positive = data.y > {"classes": 0.5, "counts": 0, "quantities": np.inf}[data.outcome]
     xp: Any = np if outside_any_transform() else jnp
     length = {"minlength" if xp is np else "length": len(group)}
-    has_negative, has_positive = (
-        xp.bincount(group, (counted & rows).astype(np.int32), **length) > 0
-        for rows in (~positive, positive)
-    )
-    return xp.where(has_negative, has_positive.astype(np.int32), xp.where(has_positive, 2, 3))
+
+    def holds(rows: Array) -> Array:
+        return xp.bincount(group, (counted & rows).astype(np.int32), **length) > 0
+
+    if data.outcome == "categories":
+        held = xp.stack([holds(rows) for rows in data.essential_rows()])
+        rarest = xp.argmin(xp.where(held, held.sum(axis=1, keepdims=True), UNUSED), axis=0)
+        return xp.where(held.any(axis=0), rarest.astype(np.int32), UNUSED)
+    positive = data.y > {"classes": 0.5, "quantities": np.inf}.get(data.outcome, 0)
+    has_negative, has_positive = holds(~positive), holds(positive)
+    return xp.where(has_negative, has_positive.astype(np.int32), xp.where(has_positive, 2, UNUSED))
 
 
 @stage(static=["n_folds", "n_repeats"])
@@ -90,7 +99,7 @@ def draw_folds(key: jax.Array, data: Data, n_folds: int, n_repeats: int) -> jax.
     if data.row_groups is not None:
         group = jnp.unique(data.row_groups, return_inverse=True, size=n)[1]
     stratum = strata_of_groups(group, data)
-    position = jnp.cumsum(stratum < 3, dtype=jnp.int32) - 1
+    position = jnp.cumsum(stratum < UNUSED, dtype=jnp.int32) - 1
 
     def draw(repeat: jax.Array) -> jax.Array:
         noise = jax.random.bits(jax.random.fold_in(key, repeat), (n,), jnp.uint32)
@@ -130,7 +139,7 @@ class Folds:
         """(n_repeats, n_folds) held-out weights; 0 for a fold that lacks a class it needs."""
         weight = held_out(self.numbers, self.n_folds).astype(data.y.dtype) * data.weight[None]
         total = weight.sum(axis=1)
-        for label in (0, 1) if self.metric.needs_both_classes else ():
+        for label in self.metric.needs:
             total *= ((weight > 0) & (data.y == label)[None]).any(axis=1).astype(total.dtype)
         return total.reshape(-1, self.n_folds)
 
@@ -138,7 +147,7 @@ class Folds:
         """What the host would have checked, had the values been concrete."""
         valid = jnp.all((self.numbers >= 0) & (self.numbers < self.n_folds))
         valid &= jnp.all(_trainable(~held_out(self.numbers, self.n_folds), data))
-        if self.stratified or self.metric.needs_classes:
+        if self.stratified or self.metric.counts_rows:
             valid &= jnp.all(has_whole_classes(data))
         return valid & jnp.all(jnp.any(self.weights(data) > 0, axis=1))
 
@@ -146,19 +155,12 @@ class Folds:
 def _trainable(training: Array, data: Data) -> Array:
     """For each row of masks, whether it holds every essential kind of row."""
     training = training & (data.weight > 0)[None]
-    held = ((training & rows[None]).any(axis=1) for rows in _essential_masks(data))
-    return functools.reduce(operator.and_, held)
-
-
-def _essential_masks(data: Data) -> list[Array]:
-    if data.labels is not None:
-        return [data.y < 1, data.y > 0]
-    return [data.y > 0 if data.outcome == "counts" else data.weight > 0]
+    return (training[:, None] & data.essential_rows()[None]).any(axis=2).all(axis=1)
 
 
 def has_whole_classes(data: Data) -> Array:
     """For each row, whether its outcome is a class rather than a share."""
-    return (data.y == 0) | (data.y == 1) | (data.weight == 0)
+    return (data.y == data.y.round()) | (data.weight == 0)
 
 
 def require_whole_classes(data: Data, purpose: str) -> None:
@@ -179,8 +181,10 @@ def essential_rows(data: Data) -> dict[str, np.ndarray]:
     if data.labels is not None:
         words = [f" of class {label!r}" for label in data.labels.classes]
     else:
-        words = [" with a count above 0" if data.outcome == "counts" else ""]
-    return dict(zip(words, _essential_masks(data), strict=True))
+        words = [
+            {"counts": " with a count above 0", "events": " with an event"}.get(data.outcome, "")
+        ]
+    return dict(zip(words, data.essential_rows(), strict=True))
 
 
 def require_enough_rows(data: Data, n_folds: int) -> None:
@@ -210,9 +214,18 @@ def _check_given(folds: Any, n_folds: int, data: Data) -> tuple[Array, int]:
     rule = f"whole numbers in range(n_folds), and n_folds is {n_folds}"
     require("folds", folds, lambda f: np.isin(f, np.arange(n_folds)), rule)
     folds = folds.reshape(-1, n).astype(np.int32)
-    if not is_traced(folds, data.y, data.weight):
-        for fold in range(n_folds):
-            if not _trainable(folds != fold, data).all():
-                lacking = "no row" if data.labels is None else "fewer than two classes"
-                raise ValueError(f"folds leaves {lacking} to train on when fold {fold} is held out")
+    _require_trainable(folds, n_folds, data, "folds")
     return folds, n_folds if is_traced(folds) else int(folds.max()) + 1
+
+
+def _require_trainable(folds: Array, n_folds: int, data: Data, source: str) -> None:
+    if is_traced(folds, data.y, data.weight):
+        return
+    for fold in range(n_folds):
+        training = (np.asarray(folds) != fold) & (data.weight > 0)
+        for kind, rows in essential_rows(data).items():
+            if not (training & rows).any(axis=1).all():
+                lacking = "fewer than two classes" if data.outcome == "classes" else f"no row{kind}"
+                raise ValueError(
+                    f"{source} leaves {lacking} to train on when fold {fold} is held out"
+                )

@@ -2,13 +2,14 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsparse._design.columns import shifted_product
 from jaxsparse._design.design import Predictor
 from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import METRICS, held_out_scores, unless_failed
@@ -35,6 +36,8 @@ TITLES = {
     "elastic_net": "elastic net",
     "ridge": "ridge",
     "group": "group lasso",
+    "grouped": "grouped lasso",
+    "slope": "SLOPE",
     "relaxed": "relaxed lasso",
     "adaptive": "adaptive lasso",
     "scad": "SCAD",
@@ -57,7 +60,8 @@ class Fitted(NamedTuple):
     def linear_predictor(self, rows: Data) -> jax.Array:
         """For rows of the same `Data`, which has lost the first two terms of the origin already."""
         model = self.predictor
-        return dot(rows.X - model.origin[2][None], model.coef[-1]) + model.level[-1] + rows.offset
+        eta = shifted_product(rows, model.origin[2], jnp.atleast_2d(model.coef[-1]))
+        return (eta + model.level[-1].reshape(-1, 1)).T.reshape(rows.offset.shape) + rows.offset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +82,8 @@ class Scored(NamedTuple):
 
 class Method(abc.ABC):
     """A pytree of settings that can fit training rows."""
+
+    reads_sparse: ClassVar[bool] = False
 
     @property
     @abc.abstractmethod
@@ -145,6 +151,8 @@ class Penalised(Method):
     is_rough: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Step`
     budget: int | None = dataclasses.field(default=None, metadata={"static": True})
 
+    reads_sparse = True
+
     @property
     def family(self) -> Family:
         return self.options.family
@@ -200,7 +208,7 @@ class Penalised(Method):
     def account(self) -> Account:
         options, share = self.options, float(self.options.l1_ratio)
         kind, details = options.recipe.name, []
-        if (share < 1 and kind == "lasso") or (share == 0 and kind == "group"):
+        if (share < 1 and kind == "lasso") or (share == 0 and kind in ("group", "grouped")):
             kind = "elastic_net" if share else "ridge"
         if share < 1 and kind != "ridge":
             details.append(f"l1_ratio {share:g}")
@@ -245,6 +253,8 @@ class RVM(Method):
         default=False, metadata={"static": True}
     )  # as in `plan_rvm`
 
+    reads_sparse = True
+
     @property
     def family(self) -> Family:
         return self.options.family
@@ -269,7 +279,8 @@ class RVM(Method):
 
     def fit_bytes(self, n: int, p: int) -> int:
         # The plan counts standardised columns. They soon take the place of the split's own copy.
-        return self.plan(n, p).bytes - n * p * self.options.tol.dtype.itemsize
+        own = self.options.storage.matrix_bytes(n, p, self.options.tol.dtype)
+        return self.plan(n, p).bytes - own
 
     def describe(self, n: int, p: int) -> tuple[str, ...]:
         return self.plan(n, p).describe()
@@ -322,9 +333,9 @@ def run_split(shared: tuple[Data, Method], split: SplitRows) -> dict[str, jax.Ar
     model = fitted.predictor
     coef, level, origin = model.coef[-1], model.level[-1], model.origin[2]
     eta = fitted.linear_predictor(test)
-    return held_out_scores(method.family, test.y, eta, test.weight) | {
+    return held_out_scores(method.family, method.family.observed(test), eta, test.weight) | {
         "coef": coef,
-        "intercept": level - dot(origin, coef),
+        "intercept": level - dot(coef, origin),
         "lam": jnp.asarray(fitted.lam, eta.dtype),
         "gamma": jnp.asarray(fitted.gamma, eta.dtype),
         "status": fitted.status.astype(jnp.int32),

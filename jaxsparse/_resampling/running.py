@@ -126,8 +126,9 @@ class _Run:
         arrays, origin = self._arrays, self._data.origin
         # In float64, so that the intercept and `coef` reproduce the scores even on Unix times.
         far = np.flatnonzero(origin[0])
-        at_origin = arrays["coef"][:, far] @ origin[:, far].sum(0, float) - self._data.y_origin
-        own = {"intercept": arrays["intercept"] - at_origin, "split_seconds": self._split_seconds}
+        at_origin = arrays["coef"][..., far] @ origin[:, far].sum(0, float) - self._data.y_origin
+        intercept = self._method.family.identified(arrays["intercept"] - at_origin)
+        own = {"intercept": intercept, "split_seconds": self._split_seconds}
         return Ran(arrays | own, self._seconds)
 
     def _run(self, job: Job, progress: bool | None) -> None:

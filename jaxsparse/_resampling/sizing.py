@@ -40,7 +40,8 @@ def size_study(
     """
     (n_train, n_test), p = splits.sizes, data.X.shape[1]
     # Its own rows, so that the test rows cannot touch even its rounding.
-    copies = p * data.X.itemsize * (n_train if data.gaps is None else 6 * n_train + n_test)
+    own = data.storage.matrix_bytes(n_train, p, data.X.dtype)
+    copies = own if data.gaps is None else own * (6 * n_train + n_test) // n_train
     n_devices = len(local_devices()) * jax.process_count()
     count = min(n_splits, _WIDEST_CHECKPOINTED * n_devices) if has_checkpoint else n_splits
     if batches_are_wide():
@@ -49,6 +50,6 @@ def size_study(
         each = max(available // -(-count // n_devices), 9 * copies)
         method = method.within(max(min(each, available) - copies, 1))
     # Setting up holds a second copy.
-    split_bytes = copies + max(method.fit_bytes(n_train, p), n_train * p * data.X.itemsize)
+    split_bytes = copies + max(method.fit_bytes(n_train, p), own)
     missing, width = resumed or (count, 0)
     return Sized(method, split_bytes, plan(min(count, missing), split_bytes, budget, width))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._resampling.folds import count_units, essential_rows, strata_of_groups
+from jaxsparse._resampling.folds import UNUSED, count_units, essential_rows, strata_of_groups
 from jaxsparse._runtime.compiling import stage
 
 _SPLITS_AT_ONCE = 64
@@ -67,8 +67,12 @@ class Stratum(NamedTuple):
 def _classes(data: Data) -> list[np.ndarray]:
     """The rows with weight, by class. Counts that are mostly 0 have two classes as well."""
     counted = data.weight > 0
+    if data.outcome == "categories":
+        return [np.flatnonzero(counted & rows) for rows in data.essential_rows()]
     zero, positive = (np.flatnonzero(counted & rows) for rows in (data.y == 0, data.y > 0))
-    if data.labels is not None or (data.outcome == "counts" and len(zero) > len(positive)):
+    is_rare = data.outcome == "counts" and len(zero) > len(positive)
+    # A few censored rows would be too few to divide.
+    if data.labels is not None or is_rare or (data.outcome == "events" and len(zero) >= 10):
         return [zero, positive]
     return [np.flatnonzero(counted)]
 
@@ -76,14 +80,16 @@ def _classes(data: Data) -> list[np.ndarray]:
 def rows_per_class(data: Data, balance: bool, n_samples: int | None) -> list[int]:
     """How many rows of each class a split draws: equally many, or in the data's proportion."""
     counts = [len(rows) for rows in _classes(data)]
-    most = 2 * min(counts) if balance else sum(counts)
+    most = len(counts) * min(counts) if balance else sum(counts)
     if n_samples is None:
         n_samples = most
     if n_samples > most:
-        limit = "twice the rarer class, unless balance=False" if balance else "the rows with weight"
+        share = "twice the rarer class" if len(counts) == 2 else "the rarest class for each"
+        limit = f"{share}, unless balance=False" if balance else "the rows with weight"
         raise ValueError(f"a sample of {n_samples} rows is too large: the most is {most}, {limit}")
-    negative = n_samples // 2 if balance else round(n_samples * counts[0] / most)
-    return [negative, negative if balance else n_samples - negative][: len(counts)]
+    if balance:
+        return [n_samples // len(counts)] * len(counts)
+    return np.diff(np.round(n_samples * np.cumsum([0, *counts]) / most)).astype(int).tolist()
 
 
 def plan_strata(
@@ -92,7 +98,7 @@ def plan_strata(
     """Undersample the classes as asked, and take the same share of each for training."""
     sizes = rows_per_class(data, balance, n_samples)
     source = "y" if n_samples is None else f"a sample of {n_samples}"
-    kinds = ["", *essential_rows(data)][-2:] if len(sizes) == 2 else [""]
+    kinds = ["", *essential_rows(data)][-len(sizes) :] if len(sizes) > 1 else [""]
     strata = []
     for rows, size, kind in sorted(
         zip(_classes(data), sizes, kinds, strict=True), key=lambda c: len(c[0])
@@ -133,7 +139,7 @@ def draw_grouped_splits(
     usable = np.flatnonzero(data.weight > 0)
     group, kind = data.row_groups[usable], strata_of_groups(data.row_groups, data)
     counts, strata = np.bincount(group), []
-    for members in (np.flatnonzero(kind == value) for value in range(3)):
+    for members in (np.flatnonzero(kind == value) for value in np.unique(kind[kind < UNUSED])):
         n_train = max(min(round(train_fraction * len(members)), len(members) - 1), 1)
         strata += [Stratum(members, n_train, len(members) - n_train)] * bool(len(members))
     of_groups = draw_splits(key, strata, len(counts), n_splits)
@@ -144,8 +150,9 @@ def draw_grouped_splits(
             for number, own in zip(numbers, noise * _SCRAMBLE, strict=True):
                 shuffled = usable[np.argsort(own, kind="stable")]
                 for side in (train[number], test[number]):
-                    by_class = [shuffled[side[shuffled] & (data.y[shuffled] == c)] for c in (0, 1)]
-                    side[max(by_class, key=len)[min(map(len, by_class)) :]] = False
+                    by_class = [shuffled[(side & own)[shuffled]] for own in data.essential_rows()]
+                    for rows in by_class:
+                        side[rows[min(map(len, by_class)) :]] = False
     # The sizes hold for any split, so that adding splits does not change the program.
     n_train = n_test = 0
     for stratum in strata:

@@ -50,7 +50,7 @@ class Bound(NamedTuple):
         factor = np.ones(len(options.lower)) if factor is None else factor
         candidates = (factor > 0) & (factor < np.inf)
         if not is_traced(data.X, data.weight):  # a constant column cannot be a false selection
-            candidates &= np.ptp(data.host_columns(slice(None)), axis=0) > 0
+            candidates &= data.varying_columns()
         scale = (2 * level - 1) * max(p := int(candidates.sum()), 1)
         if max_features is None and aim * scale < 1:
             raise ValueError(f"with so few features, max_false must be at least {1 / scale:.3g}")
@@ -88,12 +88,12 @@ def select_on_pair(
         path = fit_batch(own, options, batch)
         # Reaching the limit is the aim here, and the points past it repeat the last within it.
         status = jnp.where(path.status == Status.MAX_FEATURES.value, 0, path.status)
-        chosen = _last_within_limit(path.predictor.coef != 0, options)
+        coef = path.predictor.coef
+        supports = jnp.any(coef.reshape(len(coef), -1, coef.shape[-1]) != 0, axis=1)
+        chosen = _last_within_limit(supports, options)
         is_cut = path.status[-1] == Status.MAX_FEATURES.value
         penalised = True if options.penalty_factor is None else options.penalty_factor > 0
-        size = jnp.where(
-            is_cut, -1, jnp.sum((path.predictor.coef[-1] != 0) & penalised, dtype=jnp.int32)
-        )
+        size = jnp.where(is_cut, -1, jnp.sum(supports[-1] & penalised, dtype=jnp.int32))
         return chosen, jnp.max(status), jnp.sum(path.n_steps, dtype=jnp.int32), size
 
     return lax.map(select, jnp.stack([half, ~half]))

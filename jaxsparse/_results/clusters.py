@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsparse._inputs.data import as_features
 from jaxsparse._inputs.missing import weighted_median
+from jaxsparse._inputs.preparing import as_features
 
 
 def filled_features(X: Any, names: tuple[str, ...] | None) -> np.ndarray:

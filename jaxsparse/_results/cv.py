@@ -15,7 +15,7 @@ from jaxsparse._results.calibration import Calibration
 from jaxsparse._results.held_out import NOT_RECORDED, HeldOutRows, Predictions
 from jaxsparse._results.models import linear_of
 from jaxsparse._results.penalised import GLMFit, PathFit, describe_penalty
-from jaxsparse._results.report import Composite, require_one, table
+from jaxsparse._results.report import Composite, by_class, require_one, table
 from jaxsparse._runtime.compiling import stage
 
 SHORT_GRID = "the small end of the grid, so a smaller one may be better"
@@ -94,12 +94,17 @@ class CVFit(Composite):
         """The expected outcome under `best`, (n,)."""
         return self.best.predict(X, offset)
 
+    def survival(self, X: Any, times: Any, offset: Any = None, *, strata: Any = None) -> jax.Array:
+        """For Cox's model: the survival curves under `best`, (n, T)."""
+        return self.best.survival(X, times, offset, strata=strata)
+
     @property
     def held_out(self) -> jax.Array:
         """(n_repeats, n) each row's expected outcome at `lambda_min`, from the fit without it.
 
         A row of weight 0 has NaN. All the rows chose `lambda_min`, and any fill values, so these
-        flatter a little. Those of `mccv` do not.
+        flatter a little. Those of `mccv` do not. K classes add a last axis. For Cox's model, the
+        risk is relative to that of the fold's mean training row.
         """
         return self._recorded.mean(FAMILIES[self.family])
 
@@ -139,7 +144,8 @@ class CVFit(Composite):
 
     def to_frame(self) -> Any:
         """The frame of `best`, with the coefficients of `best_1se` beside them."""
-        return self.best.to_frame().assign(coef_1se=np.asarray(self.best_1se.coef))
+        simplest = by_class("coef_1se", np.asarray(self.best_1se.coef), self.classes)
+        return self.best.to_frame().assign(**simplest)
 
     @property
     def _inner(self) -> PathFit:

@@ -66,7 +66,7 @@ class Discoveries(Summarised):
         return np.all(self.status == Status.CONVERGED)
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
+    def classes(self) -> tuple[Any, ...] | None:
         """The negative and the positive class of a binomial outcome."""
         return None if self._labels is None else self._labels.classes
 

@@ -14,7 +14,7 @@ from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import held_out_scores
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import cast
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.data import Data, along_rows
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.calibration import Calibration, calibration_of
 
@@ -87,6 +87,15 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
         return above.sum(axis=-1) / below.sum(axis=-1)
 
 
+def require_rowwise(family: Family) -> None:
+    """Refuse a family whose prediction is not one number for one outcome."""
+    if family.joint_loss:
+        raise ValueError(
+            f"calibration, ROC curves and their scores are not defined for family {family.name!r}; "
+            "its predictions are in held_out"
+        )
+
+
 def _held_out_rows(family: Family, y: Any, eta: Any, weight: Any, baseline: Any) -> HeldOutRows:
     y, eta, weight = np.broadcast_arrays(y + baseline, eta + baseline, weight)
     return HeldOutRows(family, np.where(weight > 0, y, 0), np.where(weight > 0, eta, 0), weight)
@@ -97,7 +106,7 @@ def _held_out_rows(family: Family, y: Any, eta: Any, weight: Any, baseline: Any)
 class Predictions:
     """Those of a cross-validation. `eta` and `y` lack the `baseline`, as in `Data`."""
 
-    eta: jax.Array  # (n_repeats, n)
+    eta: jax.Array  # (n_repeats, n), and then any classes
     y: jax.Array  # (n,), as are the next two
     weight: jax.Array
     baseline: jax.Array
@@ -106,16 +115,19 @@ class Predictions:
     def of(cls, eta: jax.Array, data: Data, offset: Any) -> "Predictions":
         """From a solver's, which may be padded, and the user's `offset`."""
         rows = (data.y, data.weight, cast(data.baseline(offset), data.y.dtype))
-        eta = unpadded(eta, len(data.y))
+        eta = unpadded(eta, *data.offset.shape)
         device = eta.device if not is_traced(eta) and eta.committed else None
         return cls(eta, *jax.device_put(rows, device))
 
     def mean(self, family: Family) -> jax.Array:
         """The expected outcomes, on the user's scale."""
+        if family.joint_loss:  # which has no baseline
+            return family.mean(self.eta)
         return family.mean(self.eta + jnp.expand_dims(self.baseline, -2))
 
     def rows(self, family: Family) -> HeldOutRows:
         """A row for each repeat."""
+        require_rowwise(family)
         y, weight, baseline = (
             np.asarray(field, float)[..., None, :] for field in (self.y, self.weight, self.baseline)
         )
@@ -138,6 +150,7 @@ class StudyRows:
 
     def with_predictions(self, test_eta: np.ndarray) -> HeldOutRows:
         """`test_eta` holds each split's test rows in order, and then padding."""
+        require_rowwise(FAMILIES[self.family])
         rows = np.argsort(~self.test, axis=1, kind="stable")[:, : test_eta.shape[1]]
         weight = np.where(np.take_along_axis(self.test, rows, 1), self.weight[rows], 0.0)
         y, eta = self.y[rows].astype(float), test_eta[:, : rows.shape[1]].astype(float)
@@ -150,9 +163,9 @@ class StudyRows:
 
     def expected(self, test_eta: np.ndarray) -> np.ndarray:
         """(n_splits, n) the expected outcomes, with NaN for rows that were not tested."""
-        eta = np.full(self.test.shape, np.nan)
+        eta = np.full((*self.test.shape, *test_eta.shape[2:]), np.nan)
         eta[self.test] = test_eta[np.arange(test_eta.shape[1]) < self.test.sum(axis=1)[:, None]]
-        return expected_outcome(FAMILIES[self.family], eta + self._baseline())
+        return expected_outcome(FAMILIES[self.family], eta + along_rows(self._baseline(), eta[0]))
 
     def prevalence(self, masks: np.ndarray) -> np.ndarray:
         """The positive class's share of the weight, in each row of `masks`."""
@@ -169,8 +182,9 @@ class StudyRows:
     def n_in_rarer_class(self) -> int:
         """Of the rows that any split tests on; or of their groups, if there are groups."""
         tested = self.test.any(axis=0) & (self.weight > 0)
+        classes = np.unique([0, 1, *self.y[self.weight > 0]])
         units = np.arange(len(self.y)) if self.row_groups is None else self.row_groups
-        return min(len(np.unique(units[tested & (self.y == label)])) for label in (0, 1))
+        return min(len(np.unique(units[tested & (self.y == label)])) for label in classes)
 
     @property
     def is_whole(self) -> bool:

@@ -1,13 +1,16 @@
 """A fitted linear predictor, held so that neither it nor its predictions lose digits."""
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._design.design import Predictor
+from jaxsparse._design.sparse import Sparse
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.cells import as_pandas, is_frame
@@ -16,7 +19,16 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.missing import name_cell
 from jaxsparse._inputs.origin import subtract_origin
 from jaxsparse._inputs.schema import Schema
+from jaxsparse._inputs.sparse import (
+    as_compressed,
+    is_sparse_frame,
+    of_compressed,
+    of_traced,
+    should_stay_sparse,
+    sparse_part,
+)
 from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.linalg import dot
 from jaxsparse._results.report import sparsity_ratio
@@ -34,8 +46,10 @@ class Linear:
     has_offset: bool = dataclasses.field(metadata={"static": True})
     schema: Schema = dataclasses.field(metadata={"static": True})
 
+    of_each_model: ClassVar[tuple[str, ...]] = ("coef", "level")  # the fields that have L's axis
+
     @classmethod
-    def of(cls, predictor: Predictor, data: Data) -> "Linear":
+    def of(cls, predictor: Predictor, data: Data) -> Self:
         """From a solver's, with the data's names and without its padding."""
         coef, origin = (
             unpadded(field, data.X.shape[1]) for field in (predictor.coef, predictor.origin)
@@ -56,9 +70,14 @@ class Linear:
         return np.asarray(self.level) - np.einsum("...lp,...p->...l", np.asarray(self.coef), origin)
 
     @property
+    def selected(self) -> jax.Array:
+        """The features that each model selects, (..., L, p)."""
+        return jnp.abs(self.coef) > 0
+
+    @property
     def n_nonzero(self) -> jax.Array:
-        """How many features each model selects, (..., L)."""
-        return jnp.sum(jnp.abs(self.coef) > 0, axis=-1, dtype=jnp.int32)
+        """How many they are, (..., L)."""
+        return jnp.sum(self.selected, axis=-1, dtype=jnp.int32)
 
     @property
     def sparsity_ratio(self) -> jax.Array:
@@ -76,18 +95,41 @@ class Linear:
         apart = jnp.sum(self.origin - jnp.broadcast_to(first, self.origin.shape), axis=-2)
         return subtract_origin(X, first), apart
 
+    @property
+    def used(self) -> np.ndarray | None:
+        """(p,) the features that any model selects, if that is known."""
+        if is_traced(self):
+            return None
+        return (np.abs(np.asarray(self.coef)) > 0).reshape(-1, self.coef.shape[-1]).any(axis=0)
+
+    def on_features(self, features: np.ndarray) -> Self:
+        """The same models, of an X that has only these columns."""
+        coef, origin = (np.asarray(field)[..., features] for field in (self.coef, self.origin))
+        fill = self.schema.fill and tuple(np.array(self.schema.fill)[features])
+        schema = Schema(missing=self.schema.missing, fill=fill)
+        return dataclasses.replace(self, coef=coef, origin=origin, schema=schema)  # type: ignore[arg-type]
+
+    def as_sparse(self, X: Any) -> Any:
+        """X, if it has the fit's columns and is too large to be made dense; else None."""
+        if is_sparse_frame(X) and self.schema.columns in (None, tuple(map(str, X.columns))):
+            X = sparse_part(X)
+        if not should_stay_sparse(X):
+            return None
+        self._require_width(X.shape)
+        return X if is_traced(X) else as_compressed(X)
+
+    def _require_width(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2 or shape[1] != (p := self.coef.shape[-1]):
+            raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {shape}")
+
     def _read(self, X: Any) -> Array:
         """New rows as a matrix, encoded and filled as the training rows were."""
-        p, schema = self.coef.shape[-1], self.schema
-        used = (
-            None if is_traced(self) else (np.abs(np.asarray(self.coef)) > 0).reshape(-1, p).any(0)
-        )
+        schema, used = self.schema, self.used
         row_labels = X.index if is_frame(X := as_pandas(X)) else None
         if row_labels is not None and schema.columns is not None:
             X = schema.encode(X, used)
         X = as_numbers("X", X)
-        if X.ndim != 2 or X.shape[1] != p:
-            raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {X.shape}")
+        self._require_width(X.shape)
         if schema.fill is not None and X.dtype.kind == "f":
             xp: Any = jnp if is_traced(X) else np
             X = xp.where(xp.isnan(X), np.array([schema.fill], X.dtype), X)
@@ -108,25 +150,78 @@ class Linear:
     def predictor(self, X: Any, offset: Any) -> jax.Array:
         """The linear predictor of each model, (..., n, L)."""
         warn_if_misaligned(X, offset=offset)
-        centred, apart = self.centre(X)
-        if offset is None:
-            if self.has_offset:
-                raise ValueError("offset is needed to predict, because the fit had one")
-            offset = np.zeros(len(centred))
-        offset = as_numbers("offset", offset)
-        if offset.shape != (len(centred),):
-            raise ValueError(f"offset must have shape ({len(centred)},), but it is {offset.shape}")
+        eta = self.without_offset(X)
+        checked = self.checked_offset(offset, eta.shape[-2:-1])
+        return eta if offset is None else eta + jnp.broadcast_to(checked[:, None], eta.shape)
+
+    def expected(self, family: Family, X: Any, offset: Any) -> jax.Array:
+        """The expected outcome under each."""
+        return family.mean(self.predictor(X, offset))
+
+    def without_offset(self, X: Any) -> jax.Array:
+        """`predictor`, for an offset of 0."""
+        if (storage := Storage.of_array(X)).is_sharded and self.schema.fill is None:
+            self._require_width(X.shape)
+            return _of_sharded(storage, self.coef, self.level, self.origin, storage.placed(X))
+        if (sparse := self.as_sparse(X)) is not None:
+            return self._of_sparse(sparse)
+        return _predictor(self.coef, self.level, *self.centre(X))
+
+    def _of_sparse(self, sparse: Any) -> jax.Array:
+        coef, dtype = self.coef.reshape(-1, self.coef.shape[-1]), self.coef.dtype
+        if is_traced(self, sparse):
+            every_row = np.ones(sparse.shape[0], bool)
+            X = (
+                of_traced(sparse, dtype)
+                if is_traced(sparse)
+                else of_compressed(sparse, every_row, dtype, False)[0]
+            )
+            eta = Sparse.of(X, True).times(jnp.hstack([self.intercept.reshape(-1, 1), coef]))
+            return eta.reshape(*self.level.shape, -1).mT
+        features = np.flatnonzero(self.used)  # type: ignore[arg-type]
+        few = sparse[:, features]
+        if not np.isfinite(few.data).all():  # a gap is filled or refused as in a dense X
+            return self.on_features(features).without_offset(few.toarray())
+        eta = few @ np.asarray(coef, float)[:, features].T + self.exact_intercept.ravel()
+        return jnp.asarray(np.moveaxis(eta.reshape(-1, *self.level.shape), 0, -2).astype(dtype))
+
+    def checked_offset(self, offset: Any, shape: tuple[int, ...]) -> Array:
+        """The user's, or zeros if the fit needs none."""
+        if offset is None and self.has_offset:
+            raise ValueError("offset is needed to predict, because the fit had one")
+        offset = np.zeros(shape) if offset is None else as_numbers("offset", offset)
+        if offset.shape != shape:
+            raise ValueError(f"offset must have shape {shape}, but it is {offset.shape}")
         require_finite("offset", require_range("offset", offset, self.coef.dtype))
-        return _predictor(self.coef, self.level, centred, apart, cast(offset, self.coef.dtype))
+        return cast(offset, self.coef.dtype)
 
 
 def _first_origin(origin: jax.Array) -> np.ndarray:
     return np.asarray(origin).reshape(-1, *origin.shape[-2:])[0]
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _of_sharded(
+    storage: Storage, coef: jax.Array, level: jax.Array, origin: jax.Array, X: jax.Array
+) -> jax.Array:
+    """Each device scores its own columns."""
+
+    def own_part(coef: jax.Array, origin: jax.Array, X: jax.Array) -> jax.Array:
+        first = jax.lax.axis_index(storage.axes) * X.shape[1]
+        coef, origin = (
+            jax.lax.dynamic_slice_in_dim(f, first, X.shape[1], -1) for f in (coef, origin)
+        )
+        part = Linear(coef, jnp.zeros_like(coef[..., 0]), origin, level, False, Schema())
+        return jax.lax.psum(_predictor(coef, part.level, *part.centre(X)), storage.axes)
+
+    whole = jax.sharding.PartitionSpec()
+    parts = storage.on_each(own_part, (whole, whole, storage.by_columns()), whole)
+    return parts(coef, origin, X) + level[..., None, :]
+
+
 @jax.jit
 def _predictor(
-    coef: jax.Array, level: jax.Array, centred: jax.Array, apart: jax.Array, offset: jax.Array
+    coef: jax.Array, level: jax.Array, centred: jax.Array, apart: jax.Array
 ) -> jax.Array:
     # NaN goes round the product, not through it: in a column that is not selected it is then
     # harmless, and an invalid member cannot spoil the gradient of the X that its batch shares.
@@ -136,5 +231,4 @@ def _predictor(
     level = level - dot(coef, apart[..., None])[..., 0]
     eta = dot(coef, jnp.where(finite, centred, 0).T) + level[..., None]
     unreadable = dot((coef != 0).astype(coef.dtype), (~finite).astype(coef.dtype).T) > 0
-    eta += jnp.broadcast_to(offset, eta.shape)
     return jnp.where(unreadable | invalid[..., None], jnp.nan, eta).mT

@@ -15,9 +15,12 @@ from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.pipeline import Estimate
+from jaxsparse._results.classes import ClassLinear
+from jaxsparse._results.hazards import Hazards
 from jaxsparse._results.linear import Linear
 from jaxsparse._results.report import (
     Summarised,
+    by_class,
     describe_outcome,
     describe_sparsity,
     feature_frame,
@@ -51,8 +54,8 @@ class Fit(Summarised):
         return self._family.name
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
-        """The negative and the positive class of a binomial fit."""
+    def classes(self) -> tuple[Any, ...] | None:
+        """The negative and the positive class of a binomial fit, or those of a multinomial one."""
         return None if self._labels is None else self._labels.classes
 
     @property
@@ -65,6 +68,43 @@ class Fit(Summarised):
         """What stands in for a missing value of each feature, (p,), with missing="median"."""
         fill = self._linear.schema.fill
         return None if fill is None else np.array(fill)
+
+    def survival(self, X: Any, times: Any, offset: Any = None, *, strata: Any = None) -> jax.Array:
+        """For Cox's model: the chance of no event up to each time, (n, T); on a path, (n, L, T).
+
+        Each row keeps its features from time 0 on. Past the last event, the curve stays level.
+        `strata` is (n,), and is needed if the fit had them.
+        """
+        return self._per_row(jnp.exp(-self._hazards.cumulative_hazard(X, times, offset, strata)))
+
+    def baseline_hazard(self, times: Any, *, stratum: Any = None) -> jax.Array:
+        """For Cox's model: the cumulative hazard at x = 0, (T,); on a path, (L, T)."""
+        return self._per_model(self._hazards.baseline_hazard(times, stratum))
+
+    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+        """`offset + intercept + X @ coef`, from the selected columns alone.
+
+        It is (n,); a path adds an axis of length L, and a multinomial fit then one of length K.
+        """
+        return self._per_row(self._linear.predictor(X, offset))
+
+    def predict(self, X: Any, offset: Any = None) -> jax.Array:
+        """The expected outcome, in that shape: the positive class's probability for a binomial
+        fit, each class's for a multinomial one, and the relative risk for Cox's model."""
+        return self._per_row(self._linear.expected(self._family, X, offset))
+
+    def _per_model(self, values: jax.Array, axis: int = 0) -> jax.Array:
+        """As the user gets values that have the models on this axis, after any of a batch."""
+        return values
+
+    def _per_row(self, values: jax.Array) -> jax.Array:
+        return self._per_model(values, 1)
+
+    @property
+    def _hazards(self) -> Hazards:
+        if not isinstance(self._linear, Hazards):
+            raise ValueError(f"only family='cox' has a hazard, but this fit is {self.family!r}")
+        return self._linear
 
     @property
     def _outcome(self) -> str:
@@ -81,13 +121,13 @@ class Model(Fit):
 
     @property
     def coef(self) -> jax.Array:
-        """The coefficients on the scale of X, (p,), with exact zeros."""
-        return self._linear.coef[..., 0, :]
+        """The coefficients on the scale of X, (p,) or for K classes (K, p), with exact zeros."""
+        return self._per_model(self._linear.coef)
 
     @property
     def intercept(self) -> jax.Array:
-        """The linear predictor at x = 0."""
-        return self._linear.intercept[..., 0]
+        """The linear predictor at x = 0. Those of K classes sum to 0, and Cox's model has 0."""
+        return self._per_model(self._linear.intercept)
 
     @property
     def n_nonzero(self) -> jax.Array:
@@ -99,34 +139,29 @@ class Model(Fit):
         """`n_nonzero * log(p) / n`. Above 0.5, the rows are too few to trust the support."""
         return self._linear.sparsity_ratio[..., 0]
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
-        """`offset + intercept + X @ coef`, (n,), from the selected columns alone."""
-        return self._linear.predictor(X, offset)[..., 0]
-
-    def predict(self, X: Any, offset: Any = None) -> jax.Array:
-        """The expected outcome, (n,): for a binomial fit, the positive class's probability."""
-        return self._family.mean(self.linear_predictor(X, offset))
+    def _per_model(self, values: jax.Array, axis: int = 0) -> jax.Array:
+        return values.squeeze(len(self._batch_shape) + axis)
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each feature."""
         require_one(self, "to_frame")
         standardised = np.asarray(self.coef) * np.asarray(self._scale)
-        columns = self._columns() | {"standardised_coef": standardised}
+        columns = self._columns() | by_class("standardised_coef", standardised, self.classes)
         return feature_frame(columns, self.feature_names, self.classes)
 
     def _columns(self) -> dict[str, Any]:
         """What is shown of each feature, (p,)."""
-        return {"coef": self.coef}
+        return by_class("coef", self.coef, self.classes)
 
     def _importance(self) -> jax.Array:
-        return jnp.abs(self.coef) * self._scale
+        return jnp.max(jnp.abs(jnp.atleast_2d(self.coef)), axis=0) * self._scale
 
     def _headline(self) -> list[str]:
         raise NotImplementedError
 
     def _verdict(self, quality: str, certificate: str) -> str:
         return (
-            f"{self.n_nonzero} of {len(self.coef)} features; {quality}; {certificate} "
+            f"{self.n_nonzero} of {len(self._scale)} features; {quality}; {certificate} "
             f"({Status(int(self.status)).name})"
         )
 
@@ -138,7 +173,9 @@ class Model(Fit):
         selected, columns = ranked(np.asarray(self._importance())), self._columns()
         shown = selected[:most]
         values = np.stack([np.asarray(column, float) for column in columns.values()], axis=1)
-        rows = [["intercept", f"{self.intercept:.4g}", *[""] * (len(columns) - 1)]]
+        levels = [f"{level:.4g}" for level in np.atleast_1d(self.intercept)]
+        rows = [["intercept", *levels, *[""] * (len(columns) - len(levels))]]
+        rows *= self._family.has_intercept
         for name, row in zip(feature_labels(shown, self.feature_names), values[shown], strict=True):
             rows.append([name, *("" if np.isnan(value) else f"{value:.4g}" for value in row)])
         hidden = len(selected) - len(shown)
@@ -154,11 +191,17 @@ def common_fields(found: Any, data: Data, family: Family) -> dict[str, Any]:
     return {
         "status": found.status,
         "n_steps": found.n_steps,
-        "_linear": Linear.of(found.predictor, data),
+        "_linear": _linear_of(found, data),
         "_scale": unpadded(found.scale, data.X.shape[1]),
         "_labels": data.labels and Labels(found.labels.numbers, data.labels.names),
         "_family": family,
     }
+
+
+def _linear_of(found: Any, data: Data) -> Linear:
+    if data.outcome == "events":
+        return Hazards.with_baseline(found.predictor, found.baseline, data)
+    return (ClassLinear if data.outcome == "categories" else Linear).of(found.predictor, data)
 
 
 def require_same_features(fit: Fit, data: Data, name: str) -> None:
@@ -199,7 +242,7 @@ def with_layout(model: Model, layout: FileLayout | None) -> Model:
     return dataclasses.replace(model, _linear=dataclasses.replace(model._linear, schema=schema))
 
 
-def with_names(result: Any, data: Data, classes: tuple[Any, Any] | None) -> Any:
+def with_names(result: Any, data: Data, classes: tuple[Any, ...] | None) -> Any:
     """A result of `data.nameless()`, as if of the data itself with these names for its classes."""
 
     def named(part: Any) -> Any:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._inputs.checks import as_numbers, cast, require_finite
-from jaxsparse._inputs.data import Data, prepare_data
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.preparing import prepare_data
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
-from jaxsparse._methods.options import recipe_named
+from jaxsparse._methods.options import EVERYTHING, recipe_named
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import single_lambda
@@ -42,8 +43,8 @@ class GLMFit(Model):
         deviance_ratio: The fraction of the null model's deviance that the fit explains.
         kkt: The largest violation of the optimality conditions, relative to the null gradient.
         gamma: The second parameter of `penalty`; 1 for the lasso, which has none.
-        penalty: The penalty's name. With `feature_groups` it is "group", and `gamma` holds
-            `within_groups`.
+        penalty: The penalty's name. With `feature_groups` it is "group", and with `grouped` it is
+            "grouped"; then `gamma` holds `within_groups`.
         status: A `Status` value.
         n_steps: The steps that the solver took.
     """
@@ -82,26 +83,18 @@ class PathFit(Fit):
 
     @property
     def coef(self) -> jax.Array:
-        """The coefficients on the scale of X, (L, p), with exact zeros."""
+        """The coefficients on the scale of X, (L, p) or (L, K, p), with exact zeros."""
         return self._linear.coef
 
     @property
     def intercept(self) -> jax.Array:
-        """The linear predictor at x = 0, (L,)."""
+        """The linear predictor at x = 0, (L,) or (L, K)."""
         return self._linear.intercept
 
     @property
     def n_nonzero(self) -> jax.Array:
         """How many features are selected, (L,)."""
         return self._linear.n_nonzero
-
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
-        """`offset + intercept + X @ coef.T`, (n, L), from the selected columns alone."""
-        return self._linear.predictor(X, offset)
-
-    def predict(self, X: Any, offset: Any = None) -> jax.Array:
-        """The expected outcome, (n, L): for a binomial fit, the positive class's probability."""
-        return self._family.mean(self.linear_predictor(X, offset))
 
     def at(self, lam: Any) -> GLMFit:
         """The fit at the point of the grid nearest to `lam`. A batch may give one for each fit."""
@@ -139,13 +132,15 @@ class PathFit(Fit):
         if self._linear.has_offset != (offset is not None):
             had = "an offset" if offset is None else "no offset"
             raise ValueError(f"the path had {had}, and refit needs the same")
+        is_binary = self._family.outcome == "classes"
         data = prepare_data(
             *(X, y, weight, offset),
             outcome=self._family.outcome,
-            positive_class=self._labels and self._labels.positive,
+            positive_class=self._labels.positive if self._labels and is_binary else None,
             # It only allows an origin, so False is safe where the truth is traced.
             fit_intercept=not is_traced(settings.fit_intercept) and bool(settings.fit_intercept),
             missing=self._linear.schema.missing,
+            reads=EVERYTHING,
         )
         require_same_features(self, data, "the path")
         settings.require_same_rows(data)
@@ -157,7 +152,7 @@ class PathFit(Fit):
         low, high = lambdas.min(axis=-1), lambdas.max(axis=-1)
         # A printed end is rounded. Once the model is empty, a larger lambda changes nothing.
         off = (lam < 0.99 * low) | (
-            (lam > 1.01 * high) & np.asarray(self.coef).any(axis=-1).all(axis=-1)
+            (lam > 1.01 * high) & np.all(np.asarray(self.n_nonzero) > 0, axis=-1)
         )
         if off.any():
             lam, low, high = (np.broadcast_to(x, off.shape)[off][0] for x in (lam, low, high))
@@ -168,16 +163,24 @@ class PathFit(Fit):
             )
 
     def to_frame(self) -> Any:
-        """The coefficients as a pandas frame, with a row for each feature and a column a lambda."""
+        """The coefficients as a pandas frame, with a row for each feature and a column a lambda.
+
+        A multinomial path has a column for each lambda and class.
+        """
+        import pandas as pd
+
         require_one(self, "to_frame")
-        columns = dict(enumerate(np.asarray(self.coef)))
-        frame = feature_frame(columns, self.feature_names, self.classes)
-        return frame.set_axis(np.asarray(self.lambdas), axis=1).rename_axis(columns="lam")
+        coef, header = np.asarray(self.coef), pd.Index(np.asarray(self.lambdas), name="lam")
+        if coef.ndim == 3:
+            header = pd.MultiIndex.from_product([header, self.classes], names=["lam", "class"])
+        columns = dict(enumerate(coef.reshape(len(header), -1)))
+        return feature_frame(columns, self.feature_names, self.classes).set_axis(header, axis=1)
 
     def _nearest(self, lam: jax.Array) -> GLMFit:
         linear, along = self._linear, (self.deviance_ratio, self.kkt, self.status, self.n_steps)
-        coef, level, lam, ratio, kkt, status, n_steps = _take_nearest(
-            lam, linear.coef, linear.level, self.lambdas, *along
+        models = {name: getattr(linear, name) for name in linear.of_each_model}
+        models, (lam, ratio, kkt, status, n_steps) = _take_nearest(
+            lam, models, self.lambdas, *along
         )
         return GLMFit(
             lam,
@@ -187,7 +190,7 @@ class PathFit(Fit):
             self.penalty,
             status=status,
             n_steps=n_steps,
-            _linear=dataclasses.replace(linear, coef=coef, level=level),
+            _linear=dataclasses.replace(linear, **models),
             _scale=self._scale,
             _labels=self._labels,
             _family=self._family,
@@ -201,11 +204,11 @@ class PathFit(Fit):
         rows = [[f"{i}", f"{lambdas[i]:.4g}", f"{counts[i]}", f"{ratios[i]:.1%}"] for i in shown]
         # A feature's place in the queue is the largest lambda at which it is selected.
         rank = 1 + np.argsort(np.argsort(lambdas))
-        entry = np.max(np.where(np.asarray(self.coef) != 0, rank[:, None], 0), axis=0)
+        entry = np.max(np.where(np.asarray(self._linear.selected), rank[:, None], 0), axis=0)
         first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
         return [
             f"Path ({describe_penalty(self)}) of {len(lambdas)} lambdas on "
-            f"{self.coef.shape[1]} features",
+            f"{len(self._scale)} features",
             *table(["point", "lambda", "selected", "deviance explained"], rows),
             f"First to enter: {first}",
             f"{np.count_nonzero(self.converged)} of {len(lambdas)} points converged; "
@@ -224,8 +227,11 @@ def nearest_point(path: PathFit, lam: Any) -> GLMFit:
 def describe_penalty(fit: GLMFit | PathFit) -> str:
     """The outcome, after the penalty if that is not the lasso."""
     penalty = "" if fit.penalty == "lasso" else f"{fit.penalty} with gamma {fit.gamma:.3g}; "
-    if fit.penalty == "group":
-        penalty = "group lasso" + f" with within_groups {fit.gamma:.3g}" * bool(fit.gamma) + "; "
+    if fit.penalty in ("group", "grouped"):
+        within = f" with within_groups {fit.gamma:.3g}" * bool(fit.gamma)
+        penalty = f"{fit.penalty} lasso{within}; "
+    elif fit.penalty == "slope":
+        penalty = "SLOPE; "
     return penalty + fit._outcome
 
 
@@ -244,12 +250,12 @@ def glm_fit(found: Estimate, data: Data, options: PathOptions) -> GLMFit:
 
 @stage()
 def _take_nearest(
-    lam: jax.Array, coef: jax.Array, level: jax.Array, lambdas: jax.Array, *others: jax.Array
-) -> tuple[jax.Array, ...]:
+    lam: jax.Array, models: dict[str, jax.Array], lambdas: jax.Array, *others: jax.Array
+) -> tuple[dict[str, Any], list[jax.Array]]:
     distance = lambdas - jnp.broadcast_to(lam, lambdas.shape[:-1])[..., None]
-    index = jnp.argmin(jnp.abs(distance), axis=-1)[..., None]
-    return (
-        jnp.take_along_axis(coef, index[..., None], axis=-2),
-        jnp.take_along_axis(level, index, axis=-1),
-        *(jnp.take_along_axis(field, index, axis=-1)[..., 0] for field in (lambdas, *others)),
-    )
+    index, axis = jnp.argmin(jnp.abs(distance), axis=-1), lambdas.ndim - 1
+
+    def nearest(field: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(field, jnp.expand_dims(index, range(axis, field.ndim)), axis)
+
+    return jax.tree.map(nearest, models), [nearest(field)[..., 0] for field in (lambdas, *others)]

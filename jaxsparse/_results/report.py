@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.status import ConvergenceWarning
@@ -94,8 +96,8 @@ class Composite(Summarised):
         return self._inner.feature_names
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
-        """The negative and the positive class of a binomial outcome."""
+    def classes(self) -> tuple[Any, ...] | None:
+        """The negative and the positive class, or all those of a multinomial outcome."""
         return self._inner.classes
 
 
@@ -115,7 +117,11 @@ def require_one(result: Summarised, purpose: str) -> None:
 
 def describe_outcome(family: str, labels: Labels | None) -> str:
     """The family, and which class is positive."""
-    return family if labels is None else f"{family}, positive class {labels.classes[1]!r}"
+    if labels is None:
+        return family
+    if FAMILIES[family].outcome == "categories":
+        return f"{family}, classes {listing(labels.classes, 6)}"
+    return f"{family}, positive class {labels.classes[1]!r}"
 
 
 def spread(values: np.ndarray, form: str = ".3f", sign: str = "") -> str:
@@ -160,6 +166,13 @@ def ranked(size: np.ndarray) -> np.ndarray:
 def feature_labels(features: np.ndarray, names: Sequence[str] | None) -> list[str]:
     """What to call some of the features, each on one line."""
     return [f"x{j}" if names is None else " ".join(names[j].split()) for j in features]
+
+
+def by_class(name: str, values: Any, classes: tuple[Any, ...] | None) -> dict[str, Any]:
+    """Columns of a table, from (p,) values or from (K, p)."""
+    if np.ndim(values) == 1:
+        return {name: values}
+    return {f"{name}[{label}]": own for label, own in zip(classes or (), values, strict=True)}
 
 
 def feature_frame(columns: dict[Any, Any], names: Sequence[str] | None, classes: Any) -> Any:

@@ -13,13 +13,17 @@ from jaxsparse._families.binomial import BINOMIAL
 from jaxsparse._families.poisson import POISSON
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import safe_sqrt
-from jaxsparse._numerics.linalg import inner
+from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._results.models import Model, common_fields
+from jaxsparse._results.report import by_class
+from jaxsparse._rvm.basis import in_own_class
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import RVMEstimate
 
+_N_PAIRS = 512
 _FLOORED = (
     "The noise is below what the working precision can estimate, so weak features may be pruned; "
     "turn on float64, or pass noise_std."
@@ -34,7 +38,7 @@ _COLLAPSED = (
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class RVMFit(Model):
-    """A relevance vector machine. Vectors are (p,), on the scale of X.
+    """A relevance vector machine. Vectors are (p,), or (K, p) for K classes, on the scale of X.
 
     Attributes:
         coef_std: Each coefficient's posterior standard deviation; 0 for a pruned feature. It is
@@ -56,35 +60,59 @@ class RVMFit(Model):
     barred: jax.Array
     noise_std: jax.Array
     _noise_is_least: jax.Array  # its estimate has met the floor
-    _slots: jax.Array  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none
+    _slots: (
+        jax.Array
+    )  # (m,): 0 for the intercept, j + 1 for feature j, -1 for none; see `ForEachClass`
     _root: jax.Array  # (m, m), with `root.T @ root` the covariance of the slots
 
     @property
     def n_barred(self) -> jax.Array:
-        """How many features are `barred`."""
-        return jnp.sum(self.barred, axis=-1, dtype=jnp.int32)
+        """How many are `barred`."""
+        return jnp.sum(self.barred.reshape(*self._batch_shape, -1), axis=-1, dtype=jnp.int32)
 
     def predict(self, X: Any, offset: Any = None, *, moderated: bool = False) -> jax.Array:
-        """The expected outcome, (n,): at the mode, or averaged over the posterior."""
+        """The expected outcome, (n,) or (n, K): at the mode, or averaged over the posterior.
+
+        For K classes that average is over 1024 fixed draws, and so is within about 0.01.
+        """
+        if not moderated:
+            return super().predict(X, offset)
         eta = self.linear_predictor(X, offset)
-        if moderated and self._family == BINOMIAL:
+        if self._family.n_members > 1:
+            return _mean_softmax(self._slot_values(X), self._slots, self._root, eta)
+        if self._family == BINOMIAL:
             return _mean_probability(eta, self.predict_std(X))
-        if moderated and self._family == POISSON:
+        if self._family == POISSON:
             eta += self.predict_std(X) ** 2 / 2
         return self._family.mean(eta)
 
     def predict_std(self, X: Any) -> jax.Array:
-        """The linear predictor's posterior deviation, (n,): with the intercept, without noise."""
-        return _predictor_std(*self._linear.centre(X), self._slots, self._root)
+        """The linear predictor's posterior deviation, (n,): with the intercept, without noise.
+
+        For K classes it is (n, K): of each class's predictor less the mean over all of them.
+        """
+        count = self._family.n_members
+        std = _predictor_std(count, self._slot_values(X), self._slots, self._root)
+        return std[..., 0] if count == 1 else std
+
+    def _slot_values(self, X: Any) -> jax.Array:
+        """(n, m) each slot's column of X, about the origin."""
+        linear, slots = self._linear, self._slots // self._family.n_members
+        if not is_traced(self, X) and (sparse := linear.as_sparse(X)) is not None:
+            features = np.union1d(np.maximum(slots, 1) - 1, [0])
+            X, linear = sparse[:, features].toarray(), linear.on_features(features)
+            slots = jnp.where(slots > 0, 1 + np.searchsorted(features, slots - 1), slots)
+        return _slot_values(*linear.centre(X), slots)
 
     def _feature_lines(self, most: int | None) -> list[str]:
         return [*super()._feature_lines(most), *[_CONDITIONAL] * bool(self.n_nonzero)]
 
     def _columns(self) -> dict[str, jax.Array]:
-        return {"coef": self.coef, "coef_std": self.coef_std}
+        return super()._columns() | by_class("coef_std", self.coef_std, self.classes)
 
     def _importance(self) -> jax.Array:
-        return jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)
+        ratio = jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)
+        return jnp.max(jnp.atleast_2d(ratio), axis=0)
 
     def _headline(self) -> list[str]:
         barred = f"; {self.n_barred} barred" if self.n_barred else ""
@@ -128,16 +156,43 @@ def rvm_fit(found: RVMEstimate, data: Data, options: RVMOptions) -> RVMFit:
 
 
 @jax.jit
-@functools.partial(jnp.vectorize, signature="(p),(m),(m,m)->(n)", excluded={0})
-def _predictor_std(
-    centred: jax.Array, apart: jax.Array, slots: jax.Array, root: jax.Array
-) -> jax.Array:
+@functools.partial(jnp.vectorize, signature="(p),(m)->(n,m)", excluded={0})
+def _slot_values(centred: jax.Array, apart: jax.Array, slots: jax.Array) -> jax.Array:
     features = centred[:, slots - 1] - apart[None, slots - 1]
-    rows = jnp.where(slots[None] > 0, features, (slots[None] == 0).astype(root.dtype))
+    return jnp.where(slots[None] > 0, features, (slots[None] == 0).astype(apart.dtype))
+
+
+def _shares(slots: jax.Array, n_classes: int, dtype: Any) -> jax.Array:
+    """(K, m) how far each slot moves each class's predictor, less their mean if K > 1."""
+    own = in_own_class(jnp.ones((len(slots), 1), dtype), slots, n_classes).T
+    return own - (n_classes > 1) / n_classes
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jnp.vectorize, signature="(n,m),(m),(m,m)->(n,k)", excluded={0})
+def _predictor_std(n_classes: int, rows: jax.Array, slots: jax.Array, root: jax.Array) -> jax.Array:
     # NaN goes round the product, so that an invalid member cannot spoil the gradient of X.
     invalid = jnp.isnan(root[0, 0])
-    variance = jnp.sum(inner(rows, jnp.where(invalid, 0, root)) ** 2, axis=1)
-    return jnp.where(invalid, jnp.nan, safe_sqrt(variance))
+    root = jnp.where(invalid, 0, root)
+
+    def variance(share: jax.Array) -> jax.Array:
+        return jnp.sum(inner(rows * share[None], root) ** 2, axis=1)
+
+    variances = jax.lax.map(variance, _shares(slots, n_classes, root.dtype)).T
+    return jnp.where(invalid, jnp.nan, safe_sqrt(variances))
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(n,m),(m),(m,m),(n,k)->(n,k)")
+def _mean_softmax(rows: jax.Array, slots: jax.Array, root: jax.Array, eta: jax.Array) -> jax.Array:
+    shares = _shares(slots, eta.shape[1], eta.dtype)
+
+    def add_pair(total: jax.Array, draw: jax.Array) -> tuple[jax.Array, None]:
+        noise = inner(rows, shares * draw[None])
+        return total + jax.nn.softmax(eta + noise) + jax.nn.softmax(eta - noise), None
+
+    draws = dot(jax.random.normal(jax.random.key(0), (_N_PAIRS, len(root)), eta.dtype), root)
+    return jax.lax.scan(add_pair, jnp.zeros_like(eta), draws)[0] / (2 * _N_PAIRS)
 
 
 @jax.jit

@@ -21,9 +21,11 @@ from jaxsparse._inputs.schema import FileLayout, Schema
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._resampling.methods import Account
 from jaxsparse._results.calibrated import CalibratedFit
+from jaxsparse._results.classes import ClassLinear
 from jaxsparse._results.cv import CVFit
 from jaxsparse._results.discoveries import Discoveries
 from jaxsparse._results.forward import ForwardFit
+from jaxsparse._results.hazards import Hazards
 from jaxsparse._results.held_out import Predictions, StudyRows
 from jaxsparse._results.learning import LearningCurve
 from jaxsparse._results.linear import Linear
@@ -37,7 +39,7 @@ from jaxsparse._results.study import Study
 from jaxsparse._results.tuning import TunedPenalty
 from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
 
-VERSION = 3
+VERSION = 4
 RESULTS = (
     GLMFit,
     PathFit,
@@ -53,7 +55,10 @@ RESULTS = (
     MethodResult,
     LearningCurve,
 )
-_PARTS = (Linear, Labels, Schema, FileLayout, Predictions, StudyRows, Account, Settings)
+_PARTS = (
+    *(Linear, ClassLinear, Hazards, Labels, Schema, FileLayout),
+    *(Predictions, StudyRows, Account, Settings),
+)
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 # For each record, the version that added a field for which nothing can stand in.
 _ADDED = {
@@ -63,6 +68,7 @@ _ADDED = {
     "MethodResult": {"rows": 2, "account": 2},
     "Study": {"setup": 2},
     "PathFit": {"settings": 3},
+    "Settings": {"slope_weights": 4},
 }
 
 
@@ -154,7 +160,7 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = np.asarray(value)
         return {"array": name, "jax": isinstance(value, jax.Array)}
     if isinstance(value, Family):
-        return {"family": value.name}
+        return {"family": value.name} | dataclasses.asdict(value)
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, tuple):
@@ -175,7 +181,8 @@ def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
             exact = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
             return jnp.asarray(array) if on_device and exact else array
         case {"family": name}:
-            return FAMILIES[name]
+            own = {field: value for field, value in entry.items() if field != "family"}
+            return dataclasses.replace(FAMILIES[name], **own)
         case {"bytes": digits}:
             return bytes.fromhex(digits)
         case {"dict": items}:

@@ -35,6 +35,7 @@ SCORES = {
     "log_loss": Score("log loss", limits=(0, np.inf), higher_is_better=False),
     "sensitivity": Score("sensitivity"),
     "specificity": Score("specificity"),
+    "concordance": Score("Harrell's C"),
     "deviance": Score("deviance", ".4g", limits=(0, np.inf), higher_is_better=False),
     "mse": Score("MSE", ".4g", limits=(0, np.inf), higher_is_better=False),
     "r2": Score("R²", limits=(-np.inf, 1)),
@@ -64,7 +65,7 @@ class MethodResult:
     """One method's fits and test scores. Arrays are (n_splits,) unless marked.
 
     Attributes:
-        coef: (n_splits, p) coefficients, on the scale of X.
+        coef: (n_splits, p) coefficients, on the scale of X; for K classes, (n_splits, K, p).
         intercept: The linear predictor at x = 0.
         lam: The chosen lambda; NaN for a method without one.
         gamma: The penalty's second parameter, which the relaxed lasso chooses; or NaN.
@@ -94,12 +95,13 @@ class MethodResult:
     _rows: StudyRows | None
     _account: Account | None = dataclasses.field(metadata={"static": True})
 
-    mce = _test_score("mce", "For classes: the misclassification error at a probability of 0.5.")
+    mce = _test_score("mce", "For classes: how often the most probable one is wrong.")
     auc = _test_score("auc", "For classes: the area under the ROC curve, with ties as half.")
     log_loss = _test_score("log_loss", "For classes: the mean negative log-likelihood.")
     sensitivity = _test_score("sensitivity", "For classes: the fraction of positives called so.")
     specificity = _test_score("specificity", "For classes: the fraction of negatives called so.")
-    deviance = _test_score("deviance", "For counts: the mean deviance.")
+    concordance = _test_score("concordance", "For survival: Harrell's C, with ties as half.")
+    deviance = _test_score("deviance", "For counts and survival: the mean deviance.")
     mse = _test_score("mse", "For quantities and counts: the mean squared error.")
     r2 = _test_score("r2", "For quantities and counts: 1 less `mse` over the test rows' variance.")
 
@@ -115,7 +117,10 @@ class MethodResult:
 
     @property
     def held_out(self) -> np.ndarray:
-        """(n_splits, n) the test rows' expected outcomes, and NaN for the other rows."""
+        """(n_splits, n) the test rows' expected outcomes, and NaN for the other rows.
+
+        Classes and risks are as in `CVFit.held_out`.
+        """
         return self._recorded.expected(self._test_eta)
 
     def calibration(self) -> Calibration:
@@ -144,7 +149,7 @@ class MethodResult:
 
     def stability(self, level: float = 0.95) -> Stability:
         """Nogueira's index of how far the splits select the same features, with its interval."""
-        return stability_of(self._selected[~np.isnan(self.coef).any(axis=1)], as_level(level))
+        return stability_of(self._selected[~np.isnan(self._sizes).any(axis=1)], as_level(level))
 
     def at_prevalence(self, prevalence: float | None = None) -> "MethodResult":
         """The same fits where the positive class has another share; by default the data's own.
@@ -155,7 +160,9 @@ class MethodResult:
         """
         rows = self._recorded
         if FAMILIES[rows.family].outcome != "classes":
-            raise ValueError(f"at_prevalence needs classes, but the family is {rows.family!r}")
+            raise ValueError(
+                f"at_prevalence needs classes, and only two, but the family is {rows.family!r}"
+            )
         if prevalence is None:
             prevalence = float(rows.prevalence(np.ones(len(rows.y), bool)))
         rule = "between 0 and 1"
@@ -200,7 +207,7 @@ class MethodResult:
     @property
     def sparsity_ratio(self) -> np.ndarray:
         """`n_selected * log(p) / n`. Above 0.5, the rows are too few to trust the support."""
-        return sparsity_ratio(self.n_selected, self.coef.shape[1], self._n_rows)
+        return sparsity_ratio(self.n_selected, self.coef.shape[-1], self._n_rows)
 
     @property
     def selection_frequency(self) -> np.ndarray:
@@ -232,7 +239,12 @@ class MethodResult:
 
     @property
     def _selected(self) -> np.ndarray:
-        return np.abs(self.coef) > 0  # which NaN is not
+        return self._sizes > 0  # which NaN is not
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """(n_splits, p) the largest over any classes."""
+        return np.abs(self.coef).reshape(len(self.coef), -1, self.coef.shape[-1]).max(axis=1)
 
     @property
     def _truth(self) -> np.ndarray:

@@ -23,6 +23,7 @@ class Settings:
     l1_ratio: jax.Array
     per_feature: jax.Array  # (3, p): the penalty factors, and the lower and upper bounds
     feature_groups: jax.Array | None  # (p,), counted from 1
+    slope_weights: jax.Array | None  # (p,)
     tol: jax.Array
     max_steps: jax.Array
     fit_intercept: jax.Array
@@ -32,7 +33,8 @@ class Settings:
     @classmethod
     def of(cls, found: Estimate, data: Data) -> "Settings":
         """From what the pipeline reported."""
-        vectors = {name: found.settings[name] for name in ("per_feature", "feature_groups")}
+        names = ("per_feature", "feature_groups", "slope_weights")
+        vectors = {name: found.settings[name] for name in names}
         return cls(**found.settings | jax.tree.map(lambda v: unpadded(v, data.X.shape[1]), vectors))
 
     def require_same_rows(self, data: Data) -> None:
@@ -58,5 +60,7 @@ class Settings:
             family=family,
             max_features=None,
             feature_groups=own.feature_groups,
+            slope_weights=None if own.slope_weights is None else cast(own.slope_weights, tol.dtype),
+            storage=data.storage,
             has_unpenalised=is_traced(factor) or not factor.all(),
         )

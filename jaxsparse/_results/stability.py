@@ -69,7 +69,7 @@ class StabilitySelection(Summarised):
         return jnp.all(self.status == Status.CONVERGED.value, axis=(-2, -1))
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
+    def classes(self) -> tuple[Any, ...] | None:
         """The negative and the positive class of a binomial outcome."""
         return None if self._labels is None else self._labels.classes
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._numerics.status import describe_failures
@@ -21,6 +22,7 @@ from jaxsparse._results.report import (
     TOO_DENSE,
     Summarised,
     between,
+    by_class,
     describe_outcome,
     describe_p_value,
     feature_frame,
@@ -90,7 +92,7 @@ class Study(Summarised):
         return total_steps([result.n_steps for result in self._results])
 
     @property
-    def classes(self) -> tuple[Any, Any] | None:
+    def classes(self) -> tuple[Any, ...] | None:
         """The negative and the positive class of a binomial study."""
         return None if self._labels is None else self._labels.classes
 
@@ -127,7 +129,7 @@ class Study(Summarised):
 
         rule = "above 0 and at most 1"
         least = as_scalar("correlation", correlation, np.dtype(float), lambda r: 0 < r <= 1, rule)
-        shape = (self.train.shape[1], self._results[0].coef.shape[1])
+        shape = (self.train.shape[1], self._results[0].coef.shape[-1])
         if (X := filled_features(X, self.feature_names)).shape != shape:
             raise ValueError(f"X must be the study's, of shape {shape}, but it is {X.shape}")
         clusters = gather_clusters(X[self._weight > 0], most_selected(self, shape[1])[0], least)
@@ -167,7 +169,7 @@ class Study(Summarised):
         columns = {}
         for method in self:
             columns[f"{method}_frequency"] = self[method].selection_frequency
-            columns[f"{method}_mean_coef"] = self[method].coef.mean(axis=0)
+            columns |= by_class(f"{method}_mean_coef", self[method].coef.mean(axis=0), self.classes)
         return feature_frame(columns, self.feature_names, self.classes)
 
     @property
@@ -179,7 +181,7 @@ class Study(Summarised):
         lines = [
             f"Monte Carlo cross-validation ({describe_outcome(self.family, self._labels)})",
             f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
-            f"with {self._results[0].coef.shape[1]} features",
+            f"with {self._results[0].coef.shape[-1]} features",
             "",
             "Mean ± standard deviation over splits",
             *self._score_table(),
@@ -331,8 +333,8 @@ def too_dense(study: Study) -> list[str]:
 
 
 def has_predictions(study: Study) -> bool:
-    """Whether `held_out` is known. For a quantity, a file of version 1 lacks their origin."""
-    return study._results[0]._recorded.is_whole
+    """Whether `held_out` can be calibrated. A file of version 1 lacks a quantity's origin."""
+    return study._results[0]._recorded.is_whole and not FAMILIES[study.family].joint_loss
 
 
 def count_rows(masks: np.ndarray) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsparse._numerics.linalg import divide_or_zero, dot, inner
+from jaxsparse._numerics.linalg import divide_or_zero, inner
+from jaxsparse._rvm.basis import Basis
 from jaxsparse._rvm.posterior import Posterior, Relevant
 
 
@@ -64,13 +65,13 @@ class Outsiders(NamedTuple):
     repeats: jax.Array  # whether the column equals one in the model, as far as rounding can tell
 
 
-def score_outside(columns: jax.Array, posterior: Posterior) -> Outsiders:
+def score_outside(columns: Basis, posterior: Posterior) -> Outsiders:
     """The factors of columns that are not in the model."""
-    eps = jnp.finfo(columns.dtype).eps
-    coupling = inner(columns, posterior.columns * posterior.curvature[None])
+    eps = jnp.finfo(posterior.eta.dtype).eps
+    coupling = columns.against(posterior.curvature.times(posterior.columns))
     whitened = inner(coupling, posterior.root)
-    alone = dot(columns**2, posterior.curvature)
+    alone = columns.squares(posterior.curvature.exact_diagonal)
     s = jnp.maximum(alone - jnp.sum(whitened**2, axis=1), 4 * eps * alone)
     aligned = coupling**2 * divide_or_zero(1, jnp.diag(posterior.information))[None]
     repeats = jnp.max(aligned, axis=1) > (1 - 32 * eps) * alone
-    return Outsiders(Factors(s, dot(columns, posterior.residual)), whitened, repeats)
+    return Outsiders(Factors(s, columns.against(posterior.residual[None])[:, 0]), whitened, repeats)

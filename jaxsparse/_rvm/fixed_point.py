@@ -42,7 +42,8 @@ def prune_from_all(
     problem: RVMProblem, start: Relevant, n_features: jax.Array, plan: RVMPlan, max_steps: jax.Array
 ) -> tuple[Relevant, jax.Array]:
     """The surviving features, in the plan's largest capacity, and the precision."""
-    features, has_intercept = problem.columns[1:], start.column[0] == 0
+    features = problem.columns.take(jnp.arange(1, len(problem.columns), dtype=jnp.int32))
+    has_intercept = start.column[0] == 0
     p, family = len(features), problem.loss.family
     place = jnp.zeros(p, bool).at[start.column[1:] - 1]
     forced, fixed_variance = place.set(True), 1 / start.alpha[-1]

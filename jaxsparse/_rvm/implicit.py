@@ -68,10 +68,8 @@ def _jacobian(problem: RVMProblem, model: Relevant) -> jax.Array:
     """Of both conditions in the mode and in `log alpha`. Autodiff would cost m times as much."""
     posterior, alpha = approximate(problem, model), model.alpha
     columns, covariance, gamma = posterior.columns, posterior.covariance, posterior.gamma
-    third_derivative = problem.loss.third_derivative(posterior.eta)
-    gamma_by_coef = alpha[:, None] * inner(
-        dot(covariance, columns) ** 2 * third_derivative[None], columns
-    )
+    bends = problem.loss.third_derivative(posterior.eta, dot(covariance, columns))
+    gamma_by_coef = alpha[:, None] * inner(bends, columns)
     identity = jnp.eye(len(alpha), dtype=alpha.dtype)
     gamma_by_alpha = jnp.where(
         identity > 0, (gamma * (gamma - 1))[None], alpha[:, None] * covariance**2 * alpha[None]

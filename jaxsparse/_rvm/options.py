@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
@@ -12,6 +13,7 @@ from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar, as_stopping_rule
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
+from jaxsparse._inputs.storage import Storage
 from jaxsparse._runtime.policy import as_budget
 from jaxsparse._rvm.warm import Earlier
 
@@ -34,6 +36,7 @@ class RVMOptions:
     fit_intercept: bool = dataclasses.field(metadata={"static": True})
     memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
     earlier: Earlier | None = None  # the user's `init`
+    storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
 
     @classmethod
     def checked(
@@ -51,6 +54,8 @@ class RVMOptions:
         memory_budget: Any = None,
     ) -> "RVMOptions":
         """From the user's arguments."""
+        if family.outcome == "events":
+            raise ValueError("the RVM does not take family='cox'; use the lasso")
         model_size, dtype = ModelSize.checked(data, keep, max_features), data.X.dtype
         if noise_std is not None:
             if family != GAUSSIAN:
@@ -61,9 +66,12 @@ class RVMOptions:
         elif family == GAUSSIAN:
             data.require_counts("the Gaussian RVM")
         method = as_choice("method", method, ("sequential", "fixed_point"))
+        if method == "fixed_point" and family.joint_loss:
+            raise ValueError(f"method='fixed_point' does not take family={family.name!r}")
         tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
         budget = as_budget(memory_budget)
-        return cls(tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)
+        own = (tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)
+        return cls(*own, storage=data.storage)
 
     def for_solver(self, p: int) -> "RVMOptions":
         """Padded to p features."""
@@ -89,8 +97,24 @@ class RVMOptions:
         return (self.tol > 0) & (self.max_steps > 0) & noise
 
     def capacity(self, n: int, p: int) -> int:
-        """The most features that the model may hold."""
-        return self.model_size.capacity(p, default=min(max(n, 31), _LARGEST_DEFAULT_MODEL))
+        """The most columns that the model may hold besides its first: features, for one class."""
+        count, size = self.family.n_members, self.model_size
+        default = min(max(n, 31), _LARGEST_DEFAULT_MODEL)
+        return max(size.capacity(p * count, default), size.n_kept * count) + count - 1
+
+    @property
+    def n_forced(self) -> int:
+        """The slots that every model has: those of the intercept, and of the kept features."""
+        return (1 + self.model_size.n_kept) * self.family.n_members
+
+    @property
+    def kept_columns(self) -> jax.Array:
+        """Those of the features that the user keeps, for every class."""
+        count = self.family.n_members
+        by_class = (
+            self.model_size.kept_columns[:, None] * count + np.arange(count, dtype=np.int32)[None]
+        )
+        return by_class.ravel()
 
 
 def _is_deviation(value: Array) -> Array:

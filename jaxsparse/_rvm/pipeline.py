@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._design.centred import Centred
-from jaxsparse._design.dense import Dense, make_columns, typical_row
+from jaxsparse._design.columns import make_columns
+from jaxsparse._design.dense import Dense, typical_row
 from jaxsparse._design.design import Columns, Design, Predictor
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._families.loss import Loss
+from jaxsparse._families.loss import loss_of
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._numerics.derivatives import harmless_unless, when_differentiated, with_derivative_of
@@ -22,6 +23,7 @@ from jaxsparse._numerics.lockstep import pooled_over_vmap
 from jaxsparse._numerics.status import Status
 from jaxsparse._runtime.batching import with_bounded_vmap
 from jaxsparse._runtime.compiling import in_stages, stage
+from jaxsparse._rvm.basis import Basis, Explicit, ForEachClass, in_own_class, standardised
 from jaxsparse._rvm.fixed_point import prune_from_all
 from jaxsparse._rvm.implicit import follow_mode
 from jaxsparse._rvm.noise import largest_precision
@@ -92,9 +94,9 @@ def solve_rvm(data: Data, options: RVMOptions, plan: RVMPlan) -> RVMEstimate:
 
 @stage()
 def _set_up(data: Data, options: RVMOptions) -> tuple[Columns, Data, jax.Array]:
-    chex.assert_equal_shape([data.y, data.weight, data.offset])
-    chex.assert_shape(data.X, (len(data.y), None))
-    columns = make_columns(data.source, data.weight, options.fit_intercept)
+    chex.assert_equal_shape([data.y, data.weight])
+    chex.assert_equal(data.X.shape[0], len(data.offset))
+    columns = make_columns(data, options.fit_intercept)
     return columns, data.without_matrix(), data.is_valid() & options.is_valid()
 
 
@@ -102,36 +104,40 @@ def _set_up(data: Data, options: RVMOptions) -> tuple[Columns, Data, jax.Array]:
 def _report(
     found: _Optimum, columns: Columns, data: Data, options: RVMOptions, valid: jax.Array
 ) -> RVMEstimate:
-    estimates = found.estimates
+    estimates, count = found.estimates, options.family.n_members
 
     def if_valid(values: jax.Array) -> jax.Array:
         return jnp.where(valid, values, jnp.nan)
 
     def by_column(per_slot: jax.Array, pruned: float) -> jax.Array:
-        place = jnp.full(len(columns.unit) + 1, pruned, per_slot.dtype).at[found.column]
-        return if_valid(place.set(per_slot, mode="drop", wrap_negative_indices=False))
+        place = jnp.full(len(found.barred), pruned, per_slot.dtype).at[found.column]
+        return if_valid(by_class(place.set(per_slot, mode="drop", wrap_negative_indices=False)))
+
+    def by_class(per_column: jax.Array) -> jax.Array:
+        return per_column.reshape(-1, count).T.reshape(*data.offset.shape[1:], -1)
 
     def unstandardised(per_slot: jax.Array) -> jax.Array:
         scaled = per_slot * found.y_scale * found.inverse_scale[None]
-        return scaled.at[:, 0].add(-dot(scaled, found.mean))
+        means = in_own_class(found.mean[:, None], found.column, count)
+        return scaled.at[:, :count].add(-dot(scaled, means))
 
-    unit = jnp.pad(columns.unit, (1, 0), constant_values=1)[found.column]
+    unit = jnp.pad(columns.unit, (1, 0), constant_values=1)[found.column // count]
     per_unit = found.inverse_scale / unit
     coef = by_column(unstandardised(estimates.coef[None])[0].at[0].add(found.y_level), 0)
     degrees = jnp.sum(data.weight) - int(options.fit_intercept)
     noise_std = found.y_scale * lax.rsqrt(estimates.precision)
     to_users_scale = per_unit * found.y_scale
     return RVMEstimate(
-        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * to_users_scale, 0)[1:],
-        alpha=by_column(estimates.alpha * divide_or_zero(1, to_users_scale) ** 2, jnp.inf)[1:],
+        coef_std=by_column(jnp.linalg.norm(estimates.root, axis=0) * to_users_scale, 0)[..., 1:],
+        alpha=by_column(estimates.alpha * divide_or_zero(1, to_users_scale) ** 2, jnp.inf)[..., 1:],
         log_evidence=if_valid(estimates.log_evidence - degrees * jnp.log(found.y_scale)),
         max_gain=if_valid(found.max_gain),
-        barred=found.barred[1:],
+        barred=by_class(found.barred)[..., 1:],
         noise_std=jnp.where(valid & (options.family == GAUSSIAN), noise_std, jnp.nan),
         status=found.status,
         n_steps=found.n_steps,
-        predictor=columns.predictor(coef[None], data),
-        scale=by_column(divide_or_zero(1, per_unit), 0)[1:],
+        predictor=columns.predictor(jnp.atleast_2d(coef), data),
+        scale=jnp.max(jnp.atleast_2d(by_column(divide_or_zero(1, per_unit), 0)), axis=0)[1:],
         noise_is_least=(options.noise_std is None)
         & (estimates.precision >= largest_precision(noise_std.dtype)),
         slots=found.column,
@@ -171,8 +177,10 @@ def _pose(
     scale = scale if options.fit_intercept else jnp.hypot(mean, scale)
     X = Centred.of(design, mean, scale, options.fit_intercept)
     units = _Units(X, *_outcome_scale(data, options))
-    problem, max_steps = _standardised(units, data, options), jnp.where(valid, options.max_steps, 0)
-    empty = empty_model(problem, options.fit_intercept, options.model_size.kept_columns)
+    basis, count = standardised(X, data.weight > 0), options.family.n_members
+    problem = _problem(basis if count == 1 else ForEachClass(basis, count), units, data, options)
+    empty = empty_model(problem, options.fit_intercept, options.kept_columns)
+    max_steps = jnp.where(valid, options.max_steps, 0)
     return problem, units, resolved[0], max_steps, start_search(problem, empty, max_steps)
 
 
@@ -207,8 +215,9 @@ def _conclude(
     evidence = log_evidence(problem, search.model, search.root)
     search = enlarge(search, plan.capacities[-1])._replace(status=search.status)
     model = search.model
+    feature = model.column // problem.loss.family.n_members
     mean, inverse_scale = (
-        jnp.where((model.column >= 0) & valid, field[0, model.column], 0)
+        jnp.where((model.column >= 0) & valid, field[0, feature], 0)
         for field in (units.X.mean, units.X.inverse_scale)
     )
     return _Optimum(
@@ -240,19 +249,17 @@ def _outcome_scale(data: Data, options: RVMOptions) -> tuple[jax.Array, jax.Arra
     return level, jnp.where(reach > 0, scale, 1)
 
 
-def _standardised(units: _Units, data: Data, options: RVMOptions) -> RVMProblem:
-    X, y_level, y_scale = units
+def _problem(basis: Basis, units: _Units, data: Data, options: RVMOptions) -> RVMProblem:
+    _, y_level, y_scale = units
     counted, gaussian = data.weight > 0, options.family == GAUSSIAN
-    values = jnp.where(counted[None], X.standardised(), 0)
     y, offset, precision = data.y, data.offset, jnp.ones_like(y_scale)
     if gaussian:
         y, offset = jnp.where(counted, (y - offset - y_level) / y_scale, 0), jnp.zeros_like(offset)
     if options.noise_std is not None:
         precision = (y_scale / options.noise_std) ** 2
     estimates_noise = gaussian and options.noise_std is None
-    return RVMProblem(
-        values, Loss(y, offset, data.weight, options.family), precision, estimates_noise
-    )
+    loss = loss_of(dataclasses.replace(data, y=y, offset=offset), data.weight, options.family)
+    return RVMProblem(basis, loss, precision, estimates_noise)
 
 
 def _solve_differentiably(
@@ -283,19 +290,22 @@ def _follow_slots(
         for field in (found.column, found.mean, found.inverse_scale, *found.estimates[:2])
     )
     # No centre or scale changes the model, so all can be held fixed.
-    X = Centred(Dense(design.take(column)), mean[None], inverse_scale[None])
-    problem = _standardised(_Units(X, found.y_level, found.y_scale), data, options)
+    count = options.family.n_members
+    X = Centred(Dense(design.take(column // count)), mean[None], inverse_scale[None])
+    shared = jnp.where(data.weight[None] > 0, X.standardised(), 0)
+    basis = Explicit(in_own_class(shared, column, count))
+    problem = _problem(basis, _Units(X, found.y_level, found.y_scale), data, options)
     if problem.estimates_noise:
         problem = dataclasses.replace(problem, precision=found.estimates.precision)
     slot = jnp.arange(size, dtype=jnp.int32)
-    forced = (slot > 0) & (slot <= options.model_size.n_kept)
+    forced = (slot > 0) & (slot < options.n_forced)
     # But a kept feature's prior is on the standardised scale, and so moves with it.
-    spread = _variance(problem.columns, data.weight, options.fit_intercept)
+    spread = _variance(shared, data.weight, options.fit_intercept)
     if options.family == GAUSSIAN:
         spread = divide_or_zero(
             spread, _variance(problem.loss.y[None], data.weight, options.fit_intercept)
         )
-    alpha = with_derivative_of(alpha, alpha * spread, forced)
+    alpha = with_derivative_of(alpha, alpha * spread, forced & (slot >= count))
     problem, model = follow_mode(
         problem, Relevant(jnp.where(column < 0, -1, slot), alpha, coef, forced)
     )

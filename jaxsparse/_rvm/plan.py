@@ -31,13 +31,14 @@ def plan_rvm(
 ) -> RVMPlan:
     """The plan for X of this shape. A model that needs the largest capacity may be `POSTPONED`."""
     max_features = options.capacity(*shape)
-    n, p = bucket(*shape) if pads else shape
+    n, p = bucket(*shape, pads and options.storage.is_plain)
     sizes = (*capacities(max_features)[:-1], options.capacity(n, p) + 1)
     sizes = sizes[:-1] if postpones else sizes
     slots = sizes[-1]
     from_all = 2 * n * p + 5 * min(n, p) ** 2 if options.method == "fixed_point" else 0
-    floats = n * p + 3 * slots * (n + p) + 8 * slots**2 + from_all
-    n_bytes = options.tol.dtype.itemsize * floats
+    floats = 3 * slots * (n + p) * options.family.n_members + 8 * slots**2 + from_all
+    dtype = options.tol.dtype
+    n_bytes = dtype.itemsize * floats + options.storage.matrix_bytes(n, p, dtype)
     require_budget("fit", n_bytes, options.memory_budget)
     return RVMPlan(np.int32(max_features), (n, p), sizes, n_bytes)
 
@@ -45,7 +46,7 @@ def plan_rvm(
 def seldom_fills(shape: tuple[int, int], options: RVMOptions) -> bool:
     """Whether a study should postpone. On an accelerator, unused slots take the room of splits."""
     sizes = capacities(options.capacity(*shape))
-    spare = len(sizes) > 2 and options.model_size.n_kept < sizes[-2]
+    spare = len(sizes) > 2 and options.n_forced <= sizes[-2]
     return batches_are_wide() and options.method == "sequential" and spare
 
 

@@ -10,17 +10,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._families.loss import Loss
 from jaxsparse._numerics.linalg import dot, from_root, inner, inverse_cholesky
+from jaxsparse._rvm.basis import Basis
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class RVMProblem:
-    """Standardised columns, the intercept's first. A column of zeros can never enter."""
+    """For K classes, the rows come K times over, and each class has columns of its own."""
 
-    columns: jax.Array  # (p + 1, n)
+    columns: Basis
     loss: Loss  # whose weights are counts
     precision: jax.Array  # of Gaussian noise; 1 for the other families
     estimates_noise: bool = dataclasses.field(metadata={"static": True})
@@ -29,13 +31,17 @@ class RVMProblem:
         """The log-likelihood's negative second derivative in `eta`."""
         return self.precision * self.loss.curvature(eta)
 
+    def hessian(self, eta: jax.Array) -> Curvature:
+        """The same, with whatever joins the classes."""
+        return dataclasses.replace(self.loss, weight=self.precision * self.loss.weight).hessian(eta)
+
     def residual(self, eta: jax.Array) -> jax.Array:
         """The log-likelihood's gradient in `eta`."""
         return -self.precision * self.loss.gradient(eta)
 
     def gather(self, index: jax.Array) -> jax.Array:
         """The given columns, with zeros where the index is -1."""
-        return jnp.where(index[:, None] >= 0, self.columns[index], 0)
+        return jnp.where(index[:, None] >= 0, self.columns.take(index), 0)
 
 
 class Relevant(NamedTuple):
@@ -60,7 +66,7 @@ class Posterior(NamedTuple):
 
     columns: jax.Array  # (m, n)
     eta: jax.Array  # (n,)
-    curvature: jax.Array  # (n,)
+    curvature: Curvature
     information: jax.Array  # (m, m): the likelihood's part of the Hessian
     root: jax.Array  # (m, m), with `root.T @ root` the covariance
     covariance: jax.Array
@@ -80,8 +86,8 @@ def approximate(problem: RVMProblem, model: Relevant) -> Posterior:
     """Expand the log posterior to second order about `model.coef`."""
     columns = problem.gather(model.column)
     eta = dot(model.coef, columns) + problem.loss.offset
-    curvature, residual = problem.curvature(eta), problem.residual(eta)
-    information = inner(columns * curvature[None], columns)
+    curvature, residual = problem.hessian(eta), problem.residual(eta)
+    information = inner(curvature.times(columns), columns)
     # This much ridge is below rounding, but lets nearly repeated columns factorise.
     jitter = 2 * jnp.finfo(eta.dtype).eps * jnp.diag(information)
     root = inverse_cholesky(information + jnp.diag(model.alpha + jitter))
@@ -89,7 +95,7 @@ def approximate(problem: RVMProblem, model: Relevant) -> Posterior:
     gradient = dot(columns, residual) - model.alpha * model.coef
     step = dot(covariance, gradient)
     move = dot(step, columns)
-    residual -= curvature * move
+    residual -= curvature.times(move)
     decrement = dot(step, gradient)
     return Posterior(
         columns,
@@ -126,6 +132,6 @@ def log_evidence(problem: RVMProblem, model: Relevant, root: jax.Array) -> jax.A
         log_likelihood += (
             jnp.sum(problem.loss.weight) * jnp.log(problem.precision / (2 * jnp.pi)) / 2
         )
-    log_alpha = jnp.log(jnp.where(model.column == 0, 2 * jnp.pi, model.alpha))
+    log_alpha = jnp.log(jnp.where(model.alpha == 0, 2 * jnp.pi, model.alpha))
     per_slot = (log_alpha - model.alpha * model.coef**2) / 2 + jnp.log(jnp.diag(root))
     return log_likelihood + jnp.sum(per_slot)

@@ -15,6 +15,7 @@ from jaxsparse._numerics.ranking import best_of
 from jaxsparse._numerics.status import POSTPONED, Status
 from jaxsparse._runtime.compiling import is_rehearsal, stage
 from jaxsparse._rvm import noise, sequential
+from jaxsparse._rvm.basis import Explicit
 from jaxsparse._rvm.evidence import factors_inside, score_outside
 from jaxsparse._rvm.plan import RVMPlan
 from jaxsparse._rvm.posterior import Posterior, Relevant, RVMProblem, approximate, step_length
@@ -58,15 +59,19 @@ class Search(NamedTuple):
 
 
 def empty_model(problem: RVMProblem, fit_intercept: bool, kept: jax.Array) -> Relevant:
-    """The intercept's slot, and one for each column that the user keeps."""
-    one = jnp.ones(1, problem.loss.y.dtype)
-    model = Relevant(jnp.int32([-1]), one, 0 * one, jnp.zeros(1, bool))
+    """The intercept's slots, and one for each column that the user keeps."""
+    loss, count = problem.loss, problem.loss.family.n_members
+    one, slots = jnp.ones(count, loss.y.dtype), jnp.arange(count, dtype=jnp.int32)
+    model = Relevant(jnp.full_like(slots, -1), one, 0 * one, slots > 0)
     if fit_intercept:
-        share = problem.loss.weight / jnp.sum(problem.loss.weight)
-        level = problem.loss.family.link(dot(share, problem.loss.y)) - dot(
-            share, problem.loss.offset
+        y, offset, weight = (
+            field.reshape(count, -1) for field in (loss.y, loss.offset, loss.weight)
         )
-        model = Relevant(jnp.int32([0]), 0 * one, level * one, model.forced)
+        share = weight[0] / jnp.sum(weight[0])
+        level = loss.family.link(dot(y, share)) - dot(offset, share)
+        # Only the classes' differences matter. Any proper prior on one of them fixes the rest.
+        alpha = (slots == 1).astype(one.dtype)
+        model = Relevant(slots, alpha, level - jnp.sum(alpha * level), model.forced)
     zeros = jnp.zeros(len(kept), one.dtype)
     forced = Relevant(kept, zeros + _FORCED_ALPHA, zeros, jnp.ones(len(kept), bool))
     return jax.tree.map(jnp.append, model, forced)
@@ -174,7 +179,7 @@ def _step(
     resolution = 1e5 * eps**2
     target = 0.8 * jnp.maximum(tol, resolution)
     slot = jnp.arange(len(model.column), dtype=jnp.int32)
-    usable = (slot > 0) & (slot <= max_features)
+    usable = (slot >= problem.loss.family.n_members) & (slot <= max_features)
     full = ~jnp.any(usable & (model.column < 0))
     settled = (inside <= target) & ~deletion_due & ((outside <= target) | full)
     finished = (
@@ -238,7 +243,8 @@ def _survey(
 ) -> Survey:
     """Score all p features, and shortlist the best."""
     # Depending on `wanted` stops XLA from hoisting the product out of `run_if`.
-    posterior = posterior._replace(curvature=jnp.where(wanted, posterior.curvature, 0))
+    curvature = jax.tree.map(lambda field: jnp.where(wanted, field, 0), posterior.curvature)
+    posterior = posterior._replace(curvature=curvature)
     scores = score_outside(problem.columns, posterior)
     outside = jnp.ones(len(problem.columns), bool).at[state.model.column.clip(0)].set(False)
     gain = jnp.where(outside, scores.factors.gain_from_adding(), 0)
@@ -256,8 +262,8 @@ def _survey(
 def _score_shortlist(
     problem: RVMProblem, posterior: Posterior, state: Search, index: jax.Array
 ) -> Shortlist:
-    columns = problem.columns[index]
-    scores = score_outside(columns, posterior)
+    columns = problem.columns.take(index)
+    scores = score_outside(Explicit(columns), posterior)
     inside = jnp.any(index[:, None] == state.model.column[None], axis=1)
     barred = inside | scores.repeats | (state.deletions[index] >= _MAX_DELETIONS)
     return Shortlist(

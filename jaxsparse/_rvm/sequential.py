@@ -74,7 +74,7 @@ def add(
     """Add the best features that would gain more than `floor`, while `usable` slots are empty."""
     _, best = lax.top_k(shortlist.gain.astype(jnp.float32), min(_MAX_ADDED, len(shortlist.gain)))
     index, columns, scores, gain = jax.tree.map(lambda field: field[best], shortlist)
-    unexplained = inner(columns * posterior.curvature[None], columns)
+    unexplained = inner(posterior.curvature.times(columns), columns)
     unexplained -= inner(scores.whitened, scores.whitened)
     wanted = gain > jnp.maximum(floor, gain[0] / _MAX_GAIN_RATIO)
     chosen = _independent(wanted, gain, unexplained)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from jaxsparse import plot
 from jaxsparse._results.clusters import filled_features
-from jaxsparse._results.study import Study, true_coef_of
+from jaxsparse._results.study import Study, has_predictions, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
 
 
@@ -19,11 +19,11 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         "model_sizes": partial(plot.model_sizes, study),
         "split_times": partial(plot.split_times, study),
     }
-    if study[study.methods[0]].coef.shape[1] <= MOST_FEATURES:
+    if study[study.methods[0]].coef.shape[-1] <= MOST_FEATURES:
         plots["correlation"] = partial(
             plot.correlation, filled_features(X, None), feature_names=study.feature_names
         )
-    if study.classes is not None:
+    if study.classes is not None and has_predictions(study):
         plots["roc_curves"] = partial(plot.roc_curves, study)
         plots["calibration"] = partial(plot.calibration, study)
     if true_coef_of(study) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsparse._inputs.checks import require_finite
-from jaxsparse._inputs.data import as_features
+from jaxsparse._inputs.preparing import as_features
 from jaxsparse.plot._style import AS_TEXT, axes, names_of
 
 MOST_FEATURES, _MOST_CELLS, _MOST_NAMED = 50_000, 500, 30

@@ -29,7 +29,13 @@ from jaxsparse.plot._style import (
 
 # Named lines keep the lasso's colour, so these let the eye follow one through a crossing.
 _LINE_STYLES = ("-", "--", "-.", ":")
-_METRIC_LABELS = {"deviance": "deviance", "mce": "MCE", "auc": "AUC", "mse": "mean squared error"}
+_METRIC_LABELS = {
+    "deviance": "deviance",
+    "mce": "MCE",
+    "auc": "AUC",
+    "mse": "mean squared error",
+    "concordance": "Harrell's C",
+}
 
 
 def coefficient_path(
@@ -40,7 +46,7 @@ def coefficient_path(
     standardize: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each coefficient against lambda, with the main features named.
+    """Each coefficient against lambda, with the main features named. K classes have a line each.
 
     Args:
         path: From `fit_path`, or the `path` of `fit_cv`.
@@ -52,10 +58,11 @@ def coefficient_path(
     require_single(path, PathFit, "fit_path")
     order = np.argsort(-np.asarray(path.lambdas))
     lambdas, coef = np.asarray(path.lambdas)[order], np.asarray(path.coef)[order]
-    standardised = coef * np.asarray(scale_of(path))
+    standardised = (coef * np.asarray(scale_of(path))).reshape(len(lambdas), -1)
+    coef = coef.reshape(standardised.shape)
     selected = ranked(np.abs(standardised).sum(axis=0))
     main, others = np.split(selected, [as_count("top", top, 0)])
-    names = names_of(main, _names(path, feature_names), coef.shape[1])
+    names = _names(path, main, feature_names)
     heights = standardised if standardize else coef
 
     ax = axes(ax)
@@ -115,9 +122,10 @@ def rvm_coefficients(
     require_single(rvm, RVMFit, "fit_rvm")
     as_scalar("level", level, np.dtype(float), lambda share: 0 < share < 1, "between 0 and 1")
     coef, std, scale = map(np.asarray, (rvm.coef, rvm.coef_std, scale_of(rvm)))
+    coef, std, scale = (field.ravel() for field in np.broadcast_arrays(coef, std, scale))
     selected = ranked(np.abs(coef) * scale)
     shown = selected[: as_count("top", top, 1)]
-    names = names_of(shown, _names(rvm, feature_names), len(coef))
+    names = _names(rvm, shown, feature_names)
     unit = scale[shown] if standardize else 1
     margin = NormalDist().inv_cdf((1 + level) / 2) * std[shown] * unit
 
@@ -134,12 +142,19 @@ def rvm_coefficients(
     return ax
 
 
-def _names(fit: Fit, given: Sequence[str] | None) -> Sequence[str] | None:
-    return fit.feature_names if given is None else given
+def _names(fit: Fit, coefficients: np.ndarray, given: Sequence[str] | None) -> list[str]:
+    """Of some coefficients, which for several classes are numbered one class after another."""
+    classes, features = np.divmod(coefficients, p := len(scale_of(fit)))
+    names = names_of(features, fit.feature_names if given is None else given, p)
+    if fit.family != "multinomial" or fit.classes is None:
+        return names
+    return [f"{name} ({fit.classes[k]!s:.16})" for name, k in zip(names, classes, strict=True)]
 
 
 def _coefficient_label(fit: Fit, standardize: bool) -> str:
-    return ("standardised coefficient" if standardize else "coefficient") + of_class(fit.classes)
+    return ("standardised coefficient" if standardize else "coefficient") + of_class(
+        fit.classes if fit.family != "multinomial" else None
+    )
 
 
 def _lambda_axis(ax: Axes, lambdas: np.ndarray) -> None:

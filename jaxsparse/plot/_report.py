@@ -57,7 +57,7 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
         colours=[style.color for style in styles_of(study).values()],
         n_splits=len(study.train),
         n_rows=study.train.shape[1],
-        n_features=results[0].coef.shape[1],
+        n_features=results[0].coef.shape[-1],
         n_train=count_rows(study.train),
         n_test=count_rows(study.test),
         problems=problems_of(study),
@@ -66,7 +66,7 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
         comparisons=_comparisons(study, titles, names[:2]) if has_splits else [],
         calibrations=[own.calibration() for own in results] if has_predictions(study) else None,
         calibration_plot=has_predictions(study) and _picture(calibration, study),
-        roc_plot=study.classes and _picture(roc_curves, study),
+        roc_plot=study.classes and has_predictions(study) and _picture(roc_curves, study),
         stabilities=[with_interval(*own.stability(), ".2f") for own in results],
         dense=[TITLES.get(title, title) for title in too_dense(study)],
         features=_features(study),
@@ -114,7 +114,7 @@ def _features(study: Study) -> list[tuple[str, list[tuple[float, str]]]]:
     features, frequency = most_selected(study, _MOST_FEATURES)
 
     def sign(coef: np.ndarray) -> str:
-        if not len(coef := coef[np.abs(coef) > 0]):
+        if coef.ndim > 1 or not len(coef := coef[np.abs(coef) > 0]):  # classes have no one sign
             return ""
         return (
             "+"
@@ -127,7 +127,7 @@ def _features(study: Study) -> list[tuple[str, list[tuple[float, str]]]]:
     return [
         (
             marked(study, j, name),
-            [(share, sign(study[m].coef[:, j])) for m, share in zip(study, shares, strict=True)],
+            [(share, sign(study[m].coef[..., j])) for m, share in zip(study, shares, strict=True)],
         )
         for j, name, shares in zip(
             features, feature_labels(features, study.feature_names), frequency, strict=True

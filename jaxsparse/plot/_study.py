@@ -30,7 +30,7 @@ def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) 
     for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
         rows, style = np.arange(len(features)) + offset, styles_of(study)[method]
         ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
-    names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[1])
+    names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[-1])
     label_rows(ax, [marked(study, j, name) for j, name in zip(features, names, strict=True)])
     ax.set(xlim=(0, 1), xlabel=f"fraction of {len(study.train)} splits that selected the feature")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -50,6 +50,8 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
     truth = true_coef_of(study)
     if truth is None:
         raise ValueError("this plot needs the true coefficients: pass true_coef to the study")
+    if study[study.methods[0]].coef.ndim > 2:
+        raise ValueError("this plot needs one coefficient for each feature, not one for each class")
     ax = axes(ax)
     ax.axline((0, 0), slope=1, color=DARK, linewidth=0.6)
     ax.axhline(0, color=FAINT, linewidth=0.6)

@@ -36,6 +36,8 @@ LOOKS = {
     "mcp": Style(TITLES["mcp"], "#B8A900", "--", ">"),
     "forward": Style(TITLES["forward"], "#000000", "-", "X"),
     "group": Style(TITLES["group"], "#332288", "-.", "h"),
+    "grouped": Style(TITLES["grouped"], "#882255", ":", "p"),
+    "slope": Style(TITLES["slope"], "#117733", "-", "*"),
 }
 FAINT, DARK = "0.75", "0.25"
 BAND_ALPHA = 0.18
@@ -76,7 +78,7 @@ def require_single(result: Any, kind: type, source: str) -> None:
         require_one(result, "this plot")
 
 
-def of_class(classes: tuple[Any, Any] | None) -> str:
+def of_class(classes: tuple[Any, ...] | None) -> str:
     """Words for an axis label that name the positive class, unless it is simply 1."""
     if classes is None or classes == (0, 1):
         return ""

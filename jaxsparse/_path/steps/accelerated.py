@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.newton import Newton
@@ -46,6 +46,7 @@ class Accelerated(Newton):
         lam, loss = start.lam, problem.loss
         target = problem.certificate.target(lam)[:, None]
         variance = jnp.where(problem.X.inverse_scale > 0, problem.X.inverse_scale, 1) ** -2
+        variance = problem.penalty.evened(variance)
 
         def pending(state: _Flight) -> jax.Array:
             # Written with > so that a NaN ends the loop instead of holding up the batch.
@@ -58,9 +59,9 @@ class Accelerated(Newton):
             coef = problem.penalty.proximal(downhill, stiffness, lam)
             point, step = problem.point(lam, coef), coef - state.ahead
             rise = loss.remainder(state.eta_ahead, problem.X.times(step))
-            is_safe = (rise <= weighted_sum(stiffness, step**2) / 2)[:, None]
+            is_safe = (problem.total(rise) <= problem.inner(stiffness, step**2) / 2)[:, None]
 
-            helps = weighted_sum(variance, step * (coef - state.coef))[:, None] >= 0
+            helps = problem.inner(variance, step * (coef - state.coef))[:, None] >= 0
             age = jnp.where(helps, state.age + 1, 0)
             momentum = divide_or_zero(age, age + 3)
             violation = problem.violation(point)[:, None]
@@ -82,7 +83,7 @@ class Accelerated(Newton):
             return jnp.any(pending(state[0])) & (state[1] // _TURNS_FOR_A_STEP < max_steps)
 
         violation, zero = problem.violation(start)[:, None], jnp.zeros_like(target)
-        bound = jnp.sum(loss.curvature(start.eta), axis=1, keepdims=True)
+        bound = problem.worst(jnp.sum(loss.curvature(start.eta), axis=1, keepdims=True))
         first = _Flight(
             *(start.coef, start.gradient, start.eta, start.coef, start.eta),
             *(zero, jnp.where(bound > 0, bound, 1), violation, violation, zero),
@@ -91,4 +92,5 @@ class Accelerated(Newton):
             unfinished, lambda state: (turn(state[0]), state[1] + 1), (first, jnp.int32(0))
         )
         status = jnp.where(pending(end)[:, 0], Status.MAX_STEPS.value, Status.STALLED.value)
-        return Point(lam, end.coef, end.eta, end.gradient), status.astype(jnp.int32), turns
+        point = Point(lam, problem.settled(end.coef), end.eta, end.gradient)
+        return point, status.astype(jnp.int32), turns

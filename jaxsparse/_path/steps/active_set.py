@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics.linalg import divide_or_zero, dot, inner, inverse, two_products
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._path.problem import Problem
@@ -71,7 +72,7 @@ class _Hessian(NamedTuple):
     """The frozen Hessian over the k candidates, of which only single rows are ever formed."""
 
     columns: _Candidates
-    curvature: jax.Array  # (n,)
+    curvature: Curvature
     diagonal: jax.Array  # (k,)
     ridge: jax.Array  # (k,)
 
@@ -94,7 +95,7 @@ class _Support(NamedTuple):
         """Invert the Hessian on the free coordinates, which come first."""
         occupied = free[:n_slots]
         columns = jnp.where(occupied[:, None], hessian.columns.take(slice(n_slots)), 0)
-        matrix = inner(columns * hessian.curvature[None], columns)
+        matrix = inner(hessian.curvature.times(columns), columns)
         matrix += jnp.diag(jnp.where(occupied, hessian.ridge[:n_slots], 1))
         slot_of = jnp.where(free & (_indices(free) < n_slots), _indices(free), -1)
         inverted = jnp.where(occupied[:, None], inverse(matrix), 0)
@@ -110,7 +111,7 @@ class _Support(NamedTuple):
         enters = entrant >= 0
         slot = jnp.where(enters, _first(self.members < 0), _take(self.slot_of, leaver, -1))
         here = _indices(self.members) == slot
-        row = hessian.columns.correlate(hessian.curvature * hessian.columns.take(entrant))
+        row = hessian.columns.correlate(hessian.curvature.times(hessian.columns.take(entrant)))
         coupling = jnp.where(enters, _take(row, self.members, 0), here.astype(row.dtype))
         inverted = self.inverse + self.left[:, None] * self.right[None]
         members = jnp.where(here, entrant, self.members)
@@ -161,13 +162,13 @@ class ActiveSet(Step):
 def _follow_path(problem: Problem, block: Block, n_slots: int, is_rough: bool) -> Proposal:
     """Follow the path on a working set that lists the free coordinates first."""
     penalty, lambdas = problem.penalty.map(lambda field: field[0]), block.lambdas
-    loss = dataclasses.replace(problem.loss, weight=problem.loss.weight[0])
+    loss = problem.loss.map(lambda field: field[0])
     exact, inverse_scale = problem.X.dense(), problem.X.inverse_scale[0]
     columns = (_Halved if is_rough else _Candidates).of(exact)
     # Rounded columns are trusted only with the changes since the start, which are small.
     bias = block.start.gradient[0] - columns.correlate(loss.gradient(block.start.eta[0]))
-    frozen = loss.curvature(block.start.eta[0])
-    diagonal = dot(columns.take(slice(None)) ** 2, frozen)
+    frozen = loss.hessian(block.start.eta[0])
+    diagonal = frozen.along(columns.take(slice(None)))
     ridge = _RIDGE * diagonal + lambdas[len(lambdas) // 2] * penalty.l2
     hessian = _Hessian(columns, frozen, diagonal, ridge)
     targets = jax.vmap(problem.certificate.target)(lambdas)[:, 0]
@@ -190,7 +191,7 @@ def _follow_path(problem: Problem, block: Block, n_slots: int, is_rough: bool) -
         support, direction = state.support.exchange(hessian, entrant, state.leaver, steepest)
 
         move = columns.times(direction)
-        curvature = dot(loss.curvature(state.eta), move**2)
+        curvature = loss.hessian(state.eta).along(move)
         curvature += lam * dot(penalty.l2, direction**2)
         length = jnp.minimum(
             divide_or_zero(-dot(steepest, direction), curvature), loss.longest_step(move)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._design.subset import Subset
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero, weighted_sum
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._penalties.penalty import Penalty
@@ -31,22 +32,22 @@ class Move(NamedTuple):
 
 
 def minimise_model(
-    problem: Problem, point: Point, curvature: jax.Array, n_solves: jax.Array, active: jax.Array
+    problem: Problem, point: Point, curvature: Curvature, n_solves: jax.Array, active: jax.Array
 ) -> Move:
     """A descent step for the quadratic model at `point`. Does no work unless `active`."""
     # A gradient this close to the kink is rounding: it must not let a repeated column in.
     negligible = problem.certificate.target(point.lam)[:, None] / 4
     violating = problem.violations(point.coef, point.gradient, point.lam) > negligible
     working = Subset.of(problem.X, ((point.coef != 0) | violating) & active)
-    diagonal = working.hessian_diagonal(curvature)
-    step = _sweep(problem.penalty, working, point, curvature, diagonal, negligible)
+    diagonal = working.hessian_diagonal(curvature.diagonal)
+    step = _sweep(problem.penalty, working, point, curvature.diagonal, diagonal, negligible)
     movable = (diagonal > 0) & ((point.coef != 0) | violating) & active
 
     # A coefficient that reaches 0 cuts a solve short. The next goes on without it, before a
     # sweep can let it back in.
     def solve_again(_: jax.Array, step: Move) -> Move:
         free = problem.penalty.is_free(step.coef) & movable
-        return _solve_on_support(problem.penalty, working, point, curvature, diagonal, step, free)
+        return _solve_on_support(problem, working, point, curvature, diagonal, step, free)
 
     return lax.fori_loop(0, n_solves, solve_again, step)
 
@@ -80,24 +81,25 @@ def _sweep(
 
 
 def _solve_on_support(
-    penalty: Penalty,
+    problem: Problem,
     support: Subset,
     point: Point,
-    curvature: jax.Array,
+    curvature: Curvature,
     diagonal: jax.Array,
     step: Move,
     free: jax.Array,
 ) -> Move:
     """Move towards the model's minimum with the signs held, as far as the model still falls."""
-    lam = point.lam
-    gradient = point.gradient + support.correlate(curvature * step.move)
+    lam, penalty = point.lam, problem.penalty
+    gradient = point.gradient + support.correlate(curvature.times(step.move))
     ridge = lam * penalty.l2 + _DAMPING * jnp.finfo(lam.dtype).eps * diagonal
     direction = conjugate_gradients(
-        lambda vector: support.hessian_times(curvature, vector) + ridge * vector,
+        lambda vector: support.correlate(curvature.times(support.times(vector))) + ridge * vector,
         -penalty.steepest(step.coef, gradient, lam),
         jnp.where(free, divide_or_zero(1, diagonal + ridge), 0),
         rtol=0.03,
         max_steps=jnp.minimum(2 * support.size, 250),
+        total=problem.total,
     )
     lowest, highest = penalty.smooth_interval(jnp.sign(step.coef))
 
@@ -106,10 +108,10 @@ def _solve_on_support(
         coef = jnp.clip(step.coef + length * direction, lowest, highest)
         move = support.times(coef - step.coef)
         change = penalty.first_order_change(step.coef, gradient, coef, lam)
-        falls = change + weighted_sum(curvature, move**2) / 2 <= 0
+        falls = problem.total(change + curvature.along(move) / 2) <= 0
         take = (pending & falls)[:, None]
         best = Move(jnp.where(take, coef, best.coef), jnp.where(take, step.move + move, best.move))
         return length / 2, pending & ~falls, best
 
-    start = (jnp.ones_like(lam), jnp.any(direction != 0, axis=1), step)
+    start = (jnp.ones_like(lam), problem.worst(jnp.any(direction != 0, axis=1)), step)
     return lax.while_loop(lambda state: jnp.any(state[1]) & (state[0] > 1e-6), shorten, start)[2]

@@ -13,7 +13,7 @@ from jax import lax
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.coordinate_descent import Move, minimise_model
-from jaxsparse._path.steps.step import Block, Proposal, Step, exceeds
+from jaxsparse._path.steps.step import Block, Proposal, Step
 
 _SUFFICIENT_DECREASE = 0.01
 # After this many steps that lower neither the objective nor the violation, rounding has won.
@@ -45,8 +45,8 @@ class Newton(Step):
             if block.max_features is None:
                 return more
             # Points past the limit are thrown away, and are the dearest.
-            past = jnp.all(exceeds(point.coef, block.max_features)) & (proposal.solved > 0)
-            return more & ~past
+            past = jnp.all(problem.n_selected(point.coef) > block.max_features)
+            return more & ~(past & (proposal.solved > 0))
 
         def solve_next(state: tuple[Proposal, Point]) -> tuple[Proposal, Point]:
             proposal, point = state
@@ -88,14 +88,14 @@ def proximal_newton(
         point = state.point
         # The floor keeps the model bounded where every probability has rounded to 0 or 1.
         floor = eps * jnp.minimum(jnp.abs(loss.gradient(point.eta)), loss.weight)
-        curvature = loss.curvature(point.eta) + floor
+        curvature = loss.hessian(point.eta).raised(floor)
         n_solves = jnp.minimum(1 + state.steps // 8, _MAX_SOLVES)
         convex = problem.tangent(point.coef, lam)
         proposal = minimise_model(convex, point, curvature, n_solves, unfinished(state))
         coef, decrease = _line_search(convex, point, proposal, pending(state))
-        point = problem.point(lam, coef)
+        point = problem.point(lam, problem.settled(coef))
         violation = problem.violation(point)
-        noise = eps**1.5 * loss.deviance(point.eta) / 2
+        noise = eps**1.5 * problem.total(loss.deviance(point.eta)) / 2
         progress = (violation < 0.99 * state.least_violation) | (decrease > noise)
         return _Descent(
             point,
@@ -131,6 +131,7 @@ def _line_search(
         coef = jnp.where(state.length == 1, proposal.coef, partial)
         linear = problem.penalty.first_order_change(point.coef, point.gradient, coef, point.lam)
         change = linear + problem.loss.remainder(point.eta, state.length * proposal.move)
+        linear, change = problem.total(linear), problem.total(change)
         take = state.pending & (change <= _SUFFICIENT_DECREASE * linear)
         return _LineSearch(
             state.length / 2,

@@ -14,10 +14,9 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._path.problem import Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
-from jaxsparse._penalties.penalty import Penalty
 
 _MEMORY = 4
 _HEAD_START = 2  # how many times more than any in the model a lone entrant must violate
@@ -28,13 +27,13 @@ class _Preconditioner(NamedTuple):
 
     diagonal: jax.Array  # (G, k): 0 for a coordinate that is held
     coupling: jax.Array | None
-    penalty: Penalty
+    problem: Problem
 
     def times(self, vector: jax.Array) -> jax.Array:
         """A norm is stiff across its own direction but not along it (Sherman and Morrison)."""
         if self.coupling is None:
             return self.diagonal * vector
-        along, pooled = self.diagonal * self.coupling, self.penalty.pooled
+        along, pooled = self.diagonal * self.coupling, self.problem.penalty.pooled
         softness = jnp.maximum(1 - pooled(along * self.coupling), 16 * jnp.finfo(along.dtype).eps)
         return self.diagonal * vector + along * pooled(along * vector) / softness
 
@@ -54,8 +53,8 @@ class _Memory(NamedTuple):
         return cls(pairs, pairs, pairs[..., 0], jnp.ones_like(coef[:, 0]), jnp.int32(0))
 
     def add(self, move: jax.Array, change: jax.Array, guess: _Preconditioner) -> "_Memory":
-        bend = weighted_sum(move, change)
-        scale = divide_or_zero(bend, weighted_sum(guess.times(change), change))
+        bend = guess.problem.inner(move, change)
+        scale = divide_or_zero(bend, guess.problem.inner(guess.times(change), change))
         usable, newest = (scale > 0) & (scale < jnp.inf), (self.newest + 1) % _MEMORY
         pair = [jnp.where(usable[:, None], field, 0) for field in (move, change)]
         moves, changes, weights = (
@@ -73,15 +72,15 @@ class _Memory(NamedTuple):
 
     def solve(self, gradient: jax.Array, guess: _Preconditioner) -> jax.Array:
         """The inverse Hessian times `gradient`, by Nocedal's two loops."""
-        diagonal = guess.diagonal
+        diagonal, inner = guess.diagonal, guess.problem.inner
 
         def back(vector: jax.Array, slot: jax.Array) -> tuple[jax.Array, jax.Array]:
-            share = self.weights[slot] * weighted_sum(vector, self.moves[slot])
+            share = self.weights[slot] * inner(vector, self.moves[slot])
             return jnp.where(diagonal > 0, vector - share[:, None] * self.changes[slot], 0), share
 
         def forth(vector: jax.Array, at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
             slot, share = at
-            share -= self.weights[slot] * weighted_sum(vector, self.changes[slot])
+            share -= self.weights[slot] * inner(vector, self.changes[slot])
             return jnp.where(diagonal > 0, vector + share[:, None] * self.moves[slot], 0), None
 
         slots = (self.newest - np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
@@ -137,9 +136,9 @@ class QuasiNewton(Step):
             row = jnp.minimum(state.solved, len(lambdas) - 1)
             lam, is_idle = lambdas[row][:, None], state.solved >= block.n_wanted
             here = _Place(state.coef, problem.gradient(problem.predictor(state.coef)))
-            violation = jnp.max(problem.violations(*here, lam), axis=1)
+            violation = problem.worst(jnp.max(problem.violations(*here, lam), axis=1))
             done = (violation <= targets[row, members]) & ~is_idle
-            move, change, falls = _compare(penalty, state.best, here, lam)
+            move, change, falls = _compare(problem, state.best, here, lam)
             falls = (falls | done)[:, None]
             best, length = select(falls, here, state.best), jnp.where(falls, 1, state.length / 2)
 
@@ -149,7 +148,7 @@ class QuasiNewton(Step):
             diagonal = jnp.where(
                 free, divide_or_zero(1, stiffness + convex.curvature(best.coef, lam)), 0
             )
-            guess = _Preconditioner(diagonal, convex.coupling(best.coef, lam), penalty)
+            guess = _Preconditioner(diagonal, convex.coupling(best.coef, lam), problem)
             memory = state.memory.add(move, change, guess)
             coef = best.coef - length * _direction(memory, guess, best.coef, steepest)
             coef = penalty.short_of_kinks(coef, jnp.where(best.coef == 0, -steepest, best.coef))
@@ -187,6 +186,7 @@ class QuasiNewton(Step):
         end = lax.while_loop(running, turn, first)
         is_solved = rows[:, None] < end.solved[None]
         coef = jnp.where(is_solved[..., None], end.solutions, end.best.coef[None])
+        coef = jax.vmap(problem.settled)(coef)
         eta = jax.vmap(problem.predictor)(coef)
         return Proposal(coef, eta, jnp.min(end.solved), end.n_steps, empty.failure)
 
@@ -205,24 +205,25 @@ class QuasiNewton(Step):
 
 
 def _compare(
-    penalty: Penalty, old: _Place, new: _Place, lam: jax.Array
+    problem: Problem, old: _Place, new: _Place, lam: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The move, the change in the objective's gradient, and whether the objective fell.
 
     That is judged by the slope halfway, which keeps digits that a difference of values would lose.
     """
+    penalty = problem.penalty
     move, middle = new.coef - old.coef, (new.coef + old.coef) / 2
     change = new.gradient - old.gradient + penalty.slope_change(old.coef, new.coef, lam)
     halfway = (new.gradient + old.gradient) / 2
     rise = penalty.tangent(middle, lam).first_order_change(old.coef, halfway, new.coef, lam)
-    return move, change, rise <= 0
+    return move, change, problem.total(rise) <= 0
 
 
 def _direction(
     memory: _Memory, guess: _Preconditioner, coef: jax.Array, steepest: jax.Array
 ) -> jax.Array:
     """Uphill. A group that enters goes the way that it is pulled, or its norm could cost more."""
-    diagonal, _, penalty = guess
+    diagonal, penalty = guess.diagonal, guess.problem.penalty
     if (is_out := penalty.is_out(coef)) is None:
         return memory.solve(steepest, guess)
     way = jnp.where(is_out, divide_or_zero(steepest, penalty.l1**2), 0)

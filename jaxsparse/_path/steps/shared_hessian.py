@@ -166,17 +166,19 @@ def _solve_block(
 def _metric(problem: Problem, start: Point, score: jax.Array, product: _Product) -> _Metric:
     """From the members' mean curvature, and the working set's screening `score`. The metric and
     its `product` do not move the point that the steps converge to."""
-    curvature = jnp.mean(problem.loss.curvature(start.eta), axis=0)
+    curvature, dtype = problem.loss.hessian(start.eta).typical(), start.eta.dtype
     # Tied to the curvature, centring stays in the loop, where it needs no copy of X.
     mean, curvature = lax.optimization_barrier((problem.X.mean, curvature))
-    scaled = dataclasses.replace(problem.X, mean=mean).dense() * jnp.sqrt(curvature)[None]
-    hessian = product(scaled, scaled)
+    columns = dataclasses.replace(problem.X, mean=mean).dense()
+    if not problem.loss.family.has_intercept:  # its row would be rounding, of either sign
+        columns = columns.at[0].set(0)
+    hessian = curvature.gram(columns, product)
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
     # where none is near entering. The constants were fitted on the benchmark's data sets.
-    share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(curvature.dtype), axis=0)
-    distance = jnp.maximum(1 - score, 0).astype(curvature.dtype)
+    share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(dtype), axis=0)
+    distance = jnp.maximum(1 - score, 0).astype(dtype)
     rho = jnp.diag(hessian) * 0.7 * 0.07 ** (share_free**2) * (1 + 30 * distance)
-    rho = jnp.where(rho > 0, rho, 1)
+    rho = problem.penalty.evened(jnp.where(rho > 0, rho, 1)[None])[0]
     return _Metric(rho[None], inverse(hessian + jnp.diag(rho)))
 
 

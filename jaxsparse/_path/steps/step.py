@@ -111,8 +111,3 @@ class Step(abc.ABC):
 def reach(before: jax.Array, last: jax.Array, lam: jax.Array, most: float = 2) -> jax.Array:
     """How far `lam` lies beyond the lambda `last`, in units of the step from `before`."""
     return jnp.minimum(divide_or_zero(last - lam, before - last), most)
-
-
-def exceeds(coef: jax.Array, max_features: jax.Array) -> jax.Array:
-    """Whether each model has more features than that."""
-    return jnp.sum(coef[..., 1:] != 0, axis=-1, dtype=jnp.int32) > max_features

@@ -14,7 +14,7 @@ import pandas as pd
 from jaxsparse._datasets.files import read_arrays
 from jaxsparse._inputs import cells
 from jaxsparse._inputs.checks import as_names, as_numbers, listing
-from jaxsparse._inputs.data import as_matrix
+from jaxsparse._inputs.preparing import as_matrix
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse.cli.readers.headings import Names, distinct
 from jaxsparse.cli.readers.spreadsheets import (

@@ -1,0 +1,214 @@
+"""Cox's (1972) proportional hazards, with ties as in Efron (1977) or Breslow (1974).
+
+Each event adds the log of the total risk at its time, less its own linear predictor. For Efron,
+the k-th of d tied events counts their risk only `1 - k / d` times, and all take their mean weight.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxsparse._families.curvature import Curvature, JointCurvature
+from jaxsparse._families.family import Family
+from jaxsparse._families.loss import Loss
+from jaxsparse._families.risk_sets import RiskSets
+from jaxsparse._inputs.data import Data
+from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.sums import range_sums
+
+TIES = ("efron", "breslow")
+
+
+class _Events(NamedTuple):
+    """The events among the rows with weight. Their arrays have the shape of the weights."""
+
+    sets: RiskSets
+    weight: jax.Array  # the mean over an event's ties; 0 for any other row
+    gone: jax.Array | None  # Efron's k / d
+    least: jax.Array  # the total risk at an event, were each tied row's risk 1 and all others' 0
+
+    @classmethod
+    def of(cls, sets: RiskSets, weight: jax.Array, ties: str) -> "_Events":
+        """From the events' own weights."""
+        is_event = (weight > 0).astype(weight.dtype)
+        count, total = sets.tied(jnp.stack([is_event, weight]))
+        mean = is_event * divide_or_zero(total, count)
+        if ties == "breslow":
+            return cls(sets, mean, None, total)
+        gone = is_event * divide_or_zero(sets.tied_before(is_event), count)
+        return cls(sets, mean, gone, total * (1 - gone))
+
+    def total(self, risk: jax.Array) -> jax.Array:
+        """The risk that each event competes with."""
+        total = self.sets.at_risk(risk)
+        if self.gone is None:
+            return total
+        return total - jnp.broadcast_to(self.gone, risk.shape) * self._tied(risk)
+
+    def exposure(self, hazard: jax.Array) -> jax.Array:
+        """The hazard that each row has met: `total`, transposed."""
+        met = self.sets.over_spell(hazard)
+        if self.gone is None:
+            return met
+        return met - self._tied(jnp.broadcast_to(self.gone, hazard.shape) * hazard)
+
+    def _tied(self, values: jax.Array) -> jax.Array:
+        has_ties = jnp.any(lax.stop_gradient(self.gone) > 0)  # type: ignore[operator]
+        return lax.cond(has_ties, self.sets.tied, lambda values: 0 * values, values)
+
+
+class _Risks(NamedTuple):
+    """At one linear predictor."""
+
+    middle: jax.Array  # of its range, which is taken from it so that neither end overflows
+    risk: jax.Array  # with the rows' weights
+    total: jax.Array  # at each event; 1 for any other row
+    hazard: jax.Array  # the baseline's jump there
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _CoxCurvature(JointCurvature):
+    events: _Events
+    risks: _Risks
+
+    def times(self, move: jax.Array) -> jax.Array:
+        risk, total, hazard = (jnp.broadcast_to(field, move.shape) for field in self.risks[1:])
+        mean = self.events.total(risk * move) / total
+        return super().times(move) - risk * self.events.exposure(hazard * mean)
+
+    def typical(self) -> Curvature:
+        return jax.tree.map(lambda field: field[0] if field.ndim == 2 else field, self)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class CoxLoss(Loss):
+    """Minus the log partial likelihood. `y` is 1 for an event."""
+
+    events: _Events
+
+    @classmethod
+    def of(cls, rows: Data, weight: jax.Array, family: Any) -> "CoxLoss":
+        assert rows.spells is not None
+        event = lax.stop_gradient(rows.y)
+        own = weight * jnp.broadcast_to(event, weight.shape)
+        events = _Events.of(RiskSets.of(rows.spells, event), own, family.ties)
+        return cls(event, rows.offset, weight, family, events)
+
+    def with_weight(self, weight: jax.Array) -> "CoxLoss":
+        """Of the same rows, for a single fit."""
+        events = _Events.of(self.events.sets, weight * self.y, self.family.ties)  # type: ignore[attr-defined]
+        return dataclasses.replace(self, weight=weight, events=events)
+
+    def value(self, eta: jax.Array) -> jax.Array:
+        saturated = jnp.log(jnp.where(self.events.weight > 0, self.events.least, 1))
+        return self.deviance(eta) / 2 + weighted_sum(self.events.weight, saturated)
+
+    def deviance(self, eta: jax.Array) -> jax.Array:
+        risks = self.risks(eta)
+        mean, least = (
+            jnp.broadcast_to(f, eta.shape) for f in (self.events.weight, self.events.least)
+        )
+        excess = jnp.log(risks.total) - jnp.log(jnp.where(mean > 0, least, 1))
+        own = weighted_sum(self._observed(eta), eta - risks.middle)
+        return 2 * (weighted_sum(mean, excess) - own)
+
+    def gradient(self, eta: jax.Array) -> jax.Array:
+        return self.curvature(eta) - self._observed(eta)
+
+    def curvature(self, eta: jax.Array) -> jax.Array:
+        """Each row's expected events."""
+        return self.hessian(eta).diagonal
+
+    def hessian(self, eta: jax.Array) -> Curvature:
+        risks = self.risks(eta)
+        return _CoxCurvature(risks.risk * self.events.exposure(risks.hazard), self.events, risks)
+
+    def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        _, risk, total, hazard = self.risks(eta)
+        move = jnp.where(risk > 0, move, 0)
+        sums = self.events.total(jnp.stack([risk * move, risk * move**2, risk * jnp.exp(move)]))
+        mean, square, growth = sums / total[None]
+        is_small = jnp.max(jnp.abs(move), axis=-1, keepdims=True) < 0.03
+        each = jnp.where(is_small, (square - mean**2) / 2, jnp.log(growth) - mean)
+        return weighted_sum(hazard * total, jnp.where(jnp.isfinite(each), each, jnp.inf))
+
+    def residuals(self, eta: jax.Array) -> jax.Array:
+        """Minus the martingale residuals."""
+        return divide_or_zero(self.gradient(eta), jnp.broadcast_to(self.weight, eta.shape))
+
+    def null_intercept(self) -> jax.Array:
+        return jnp.zeros_like(self.weight[:, 0])
+
+    def _observed(self, eta: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(self.weight, eta.shape) * jnp.broadcast_to(self.y, eta.shape)
+
+    def risks(self, eta: jax.Array) -> _Risks:
+        """What the value and its derivatives are made of."""
+        weight, mean = (jnp.broadcast_to(f, eta.shape) for f in (self.weight, self.events.weight))
+        counted, fixed = weight > 0, lax.stop_gradient(eta)
+        highest = jnp.max(jnp.where(counted, fixed, -jnp.inf), axis=-1, keepdims=True)
+        lowest = jnp.min(jnp.where(counted, fixed, jnp.inf), axis=-1, keepdims=True)
+        middle = jnp.nan_to_num((highest + lowest) / 2)
+        risk = weight * jnp.exp(jnp.where(counted, eta - middle, 0))
+        total = jnp.where(mean > 0, self.events.total(risk), 1)
+        return _Risks(middle, risk, total, mean / total)
+
+
+class Baseline(NamedTuple):
+    """Breslow's estimate for each of L models, or its like for Efron's ties."""
+
+    cumulative: jax.Array  # (L, n): the hazard up to each `time`, within its stratum
+    middle: jax.Array  # (L,): the linear predictor at which it applies
+    time: jax.Array  # (n,), rising within each stratum
+    stratum: jax.Array | None  # (n,), rising
+
+
+@dataclasses.dataclass(frozen=True)
+class Cox(Family):
+    """Its scores take the `CoxLoss` of all the rows as their `y`."""
+
+    ties: str = "efron"
+
+    name = "cox"
+    link_name = "log"
+    outcome = "events"
+    limits = (0, jnp.inf)
+    has_intercept = False
+    joint_loss = CoxLoss
+
+    def mean(self, eta: jax.Array) -> jax.Array:
+        """The relative risk."""
+        return jnp.exp(eta)
+
+    def link(self, mean: jax.Array) -> jax.Array:
+        return jnp.log(mean)
+
+    def loss(self, y: Any, eta: jax.Array) -> jax.Array:
+        return y.value(eta)
+
+    def observed(self, rows: Data) -> CoxLoss:
+        return CoxLoss.of(rows, jnp.asarray(rows.weight), self)
+
+    def identified(self, intercept: Any) -> Any:
+        return 0 * intercept
+
+    def mean_deviance(self, y: Any, eta: jax.Array, weight: jax.Array) -> jax.Array:
+        """What these rows add to the deviance of the others (Verweij and van Houwelingen, 1993)."""
+        others = y.with_weight(jnp.where(weight > 0, 0, y.weight))
+        return (y.deviance(eta) - others.deviance(eta)) / jnp.sum(weight)
+
+    def baseline(self, rows: Data, eta: jax.Array) -> Baseline:
+        """From the (L, n) linear predictors of the training rows."""
+        assert rows.spells is not None
+        loss = self.observed(rows)
+        risks, order = loss.risks(eta), loss.events.sets.order
+        ends = jnp.arange(1, len(order) + 1, dtype=jnp.int32)
+        time, stratum = jax.tree.map(lambda f: f[order], (rows.spells.time, rows.spells.stratum))
+        begins = 0 * ends if stratum is None else jnp.searchsorted(stratum, stratum)
+        cumulative = range_sums(risks.hazard[:, order], begins.astype(jnp.int32), ends)
+        return Baseline(cumulative, risks.middle[:, 0], time, stratum)

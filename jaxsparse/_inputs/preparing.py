@@ -1,0 +1,260 @@
+"""From the user's X, y, weights and offset to `Data`."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.cells import as_pandas, is_frame
+from jaxsparse._inputs.checks import (
+    Array,
+    as_numbers,
+    as_vector,
+    cast,
+    range_rule,
+    require,
+    require_finite,
+    require_length,
+    require_memory,
+)
+from jaxsparse._inputs.data import COPIES_OF_X, Data, along_rows
+from jaxsparse._inputs.labels import encode_categories, encode_labels
+from jaxsparse._inputs.missing import name_cell, settle_missing
+from jaxsparse._inputs.origin import find_origin, subtract_origin
+from jaxsparse._inputs.schema import Schema
+from jaxsparse._inputs.sparse import (
+    as_compressed,
+    is_sparse_frame,
+    of_compressed,
+    of_traced,
+    should_stay_sparse,
+    sparse_part,
+)
+from jaxsparse._inputs.spelling import setting, spelled
+from jaxsparse._inputs.storage import Storage
+from jaxsparse._inputs.survival import Survival, as_survival, encode_survival
+from jaxsparse._inputs.tracing import is_traced
+
+
+def as_features(X: Any) -> tuple[Array, Schema]:
+    """An array, a sparse matrix or a data frame as a matrix, and how its columns were read."""
+    if not is_frame(X := as_pandas(X)):
+        return as_matrix(X), Schema()
+    schema = Schema.of_frame(X)
+    return as_matrix(schema.encode(X)), schema
+
+
+def as_matrix(X: Any) -> Array:
+    """X as a two-dimensional real array that is not empty."""
+    X = as_numbers("X", X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have two dimensions (rows, columns), but its shape is {X.shape}; "
+            "for a single feature, use X[:, None]"
+        )
+    if 0 in X.shape:
+        raise ValueError(f"X has no {'rows' if len(X) == 0 else 'columns'}: its shape is {X.shape}")
+    return X
+
+
+def working_dtype(X: Array) -> np.dtype:
+    """JAX's default float, unless X is float32 already."""
+    return X.dtype if X.dtype == np.float32 else jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def prepare_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    *,
+    outcome: str,
+    positive_class: Any,
+    fit_intercept: bool,
+    missing: str | None,
+    reads: Collection[str] = (),
+) -> Data:
+    """Check the rows, and round them without losing a column to its mean.
+
+    X stays "sparse" or "sharded" only if the caller `reads` it so.
+    """
+    per_row = vars(y) if isinstance(y, Survival) else {"y": y}
+    warn_if_misaligned(X, **per_row, sample_weight=sample_weight, offset=offset)
+    X, y = as_pandas(X), as_pandas(y)
+    row_labels = X.index if is_frame(X) else None
+    X, schema, storage = _read(X, missing, reads)
+    (n, p), dtype = X.shape, working_dtype(X)
+    n_bytes = COPIES_OF_X * storage.matrix_bytes(n, p, dtype)
+    require_memory(n_bytes, "use fewer rows or columns of X, or float32")
+    weight, survival = _weights(sample_weight, n, dtype), None
+    if outcome == "events":
+        y = (survival := as_survival(y, n)).event
+    elif isinstance(y, Survival):
+        raise ValueError(f"y is a Survival, which needs {setting('family', 'cox')}")
+    # Its extremes clear a finite X without a mask of its size.
+    on_host = isinstance(X, np.ndarray)
+    suspect = on_host and X.dtype.kind == "f" and not np.isfinite([X.min(), X.max()]).all()
+    gaps = np.isnan(X) if suspect and np.isnan(X.min()) else None
+    X, y, weight, gaps, schema = settle_missing(X, gaps, y, weight, schema, missing, row_labels)
+    if suspect and np.isinf(X).any():
+        row, feature = np.argwhere(np.isinf(X))[0]
+        cell = name_cell(row, feature, schema, row_labels)
+        raise ValueError(f"X must be finite, but has {X[row, feature]} at {cell}")
+    counted = weight > 0
+
+    if positive_class is not None and outcome != "classes":
+        raise ValueError(
+            f"{spelled('positive_class')} applies only to {setting('family', 'binomial')}"
+        )
+    labels, spells, y_origin = None, None, np.zeros((2, 1), dtype)
+    if outcome == "categories":
+        y, labels = encode_categories(y, n, counted, dtype)
+    offsets = _offsets(offset, (n,) if labels is None else (n, labels.count), dtype)
+    if outcome == "classes":
+        y, labels = encode_labels(y, n, counted, positive_class, dtype)
+    elif survival is not None:
+        y, spells = encode_survival(survival, counted, dtype)
+    elif outcome == "counts":
+        y = _counts(as_vector("y", y, n, "row"), counted, dtype)
+    elif outcome == "quantities":
+        y = as_vector("y", y, n, "row")
+        require_finite("y", y)
+        if offset is not None and not is_traced(y, offsets):
+            # Least squares sees only their difference, which rounding each could erase.
+            y, offsets = np.subtract(y, offsets, dtype=np.float64), np.zeros(n, dtype)
+        if fit_intercept:
+            y_origin = find_origin(y[:, None], counted, dtype)
+        y = _within_range("y", y, subtract_origin(y[:, None], y_origin)[:, 0], counted)
+
+    # Without an intercept, subtracting an origin would change the model.
+    X, origin = _rounded(X, storage, counted, dtype, needs_origin=fit_intercept)
+    offsets = _within_range("offset", offsets, cast(offsets, dtype), along_rows(counted, offsets))
+    return Data(
+        X,
+        y,
+        weight,
+        offsets,
+        origin,
+        y_origin.sum(),
+        labels,
+        gaps,
+        row_groups=None,
+        n_features=np.int32(p),
+        outcome=outcome,
+        has_offset=offset is not None,
+        schema=schema,
+        spells=spells,
+        storage=storage,
+    )
+
+
+def _read(X: Any, missing: str | None, reads: Collection[str]) -> tuple[Any, Schema, Storage]:
+    """X as a matrix, which is dense and on the host unless it can stay as it is."""
+    sparse, schema = (sparse_part(X), Schema.of_frame(X)) if is_sparse_frame(X) else (X, Schema())
+    if "sparse" in reads and missing != "median" and should_stay_sparse(sparse):
+        if is_traced(sparse):
+            return sparse, schema, Storage.of_entries(sparse.nse)
+        sparse = as_compressed(sparse)
+        if np.isfinite(sparse.data).all():
+            return sparse, schema, Storage.of_entries(sparse.nnz)
+        if missing is None:
+            entries = sparse.tocoo()
+            first = np.argmin(np.isfinite(entries.data))
+            cell = name_cell(entries.row[first], entries.col[first], schema, None)
+            raise ValueError(f"X must be finite, but has {entries.data[first]} at {cell}")
+    storage = Storage.of_array(X) if "sharded" in reads else Storage()
+    if is_traced(X) and storage.is_sharded:
+        return X, schema, storage
+    if missing is None and _is_ready_on_a_device(X, storage):
+        return X, schema, storage
+    return *as_features(X), Storage()
+
+
+def _rounded(
+    X: Any, storage: Storage, counted: Array, dtype: np.dtype, needs_origin: bool
+) -> tuple[Array, np.ndarray]:
+    """X in the working precision, less an origin; and that origin."""
+    origin = np.zeros((2, X.shape[1]), dtype)
+    if storage.is_sparse and is_traced(X):
+        return of_traced(X, dtype), origin
+    if storage.is_sparse:
+        return of_compressed(X, counted, dtype, needs_origin)
+    if storage.is_sharded:
+        return cast(storage.placed(X), dtype), origin
+    origin = find_origin(X, counted, dtype) if needs_origin else origin
+    rounded = subtract_origin(X, origin)
+    if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
+        rounded = _within_range("X", X, rounded, counted[:, None])
+    return rounded, origin
+
+
+def _is_ready_on_a_device(X: Any, storage: Storage) -> bool:
+    """Whether X needs nothing from the host: no rounding, no gathering, and no error message."""
+    if not isinstance(X, jax.Array) or is_traced(X) or X.ndim != 2 or not X.size:
+        return False
+    if storage.is_plain and (X.dtype != working_dtype(X) or len(X.devices()) > 1):
+        return False
+    with jax.core.eval_context():
+        return bool(_is_finite(X))
+
+
+@jax.jit
+def _is_finite(X: jax.Array) -> jax.Array:
+    return jnp.all(jnp.isfinite(X))
+
+
+def _offsets(offset: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    if offset is None:
+        return np.zeros(shape, dtype)
+    offsets = as_numbers("offset", offset)
+    if len(shape) == 1:
+        require_length("offset", offsets, shape[0], "row")
+    elif offsets.shape != shape:
+        raise ValueError(
+            f"offset must have shape {shape}, with a column for each class, but its shape is "
+            f"{offsets.shape}"
+        )
+    require_finite("offset", offsets)
+    return offsets
+
+
+def _counts(y: Array, counted: Array, dtype: np.dtype) -> Array:
+    require_finite("y", y)
+    if not is_traced(y, counted):
+        family = setting("family", "poisson")
+        require("y", y, lambda y: (y >= 0) | ~counted, f"non-negative under {family}")
+        require("y", y, lambda y: (y <= 1e15) | ~counted, f"at most 1e15 under {family}")
+        if not y[counted].any():
+            raise ValueError("y is 0 on every row with weight, so no finite model fits it")
+    return _within_range("y", y, cast(y, dtype), counted)
+
+
+def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
+    if sample_weight is None:
+        return np.ones(n, dtype)
+    weight = as_vector("sample_weight", sample_weight, n, "row")
+    require_finite("sample_weight", weight)
+    require("sample_weight", weight, lambda w: w >= 0, "non-negative")
+    if not is_traced(weight):
+        total, limits = weight.sum(dtype=np.float64), np.finfo(dtype)
+        if total == 0:
+            raise ValueError("sample_weight is zero for every row")
+        if not limits.tiny**0.5 < total < limits.max**0.5:
+            raise ValueError(
+                f"sample_weight sums to {total:.3g}, too far from 1 for {dtype}; rescale it"
+            )
+    return cast(weight, dtype)
+
+
+def _within_range(name: str, values: Array, rounded: Array, counted: Array) -> Array:
+    """Refuse values that overflowed in rounding, unless their row has no weight."""
+    if is_traced(rounded) or np.isfinite(rounded).all():
+        return rounded
+    if is_traced(counted):
+        return jnp.where(counted, rounded, 0)
+    rounded = np.where(counted, rounded, 0)
+    require(name, values, lambda _: np.isfinite(rounded), range_rule(rounded.dtype))
+    return rounded

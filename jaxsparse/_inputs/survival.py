@@ -1,0 +1,174 @@
+"""Times to an event: what the user gives, and the order that Cox's model reads from it."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxsparse._inputs.buckets import padded
+from jaxsparse._inputs.cells import as_pandas
+from jaxsparse._inputs.checks import Array, as_vector, cast, require, require_length, require_range
+from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.tracing import is_traced
+
+_LAST = 2**30 - 1  # the rank and the stratum of padding
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Survival:
+    """The outcome of `family="cox"`. It is a pytree, and `y[rows]` takes some of its rows.
+
+    Attributes:
+        time: (n,) when each row had its event, or was last seen without it. At least 0.
+        event: (n,) 1 or True for an event, and 0 or False where the row is censored.
+        start: (n,) for rows that are at risk only over `(start, time]`, as after late entry or
+            when a subject has a row for each value of its features.
+        strata: (n,) labels. Each stratum has a baseline hazard of its own.
+
+    Example:
+        >>> import numpy as np, jaxsparse as js
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(60, 20))
+        >>> time = rng.exponential(np.exp(-2 * X[:, 3]))
+        >>> fit = js.fit_glm(X, js.Survival(time.clip(max=2), time < 2), 0.2, family="cox")
+        >>> np.flatnonzero(fit.coef), fit.survival(X, [0.5, 1.0]).shape
+        (array([3]), (60, 2))
+    """
+
+    time: Any
+    event: Any
+    start: Any = None
+    strata: Any = None
+
+    def __getitem__(self, rows: Any) -> "Survival":
+        def some(field: Any) -> Any:
+            if field is None:
+                return None
+            xp: Any = jnp if is_traced(field, rows) else np
+            return field.iloc[rows] if hasattr(field, "iloc") else xp.asarray(field)[rows]
+
+        return Survival(**{name: some(field) for name, field in vars(self).items()})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Spells:
+    """Each row is at risk over `(start, stop]`. All arrays are (n,).
+
+    Those two are ranks, by stratum and then by time. So rounding makes no ties, and a row is at
+    risk only in its own stratum.
+    """
+
+    stop: Array
+    start: Array | None  # None where every row is at risk from the beginning
+    time: Array  # the user's
+    stratum: Array | None  # whole numbers: the user's, or positions in `names`
+    names: tuple[Any, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def with_rows(self, n: int) -> "Spells":
+        """Padded with rows that come last."""
+        return jax.tree.map(lambda field: padded(field, n, value=_LAST), self)
+
+
+def as_survival(y: Any, n: int) -> Survival:
+    """With arrays for fields, and an event of NaN wherever any field is missing."""
+    names = list(getattr(getattr(y, "dtype", None), "names", None) or ())
+    if len(names) == 2:
+        if y.dtype[0].kind != "b":
+            raise ValueError(f"y's first field, {names[0]!r}, must be the event, and boolean")
+        y = Survival(y[names[1]], y[names[0]])
+    if not isinstance(y, Survival):
+        raise ValueError(
+            f"{setting('family', 'cox')} needs y=jaxsparse.Survival(time, event), or a record "
+            "array of scikit-survival"
+        )
+    time, event, start = (
+        None if field is None else as_vector(name, _with_nan(field), n, "row")
+        for name, field in (("time", y.time), ("event", y.event), ("start", y.start))
+    )
+    if time is None or event is None:
+        raise ValueError("a Survival needs both time and event")
+    strata = y.strata
+    if strata is not None:
+        strata = strata if is_traced(strata) else as_labels(strata)
+        require_length("strata", strata, n, "row")
+    if not is_traced(time, event, start, strata):
+        import pandas as pd
+
+        gaps = [pd.isna(field) for field in (time, start, strata) if field is not None]
+        event = np.where(np.any(gaps, axis=0), np.nan, event)
+    return Survival(time, event, start, strata)
+
+
+def _with_nan(values: Any) -> Any:
+    values = as_pandas(values)
+    is_nullable = hasattr(values, "iloc") and values.dtype.kind in "biuf" and values.hasnans
+    return values.to_numpy(float, na_value=np.nan) if is_nullable else values
+
+
+def as_labels(labels: Any) -> np.ndarray:
+    """An array in which a gap among words stays a gap."""
+    array = np.asarray(as_pandas(labels))
+    return np.asarray(labels, object) if array.dtype.kind in "US" else array
+
+
+def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array, Spells]:
+    """The events as 0 or 1, and the spells. What only a trace can hide makes an event NaN."""
+    xp: Any = jnp if is_traced(y, counted) else np
+    time, start = _widened(y.time), None if y.start is None else _widened(y.start)
+    rules = [
+        ("time", y.time, (y.time >= 0) & (y.time < np.inf), "finite and non-negative"),
+        ("event", y.event, (y.event == 0) | (y.event == 1), "0 or False if censored, else 1"),
+    ]
+    if start is not None:
+        rules.append(("start", y.start, y.start >= 0, "non-negative"))
+        rules.append(("time", y.time, time > start, "later than its start"))
+    event = xp.where(counted, cast(y.event, dtype), 0)
+    for name, values, holds, rule in rules:
+        passed = holds | ~counted
+        if not is_traced(passed):
+            require(name, values, lambda _, passed=passed: passed, rule)  # type: ignore[misc]
+        event = xp.where(passed, event, np.nan)
+    if not is_traced(event) and not event.any():
+        raise ValueError("y has no events on the rows with weight: every row is censored")
+
+    stratum, names = _number_strata(y.strata)
+    xp = jnp if is_traced(time, start, stratum) else np
+    rounded = cast(require_range("time", time, dtype, counted), dtype)
+    if start is None and stratum is None:
+        return event, Spells(_ranks(xp, time, xp.zeros(len(time), np.int32)), None, rounded, None)
+    start = xp.full_like(time, -1) if start is None else start
+    layer = xp.zeros(len(time), np.int32) if stratum is None else stratum
+    stop, start = xp.split(_ranks(xp, xp.append(time, start), xp.tile(layer, 2)), 2)
+    return event, Spells(stop, start, rounded, stratum, names)
+
+
+def _widened(time: Array) -> Array:
+    """Only their order enters a fit, so times have no derivative."""
+    if is_traced(time):
+        return jax.lax.stop_gradient(time).astype(float)
+    return np.where(np.isfinite(time), time.astype(float), 0)
+
+
+def _number_strata(strata: Any) -> tuple[Array | None, tuple[Any, ...] | None]:
+    if strata is None:
+        return None, None
+    if is_traced(strata):
+        if strata.dtype.kind not in "biu":
+            raise ValueError(f"traced strata must be integers, but their dtype is {strata.dtype}")
+        return strata.astype(np.int32), None
+    if strata.dtype.kind in "biu" and np.abs(strata.astype(float)).max() < _LAST:
+        return strata.astype(np.int32), None
+    import pandas as pd
+
+    numbers, names = pd.factorize(strata)
+    return numbers.astype(np.int32), tuple(names.tolist())
+
+
+def _ranks(xp: Any, time: Array, stratum: Array) -> Array:
+    order = xp.lexsort((time, stratum))
+    is_new = (xp.diff(time[order]) != 0) | (xp.diff(stratum[order]) != 0)
+    return xp.cumsum(xp.pad(is_new, (1, 0)), dtype=np.int32)[xp.argsort(order)]

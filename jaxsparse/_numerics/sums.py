@@ -1,0 +1,58 @@
+"""Sums along the last axis, and over the classes of one fit."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._numerics.linalg import dot
+from jaxsparse._numerics.shards import varying_like
+
+_BLOCK, _FEW = 16, 1024
+
+
+def running_total(values: jax.Array) -> jax.Array:
+    """`jnp.cumsum`, which on a CPU is several times slower than these products with a triangle."""
+    *batch, n = values.shape
+    if values.size <= _FEW or n <= _BLOCK:
+        return jnp.cumsum(values, axis=-1)
+    others = [(0, 0)] * len(batch)
+    blocks = jnp.pad(values, [*others, (0, -n % _BLOCK)]).reshape(-1, _BLOCK)
+    within = dot(blocks, jnp.asarray(np.triu(np.ones((_BLOCK, _BLOCK), values.dtype))))
+    within = within.reshape(*batch, -1, _BLOCK)
+    before = jnp.pad(running_total(within[..., -1])[..., :-1], [*others, (1, 0)])
+    return (within + before[..., None]).reshape(*batch, -1)[..., :n]
+
+
+def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    """The sum of `values[..., low[i] : high[i]]` for each i.
+
+    A difference of running totals would lose a small range beside a large one. So each range is
+    cut into runs whose lengths are powers of two, and nothing is subtracted.
+    """
+    places = jnp.arange(n := values.shape[-1], dtype=jnp.int32)
+
+    def add_runs(sums: tuple[jax.Array, jax.Array], length: jax.Array) -> tuple[tuple, None]:
+        runs, total = sums
+        is_used = ((high - low) & length) > 0
+        first = jnp.where(is_used, low + ((high - low) & (length - 1)), n)
+        return (runs + _or_zero(runs, places + length), total + _or_zero(runs, first)), None
+
+    nothing = jnp.zeros((*values.shape[:-1], len(low)), values.dtype)
+    lengths = jnp.asarray(2 ** np.arange(n.bit_length(), dtype=np.int32))
+    return lax.scan(add_runs, varying_like((values, low), (values, nothing)), lengths)[0][1]
+
+
+def _or_zero(values: jax.Array, index: jax.Array) -> jax.Array:
+    return values.at[..., index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def over_classes(reduce: Callable[..., jax.Array], values: jax.Array, n_classes: int) -> jax.Array:
+    """For each member on the first axis, `reduce` of the adjacent ones that make up its fit."""
+    if n_classes == 1:
+        return values
+    by_fit = values.reshape(-1, n_classes, *values.shape[1:])
+    reduced = reduce(by_fit, axis=1, keepdims=True)
+    return jnp.broadcast_to(reduced, by_fit.shape).reshape(values.shape)

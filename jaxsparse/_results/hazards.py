@@ -1,0 +1,119 @@
+"""The linear predictors of Cox's model, with their baseline hazards."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxsparse._design.design import Predictor
+from jaxsparse._families.cox import Baseline
+from jaxsparse._inputs.buckets import unpadded
+from jaxsparse._inputs.checks import Array, as_numbers, cast, require, require_length
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.survival import as_labels
+from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._results.linear import Linear
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Hazards(Linear):
+    """With the fields of a `Baseline`. `level` only centres the predictors, and is not reported."""
+
+    cumulative: jax.Array
+    middle: jax.Array
+    time: jax.Array
+    stratum: jax.Array | None
+    strata: tuple[Any, ...] | None = dataclasses.field(metadata={"static": True})  # as in `Spells`
+
+    of_each_model: ClassVar[tuple[str, ...]] = ("coef", "level", "cumulative", "middle")
+
+    @classmethod
+    def with_baseline(cls, predictor: Predictor, baseline: Baseline, data: Data) -> "Hazards":
+        """From a solver's."""
+        assert data.spells is not None
+        by_row = baseline._replace(middle=None)  # type: ignore[arg-type]
+        own = jax.tree.map(lambda field: unpadded(field, len(data.y)), by_row)._asdict()
+        own |= {"middle": baseline.middle, "strata": data.spells.names}
+        return cls(**vars(Linear.of(predictor, data)), **own)
+
+    @property
+    def intercept(self) -> jax.Array:
+        return 0 * self.level
+
+    @property
+    def exact_intercept(self) -> np.ndarray:
+        return 0 * np.asarray(self.level, float)
+
+    def predictor(self, X: Any, offset: Any) -> jax.Array:
+        return self._centred.predictor(X, offset) - self._centred.intercept[..., None, :]
+
+    def cumulative_hazard(self, X: Any, times: Any, offset: Any, strata: Any) -> jax.Array:
+        """(..., n, L, T) for these rows."""
+        eta = self._centred.predictor(X, offset)
+        return self._at(eta, times, self._numbered(strata, eta.shape[-2]))
+
+    def baseline_hazard(self, times: Any, stratum: Any) -> jax.Array:
+        """(..., L, T) the same at x = 0."""
+        strata = None if stratum is None else stratum[None] if is_traced(stratum) else [stratum]
+        eta = self._centred.intercept[..., None, :]
+        return self._at(eta, times, self._numbered(strata, 1))[..., 0, :, :]
+
+    @property
+    def _centred(self) -> Linear:
+        return Linear(self.coef, self.level, self.origin, self.n_rows, self.has_offset, self.schema)
+
+    def _at(self, eta: jax.Array, times: Any, strata: Array | None) -> jax.Array:
+        times = cast(as_numbers("times", times), self.time.dtype)
+        if times.ndim != 1:
+            raise ValueError(f"times must be a vector, but its shape is {times.shape}")
+        require("times", times, lambda t: t >= 0, "non-negative")
+        stratum = jnp.zeros(self.time.shape, jnp.int32) if self.stratum is None else self.stratum
+        strata = np.zeros(1, np.int32) if strata is None else strata
+        return _hazards(times, strata, eta, self.cumulative, self.middle, self.time, stratum)
+
+    def _numbered(self, strata: Any, n: int) -> Array | None:
+        if (strata is None) != (self.stratum is None):
+            had = "strata, so name the stratum of each row" if strata is None else "no strata"
+            raise ValueError(f"the fit had {had}")
+        if strata is None:
+            return None
+        labels = strata if is_traced(strata) else as_labels(strata)
+        require_length("strata", labels, n, "row")
+        if is_traced(labels) or (self.strata is None and is_traced(self.stratum)):
+            return labels.astype(np.int32)
+        known = self.strata or np.unique(np.asarray(self.stratum)).tolist()
+        number = dict(zip(known, range(len(known)) if self.strata else known, strict=True))
+        is_known = np.array([label in number for label in labels.tolist()])
+        require("strata", labels, lambda _: is_known, "among those of the fit")
+        return np.array([number[label] for label in labels.tolist()], np.int32)
+
+
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(n,l),(l,m),(l),(m),(m)->(n,l,t)", excluded={0, 1})
+def _hazards(
+    times: jax.Array,
+    strata: jax.Array,
+    eta: jax.Array,
+    cumulative: jax.Array,
+    middle: jax.Array,
+    time: jax.Array,
+    stratum: jax.Array,
+) -> jax.Array:
+    """Bisect each row's own stratum for the last of its times that has come."""
+    first, end = (jnp.searchsorted(stratum, strata, side)[:, None] for side in ("left", "right"))
+
+    def advance(reached: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+        has_come = (reached + stride <= end) & (time[reached + stride - 1] <= times[None])
+        return jnp.where(has_come, reached + stride, reached), None
+
+    strides = 2 ** np.arange(len(time).bit_length(), dtype=first.dtype)[::-1]
+    reached = lax.scan(advance, jnp.broadcast_to(first, (len(first), len(times))), strides)[0]
+    baseline = jnp.where((reached > first)[None], cumulative[:, reached - 1], 0).swapaxes(0, 1)
+    # The cap keeps an infinite risk from meeting a hazard of 0.
+    risk = jnp.exp(jnp.minimum(eta - middle[None], 80))[..., None]
+    return jnp.where((end > first)[..., None], baseline * risk, jnp.nan)
