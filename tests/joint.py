@@ -38,6 +38,15 @@ def cox_loss(y, weight, eta, ties="efron"):
     return value, gradient
 
 
+def pairs_in_order(y, eta, weight):
+    time, event = np.asarray(y.time), np.asarray(y.event, bool)
+    outlives = (time[None] > time[:, None]) | ((time[None] == time[:, None]) & ~event[None])
+    if y.start is not None:
+        outlives &= (y.start[None] < time[:, None]) & (y.strata[None] == y.strata[:, None])
+    pairs = outlives * np.outer(weight * event, weight)
+    return np.sum(pairs * (1 + np.sign(eta[:, None] - eta[None]))) / 2 / pairs.sum()
+
+
 def standardised(X, sample_weight):
     X = np.asarray(X, float)
     w = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)

@@ -18,6 +18,7 @@ from tests.joint import (
     cox_loss,
     cox_terms,
     joint_conditions,
+    pairs_in_order,
     points_of,
 )
 from tests.problems import make_survival
@@ -26,15 +27,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at")
 X, (TIME, EVENT, START, STRATA) = make_survival("tall", late=True)
 Y = js.Survival(TIME, EVENT)
 COX = {"family": "cox"}
-
-
-def pairs_in_order(y, eta, weight):
-    time, event = np.asarray(y.time), np.asarray(y.event, bool)
-    outlives = (time[None] > time[:, None]) | ((time[None] == time[:, None]) & ~event[None])
-    if y.start is not None:
-        outlives &= (y.start[None] < time[:, None]) & (y.strata[None] == y.strata[:, None])
-    pairs = outlives * np.outer(weight * event, weight)
-    return np.sum(pairs * (1 + np.sign(eta[:, None] - eta[None]))) / 2 / pairs.sum()
 
 
 @pytest.mark.parametrize(
@@ -54,7 +46,9 @@ def test_a_path_is_optimal(shape, ties, late, seed):
     assert path.n_nonzero[0] == 0 < path.n_nonzero[1]
 
 
-@pytest.mark.parametrize("case", ["veteran-efron", "veteran-breslow", "heart-efron"])
+@pytest.mark.parametrize(
+    "case", ["veteran-efron", "veteran-breslow", "heart-breslow", "heart-efron"]
+)
 def test_it_gives_the_answers_of_r(case, float64):
     known, ties = recorded(case), case.split("-")[1]
     X, lambdas = known["X"], known["lambdas"]
@@ -68,7 +62,8 @@ def test_it_gives_the_answers_of_r(case, float64):
     np.testing.assert_array_less(ours, theirs + 1e-9)
     np.testing.assert_allclose(cv.path.coef, known["coef"], atol=1e-4)
     np.testing.assert_allclose(cv.path.deviance_ratio, known["deviance_ratio"], atol=1e-4)
-    np.testing.assert_allclose(cv.mean, known["deviance"], rtol=1e-4)
+    if ties == "breslow":  # under Efron's ties, cv.glmnet's curve is not that of their likelihood
+        np.testing.assert_allclose(cv.mean, known["deviance"], rtol=1e-4)
 
     fit = cv.path.refit(X, y, 0.0, sample_weight=known["weight"])
     np.testing.assert_allclose(fit.coef, known["unpenalised"], atol=1e-6)
@@ -149,6 +144,20 @@ def test_concordance_scores_each_fold_with_an_event():
             np.log(cv.held_out[0])[folds == fold], relative[folds == fold], atol=5e-3
         )
     np.testing.assert_allclose(cv.mean.max(), np.mean(scores), atol=2e-3)
+
+
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+def test_a_fold_is_scored_by_what_it_adds_to_the_partial_likelihood(ties):
+    """Up to a constant: that of the saturated model."""
+    options, everyone = {"ties": ties} | COX, np.ones(len(X))
+    cv, added = js.fit_cv(X, Y, n_folds=4, n_lambdas=20, **options), np.zeros(20)
+    for fold in range(4):
+        train = np.asarray(cv.folds[0] != fold, float)
+        path = js.fit_path(X, Y, lambdas=cv.lambdas, sample_weight=train, **options)
+        for i, eta in enumerate(np.float64(path.coef) @ X.T):
+            added[i] += cox_loss(Y, everyone, eta, ties)[0] - cox_loss(Y, train, eta, ties)[0]
+    expected = 2 * added / len(X)
+    np.testing.assert_allclose(cv.mean - cv.mean[0], expected - expected[0], atol=1e-3)
 
 
 def test_gradients_match_differences(float64):

@@ -44,7 +44,7 @@ FITS = [js.fit_path, fit_glm, fit_constrained, js.fit_cv, js.fit_rvm, js.fit_for
         ({"X": with_value(X, (4, 1), "n/a")}, "X must be .*numbers.*n/a"),
         ({"X": np.ma.masked_greater(X, 5)}, "X must be finite"),
         ({"X": X + 0j}, "X must hold real numbers"),
-        ({"X": scipy.sparse.coo_array((10**6, 251))}, "X is sparse.*limit of 250,000,000"),
+        ({"X": scipy.sparse.coo_array((10**6, 251)), "missing": "median"}, "limit of 250,000,000"),
         ({"X": X[:, 0]}, "X must have two dimensions"),
         ({"X": X[:0], "y": y[:0]}, "X has no rows"),
         ({"X": X[:, :0]}, "X has no columns"),

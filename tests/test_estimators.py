@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import sklearn
 from packaging.version import Version
 from sklearn.base import is_classifier
@@ -16,8 +17,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxsparse as js
-from jaxsparse.estimators import LassoClassifier, LassoRegressor, RVMClassifier, RVMRegressor
-from tests.problems import make, standardise
+from jaxsparse.estimators import (
+    LassoClassifier,
+    LassoCox,
+    LassoRegressor,
+    RVMClassifier,
+    RVMRegressor,
+)
+from tests.joint import pairs_in_order
+from tests.problems import make, make_classes, make_survival, standardise
 
 pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at the small end")
 X, y = make("tall")
@@ -130,3 +138,54 @@ def test_the_guides_selector_is_right_in_any_units(estimator):
     assert expected[:2].all() and not expected.all()
     units = [2e5, 1e35, 1e-15, 1, 1, 1, 1, 1]
     np.testing.assert_array_equal(selector.fit(X * units, y).get_support(), expected)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "function", "options"),
+    [
+        (LassoClassifier, js.fit_glm, {"lam": 0.03}),
+        (LassoClassifier, js.fit_glm, {"lam": 0.03, "grouped": True}),
+        (RVMClassifier, js.fit_rvm, {}),
+    ],
+)
+def test_more_classes_get_the_multinomial_model(estimator, function, options):
+    single, labels = np.float32(X), np.array(["liver", "colon", "lung"])[make_classes("tall")[1]]
+    fit = estimator(class_weight={"lung": 2}, **options).fit(single, labels)
+    weight = 1 + (labels == "lung")
+    expected = function(X, labels, family="multinomial", sample_weight=weight, **options)
+    np.testing.assert_allclose(fit.coef_, expected.coef, atol=2e-3)
+    np.testing.assert_allclose(fit.decision_function(X), expected.linear_predictor(X), atol=1e-2)
+    np.testing.assert_array_equal(fit.predict(X), fit.classes_[fit.predict_proba(X).argmax(axis=1)])
+    with pytest.raises(ValueError, match="'zzz'"):
+        LassoClassifier().fit(single, np.r_[["zzz"], labels[1:]])
+
+
+def test_cox_can_be_searched_over_and_pickled():
+    single, y = np.float32(X), js.Survival(*make_survival("tall", late=True)[1])
+    search = GridSearchCV(LassoCox(ties="breslow"), {"lam": [10, 0.03]}, cv=3).fit(single, y)
+    assert search.cv_results_["mean_test_score"][0] == 0.5 < search.best_score_ - 0.1
+    fit = pickle.loads(pickle.dumps(search.best_estimator_))
+    expected = js.fit_glm(X, y, 0.03, family="cox", ties="breslow")
+    np.testing.assert_allclose(fit.predict(X), expected.linear_predictor(X), atol=1e-3)
+    np.testing.assert_allclose(
+        fit.predict_survival(X, [2, 9], y.strata),
+        expected.survival(X, [2, 9], strata=y.strata),
+        atol=1e-3,
+    )
+    np.testing.assert_allclose(fit.score(X, y), pairs_in_order(y, fit.predict(X), np.ones(120)))
+
+
+def test_slope_is_a_penalty_of_the_lassos():
+    fit = LassoClassifier(0.02, penalty="slope", gamma=0.2).fit(np.float32(X), y)
+    expected = js.fit_glm(X, y, 0.02, penalty="slope", gamma=0.2)
+    np.testing.assert_allclose(fit.coef_[0], expected.coef, atol=1e-3)
+
+
+def test_a_sparse_matrix_is_never_made_dense(monkeypatch):
+    thin = np.float32(X * (X > 0.5))
+    expected = LassoClassifier(cv=3).fit(thin, y)
+    for module in ("checks", "sparse"):
+        monkeypatch.setattr(f"jaxsparse._inputs.{module}.MOST_SPARSE_CELLS", 0)
+    fit = LassoClassifier(cv=3).fit(sparse := scipy.sparse.csr_array(thin), y)
+    np.testing.assert_allclose(fit.cv_mean_, expected.cv_mean_, rtol=1e-3)
+    np.testing.assert_allclose(fit.predict_proba(sparse), expected.predict_proba(thin), atol=5e-3)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import jaxsparse as js
-from jaxsparse._inputs.preparing import as_features
 from jaxsparse._inputs.missing import weighted_median
+from jaxsparse._inputs.preparing import as_features
 from jaxsparse._methods.options import prepare
 from tests.problems import make
 from tests.test_cv import SETTINGS as CV_SETTINGS

@@ -24,7 +24,7 @@ MODEL = HERE / "v1" / "RVMFit.npz"
 def test_released_files_open_whole_and_save_again(path, tmp_path):
     result = js.load(path)
     seen, expected = observed(result), json.loads(path.with_name("expected.json").read_text())
-    expected = expected[type(result).__name__]
+    expected = expected[path.stem]
     ours, theirs = (pd.read_json(io.StringIO(side.pop("frame"))) for side in (seen, expected))
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, atol=1e-5)
     classes = expected.pop("classes")
@@ -52,7 +52,8 @@ def test_every_result_answers_to_the_same_names(kind):
 def test_every_kind_of_result_has_a_file():
     exported = {getattr(js, name) for name in js.__all__ if hasattr(getattr(js, name), "to_frame")}
     assert exported == set(RESULTS)
-    assert {path.stem for path in HERE.glob(f"v{VERSION}/*.npz")} == {k.__name__ for k in RESULTS}
+    kinds = {path.stem.partition("-")[0] for path in HERE.glob(f"v{VERSION}/*.npz")}
+    assert kinds == {kind.__name__ for kind in RESULTS}
 
 
 @pytest.mark.parametrize(

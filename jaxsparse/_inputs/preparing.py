@@ -27,11 +27,10 @@ from jaxsparse._inputs.origin import find_origin, subtract_origin
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import (
     as_compressed,
-    is_sparse_frame,
     of_compressed,
     of_traced,
     should_stay_sparse,
-    sparse_part,
+    unnamed,
 )
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.storage import Storage
@@ -41,8 +40,9 @@ from jaxsparse._inputs.tracing import is_traced
 
 def as_features(X: Any) -> tuple[Array, Schema]:
     """An array, a sparse matrix or a data frame as a matrix, and how its columns were read."""
-    if not is_frame(X := as_pandas(X)):
-        return as_matrix(X), Schema()
+    X, names = unnamed(as_pandas(X))
+    if not is_frame(X):
+        return as_matrix(X), Schema().named(names)
     schema = Schema.of_frame(X)
     return as_matrix(schema.encode(X)), schema
 
@@ -153,7 +153,8 @@ def prepare_data(
 
 def _read(X: Any, missing: str | None, reads: Collection[str]) -> tuple[Any, Schema, Storage]:
     """X as a matrix, which is dense and on the host unless it can stay as it is."""
-    sparse, schema = (sparse_part(X), Schema.of_frame(X)) if is_sparse_frame(X) else (X, Schema())
+    sparse, names = unnamed(X)
+    schema = Schema().named(names)
     if "sparse" in reads and missing != "median" and should_stay_sparse(sparse):
         if is_traced(sparse):
             return sparse, schema, Storage.of_entries(sparse.nse)

@@ -74,24 +74,34 @@ class SparseMatrix:
         return csr_array((values[real], (row[real], column[real])), self.shape)
 
 
+@dataclasses.dataclass(frozen=True)
+class NamedSparse:
+    """A matrix of SciPy's with names. A sparse frame of as many columns takes a minute to pass."""
+
+    matrix: Any
+    columns: tuple[str, ...]
+
+
 def is_sparse(X: Any) -> bool:
     """Whether X is one of SciPy's sparse matrices, or of JAX's."""
     return hasattr(X, "tocsc") or is_jax_sparse(X)
 
 
-def is_sparse_frame(X: Any) -> bool:
-    """Whether X is a pandas frame whose every column is sparse, and 0 where it has no entry."""
+def unnamed(X: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """Sparse columns that have names, as a matrix and those names. Any other X as it is.
+
+    A pandas frame counts if its every column is sparse, and 0 where it has no entry.
+    """
+    if isinstance(X, NamedSparse):
+        return X.matrix, X.columns
     dtypes = set(X.dtypes) if is_frame(X) else ()
-    return bool(dtypes) and all(_is_filled_with_zeros(dtype) for dtype in dtypes)
+    if dtypes and all(_is_filled_with_zeros(dtype) for dtype in dtypes):
+        return X.sparse.to_coo(), tuple(map(str, X.columns))
+    return X, None
 
 
 def _is_filled_with_zeros(dtype: Any) -> bool:
     return dtype.kind in "biuf" and getattr(dtype, "fill_value", None) == 0
-
-
-def sparse_part(frame: Any) -> Any:
-    """Such a frame's numbers, as a matrix of SciPy's."""
-    return frame.sparse.to_coo()
 
 
 def should_stay_sparse(X: Any) -> bool:

@@ -43,6 +43,11 @@ class Survival:
     start: Any = None
     strata: Any = None
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of `time`. By this, scikit-learn knows that it can take rows."""
+        return np.shape(self.time)
+
     def __getitem__(self, rows: Any) -> "Survival":
         def some(field: Any) -> Any:
             if field is None:

@@ -64,6 +64,13 @@ class Hazards(Linear):
         return self._at(eta, times, self._numbered(strata, 1))[..., 0, :, :]
 
     @property
+    def known_strata(self) -> tuple[Any, ...]:
+        """The labels of a concrete fit's strata, if it has any."""
+        if self.stratum is None:
+            return ()
+        return self.strata or tuple(np.unique(np.asarray(self.stratum)).tolist())
+
+    @property
     def _centred(self) -> Linear:
         return Linear(self.coef, self.level, self.origin, self.n_rows, self.has_offset, self.schema)
 
@@ -86,7 +93,7 @@ class Hazards(Linear):
         require_length("strata", labels, n, "row")
         if is_traced(labels) or (self.strata is None and is_traced(self.stratum)):
             return labels.astype(np.int32)
-        known = self.strata or np.unique(np.asarray(self.stratum)).tolist()
+        known = self.known_strata
         number = dict(zip(known, range(len(known)) if self.strata else known, strict=True))
         is_known = np.array([label in number for label in labels.tolist()])
         require("strata", labels, lambda _: is_known, "among those of the fit")

@@ -21,11 +21,10 @@ from jaxsparse._inputs.origin import subtract_origin
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import (
     as_compressed,
-    is_sparse_frame,
     of_compressed,
     of_traced,
     should_stay_sparse,
-    sparse_part,
+    unnamed,
 )
 from jaxsparse._inputs.spelling import setting
 from jaxsparse._inputs.storage import Storage
@@ -111,9 +110,8 @@ class Linear:
 
     def as_sparse(self, X: Any) -> Any:
         """X, if it has the fit's columns and is too large to be made dense; else None."""
-        if is_sparse_frame(X) and self.schema.columns in (None, tuple(map(str, X.columns))):
-            X = sparse_part(X)
-        if not should_stay_sparse(X):
+        X, names = unnamed(X)
+        if not should_stay_sparse(X) or (names and self.schema.columns not in (None, names)):
             return None
         self._require_width(X.shape)
         return X if is_traced(X) else as_compressed(X)

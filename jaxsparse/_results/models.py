@@ -151,7 +151,12 @@ class Model(Fit):
 
     def _columns(self) -> dict[str, Any]:
         """What is shown of each feature, (p,)."""
-        return by_class("coef", self.coef, self.classes)
+        parts = (by_class(*field, self.classes) for field in self._per_feature().items())
+        return {name: column for part in parts for name, column in part.items()}
+
+    def _per_feature(self) -> dict[str, jax.Array]:
+        """The same, each in the shape of `coef`."""
+        return {"coef": self.coef}
 
     def _importance(self) -> jax.Array:
         return jnp.max(jnp.abs(jnp.atleast_2d(self.coef)), axis=0) * self._scale
@@ -264,5 +269,5 @@ def every_line(model: Model) -> list[str]:
 
 
 def selected_columns(model: Model) -> tuple[np.ndarray, dict[str, Any]]:
-    """The selected features, the most important first, and the (p,) arrays that describe them."""
-    return ranked(np.asarray(model._importance())), model._columns()
+    """The selected features, the most important first, and the arrays that describe them."""
+    return ranked(np.asarray(model._importance())), model._per_feature()

@@ -18,7 +18,6 @@ from jaxsparse._numerics.derivatives import safe_sqrt
 from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._results.models import Model, common_fields
-from jaxsparse._results.report import by_class
 from jaxsparse._rvm.basis import in_own_class
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import RVMEstimate
@@ -107,8 +106,8 @@ class RVMFit(Model):
     def _feature_lines(self, most: int | None) -> list[str]:
         return [*super()._feature_lines(most), *[_CONDITIONAL] * bool(self.n_nonzero)]
 
-    def _columns(self) -> dict[str, jax.Array]:
-        return super()._columns() | by_class("coef_std", self.coef_std, self.classes)
+    def _per_feature(self) -> dict[str, jax.Array]:
+        return super()._per_feature() | {"coef_std": self.coef_std}
 
     def _importance(self) -> jax.Array:
         ratio = jnp.abs(self.coef) / jnp.where(self.coef_std > 0, self.coef_std, 1)

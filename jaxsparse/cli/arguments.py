@@ -18,6 +18,10 @@ FLAGS = {
     "family='binomial'": "--family binomial",
     "family='gaussian'": "--family gaussian",
     "family='poisson'": "--family poisson",
+    "family='multinomial'": "--family multinomial",
+    "family='cox'": "--family cox",
+    "grouped": "--grouped",
+    "ties": "--ties",
     "astype('category')": "--categorical",
     "drop the column": "leave it out with --drop",
     "lambda_min_ratio": "--lambda-min-ratio",
@@ -58,9 +62,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="FILE", help=_FILE)
     parser.add_argument(
         "--method",
-        choices=["lasso", "rvm"],
+        choices=["lasso", "slope", "rvm"],
         default="lasso",
-        help="the cross-validated lasso (default), or the relevance vector machine",
+        help="the cross-validated lasso (default) or SLOPE, or the relevance vector machine",
     )
     parser.add_argument(
         "--one-se",
@@ -80,6 +84,14 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="call a row positive above this probability (default: 0.5)",
     )
+    parser.add_argument(
+        "--times",
+        type=_times,
+        default=[],
+        metavar="T,T",
+        help="for Cox's model: also write the chance of no event up to these times",
+    )
+    parser.add_argument("--strata", metavar="COL", help="with --times, if the model has strata")
     parser.add_argument("--id", metavar="COL", help="copy this column into the output")
     parser.add_argument(
         "--out",
@@ -104,8 +116,8 @@ def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--methods",
         metavar="METHOD",
-        help="any of lasso, elastic_net, ridge, relaxed, adaptive, scad, mcp, forward and rvm "
-        "(default: lasso rvm)",
+        help="any of lasso, elastic_net, ridge, relaxed, adaptive, scad, mcp, slope, forward and "
+        "rvm (default: lasso rvm; for cox, lasso)",
         **_SEVERAL,
     )
     parser.add_argument(
@@ -137,9 +149,9 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--family",
-        choices=["binomial", "gaussian", "poisson"],
+        choices=["binomial", "multinomial", "gaussian", "poisson", "cox"],
         default="binomial",
-        help="for two classes (default), a quantity, or counts",
+        help="for two classes (default), several, a quantity, counts, or a time to an event",
     )
     group.add_argument("--positive", metavar="CLASS", help="by default the greater or later one")
     group.add_argument("--drop", metavar="COL", help="columns that are no features", **_SEVERAL)
@@ -173,6 +185,9 @@ def _model(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="of the penalty, that still selects single levels (default: 0)",
     )
+    group.add_argument(
+        "--grouped", action="store_true", help="select each feature for all classes together"
+    )
     group.add_argument("--folds", type=int, default=10, help="of cross-validation (default: 10)")
     group.add_argument(
         "--lambda-min-ratio",
@@ -181,6 +196,15 @@ def _model(parser: argparse.ArgumentParser) -> None:
         help="the smallest lambda over the largest (default: 0.01 if rows are fewer, else 1e-4)",
     )
     group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+    group = parser.add_argument_group("for --family cox, whose --target is the time")
+    group.add_argument(
+        "--event", metavar="COL", help="1 or true for an event; --positive names any other mark"
+    )
+    group.add_argument("--start", metavar="COL", help="a row is at risk only after this time")
+    group.add_argument("--strata", metavar="COL", help="each value has its own baseline hazard")
+    group.add_argument(
+        "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
+    )
 
 
 def _file_layout(parser: argparse.ArgumentParser, follows_model: bool) -> None:
@@ -209,6 +233,13 @@ def _separator(text: str) -> str:
     if len(text := "\t" if text in ("tab", "\\t") else text) != 1 or text in '\r\n"':
         raise argparse.ArgumentTypeError(f"must be one character, or tab, but it is {text!r}")
     return text
+
+
+def _times(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be like 1,2.5,10, but it is {text!r}") from None
 
 
 def _row(text: str) -> int:

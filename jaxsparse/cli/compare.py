@@ -19,6 +19,7 @@ from jaxsparse.cli.inputs import (
     read_training,
     require_writable,
 )
+from jaxsparse.cli.outcomes import survival_columns
 from jaxsparse.cli.outputs import write_study
 
 _DEMO_ROWS, _DEMO_FEATURES = 300, 400
@@ -52,8 +53,7 @@ def run(options: argparse.Namespace) -> None:
             **model_arguments(options, data["X"], data["y"]),
             key=key,
             n_splits=n_splits,
-            methods=[name for listed in options.methods for name in listed.split(",")]
-            or ("lasso", "rvm"),
+            methods=[name for listed in options.methods for name in listed.split(",")] or None,
             n_folds=options.folds,
             n_repeats=options.repeats,
             checkpoint=options.checkpoint,
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _data(options: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `mccv` that come from the file, or from a simulation."""
-    names_columns = any(getattr(options, flag) for flag in _COLUMN_FLAGS)
+    names_columns = survival_columns(options) or any(getattr(options, f) for f in _COLUMN_FLAGS)
     if options.data is None:
         if names_columns or options.family != "binomial":
             raise ValueError("without a FILE, the data is simulated and takes no such flags")

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from jaxsparse import plot
+from jaxsparse._inputs.sparse import is_sparse
 from jaxsparse._results.clusters import filled_features
 from jaxsparse._results.study import Study, has_predictions, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
@@ -19,10 +20,9 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         "model_sizes": partial(plot.model_sizes, study),
         "split_times": partial(plot.split_times, study),
     }
-    if study[study.methods[0]].coef.shape[-1] <= MOST_FEATURES:
-        plots["correlation"] = partial(
-            plot.correlation, filled_features(X, None), feature_names=study.feature_names
-        )
+    is_few = study[study.methods[0]].coef.shape[-1] <= MOST_FEATURES
+    if is_few and not is_sparse(X := filled_features(X, None)):
+        plots["correlation"] = partial(plot.correlation, X, feature_names=study.feature_names)
     if study.classes is not None and has_predictions(study):
         plots["roc_curves"] = partial(plot.roc_curves, study)
         plots["calibration"] = partial(plot.calibration, study)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxsparse._api.cv import fit_cv
 from jaxsparse._api.rvm import fit_rvm
 from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.survival import Survival
 from jaxsparse._results.cv import curve_lines
 from jaxsparse._results.models import Model, every_line, linear_of, selected_columns, with_layout
 from jaxsparse._results.penalised import GLMFit
@@ -30,7 +31,9 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--one-se and --lambda-min-ratio apply only to the lasso")
     if options.method == "rvm" and (options.feature_groups or options.within_groups):
         raise ValueError("--feature-groups and --within-groups apply only to the lasso")
-    X, y, keep, row_groups = read_training(options)
+    if options.method == "rvm" and options.grouped:
+        raise ValueError("--grouped applies only to the lasso")
+    X, y, keep, row_groups = training = read_training(options)
     require_writable(options.out, options.data, options.labels or options.data)
     shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep}
     model: Model
@@ -39,14 +42,15 @@ def run(options: argparse.Namespace) -> None:
         lines, converged = [], model.converged
     else:
         folds: dict[str, Any] = {"key": key, "n_folds": options.folds, "row_groups": row_groups}
-        cv = fit_cv(X, y, **lasso_arguments(options), **folds, **shared)
+        cv = fit_cv(X, y, penalty=options.method, **lasso_arguments(options), **folds, **shared)
         model = cv.best_1se if options.one_se else cv.best
         lines, converged = [*curve_lines(cv), ""], cv.converged
     if options.out is not None:
-        save(with_layout(model, X.attrs.get("layout")), options.out)
+        save(with_layout(model, training.layout), options.out)
         progress(f"Saved the model as {options.out}.")
     if options.json:
-        about = {"method": options.method, "target": getattr(y, "name", None)}
+        target = y.time if isinstance(y, Survival) else y
+        about = {"method": options.method, "target": getattr(target, "name", None)}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:
         print("\n".join([*lines, *every_line(model)]))
@@ -66,23 +70,24 @@ def describe(model: Model) -> dict[str, Any]:
         return {"column": headings[feature.column], "level": feature.level, "fill": fill}
 
     # Each float32 is written exactly, because the intercept may cancel terms far larger than it.
-    columns = {field: np.asarray(values) for field, values in described.items()}
+    columns = {field: np.asarray(values, float) for field, values in described.items()}
     per_feature = {
-        field: {name: float(values[j]) for name, j in selected.items()}
+        field: {name: values[..., j].tolist() for name, j in selected.items()}
         for field, values in columns.items()
     }
+    classes = model.classes and [_plain(label) for label in model.classes]
     return {
         "family": model.family,
         "link": FAMILIES[model.family].link_name,
-        "classes": model.classes and [_plain(label) for label in model.classes],
-        "positive_class": model.classes and _plain(model.classes[1]),
-        "intercept": float(linear_of(model).exact_intercept[0]),
+        "classes": classes,
+        "positive_class": classes[1] if classes and model.family == "binomial" else None,
+        "intercept": linear_of(model).exact_intercept[0].tolist(),
         **per_feature,
         "features": {name: source(j) for name, j in selected.items()},
         "missing": schema.missing,
         "lam": float(model.lam) if isinstance(model, GLMFit) else None,
         "n_rows": int(linear_of(model).n_rows),
-        "n_features": len(model.coef),
+        "n_features": model.coef.shape[-1],
     }
 
 

@@ -12,10 +12,12 @@ import pandas as pd
 
 from jaxsparse._datasets.files import Dataset, read_npz
 from jaxsparse._datasets.public import load_dataset
-from jaxsparse._inputs.cells import as_text, levels_of, numbers, texts
+from jaxsparse._inputs.cells import levels_of, numbers, texts
 from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.schema import FileLayout
+from jaxsparse._inputs.survival import Survival
+from jaxsparse.cli.outcomes import class_named, survival_columns, survival_of
 from jaxsparse.cli.readers.headings import Names
-from jaxsparse.cli.readers.layout import parse_number
 from jaxsparse.cli.readers.samples import read_labels, with_labels
 from jaxsparse.cli.readers.spreadsheets import Dialect
 from jaxsparse.cli.readers.tables import (
@@ -55,16 +57,23 @@ def load_arrays(data: str) -> Dataset | None:
 class Training(NamedTuple):
     """The arguments of a fit that come from the files."""
 
-    X: pd.DataFrame
+    X: Any  # a frame, or the `NamedSparse` of an svmlight file
     y: Any
     keep: list[str]
     row_groups: pd.Series | None
 
+    @property
+    def layout(self) -> FileLayout | None:
+        """How the table was read."""
+        return self.X.attrs.get("layout") if isinstance(self.X, pd.DataFrame) else None
+
 
 def read_training(options: argparse.Namespace) -> Training:
     """What `fit` or `compare` was given."""
-    grouping = [options.row_groups] if options.row_groups else []
-    as_written, target = [*options.categorical, *grouping], options.target
+    apart = survival_columns(options)  # by flag, the columns that are read but are no features
+    apart |= {"--row-groups": options.row_groups} if options.row_groups else {}
+    as_written = [*options.categorical, *filter(None, (options.row_groups, options.strata))]
+    target = options.target
     labels = options.labels and read_labels(options.labels, options.encoding, as_written)
     if (arrays := load_arrays(options.data)) is not None:
         refuse_to_transpose(options.transpose, "an npz file")
@@ -74,23 +83,29 @@ def read_training(options: argparse.Namespace) -> Training:
         samples = labels.values.columns[0] if labels else None
         table = read_table(Path(options.data), dialect._replace(samples=samples))
     if labels:
-        others = [*as_written, *options.keep]
-        table, target = with_labels(table, labels, target, others, strict=not options.missing)
-    grouping = [Names(table.frame.columns).find(name, "--row-groups") for name in grouping]
-    X, y = features_and_outcome(table, target, options.drop + grouping, options.categorical)
-    keep = _kept_features(options, X)
+        others, strict = [*as_written, *options.keep, *apart.values()], not options.missing
+        table, target = with_labels(table.unpacked(), labels, target, others, strict)
+    apart = {flag: Names(table.columns).find(name, flag) for flag, name in apart.items()}
+    X, y = features_and_outcome(
+        table, target, [*options.drop, *apart.values()], options.categorical
+    )
+    frame = table.unpacked([*apart.values()]).frame
+    columns = {flag: frame[name] for flag, name in apart.items()}
+    if options.family == "cox":
+        y = survival_of(y, columns, options.positive)
+    keep = _kept_features(options, X.columns)
     for reference in options.reference:
         _put_first(X, reference, keep)
-    return Training(X, y, keep, texts(table.frame[grouping[0]]) if grouping else None)
+    return Training(X, y, keep, texts(columns["--row-groups"]) if options.row_groups else None)
 
 
-def _put_first(X: pd.DataFrame, reference: str, keep: list[str]) -> None:
+def _put_first(X: Any, reference: str, keep: list[str]) -> None:
     """Make a level its column's first, which is the reference."""
     name, equals, level = reference.partition("=")
     if not equals:
         raise ValueError(f"--reference must be like stage=II, but it is {reference!r}")
     name = Names(X.columns).find(name, "--reference")
-    if (levels := levels_of(X[name])) is None:
+    if not isinstance(X, pd.DataFrame) or (levels := levels_of(X[name])) is None:
         raise ValueError(f"--reference names {name!r}, which holds numbers; add --categorical")
     if (first := Names(levels).match(level)) is None:
         raise ValueError(f"--reference is {reference!r}, but the levels are {listing(levels)}")
@@ -101,32 +116,40 @@ def _put_first(X: pd.DataFrame, reference: str, keep: list[str]) -> None:
 
 def lasso_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """Those that only a penalised fit takes."""
-    names = ("lambda_min_ratio", "feature_groups", "within_groups")
+    names = ("lambda_min_ratio", "feature_groups", "within_groups", "grouped", "ties")
     return {name: getattr(options, name) for name in names}
 
 
 def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
     """What every fit function takes. Also says what becomes of missing values."""
-    if options.missing and np.shape(y) == np.shape(X)[:1] and np.ndim(X) == 2:
-        gaps, left_out = np.asarray(pd.isna(X)), np.asarray(pd.isna(y))
-        if options.missing == "drop":
-            left_out = left_out | gaps.any(axis=1)
-        elif count := gaps[~left_out].sum():
-            progress(f"Missing values filled with medians: {count:,}.")
-        if 0 < left_out.sum() < len(y):
-            progress(f"Leaving out {left_out.sum():,} of {len(y):,} rows, for missing values.")
-    if options.family != "binomial" and isinstance(y, pd.Series):
+    if options.missing:
+        _report_gaps(X, y, options.missing)
+    if options.family in ("gaussian", "poisson") and isinstance(y, pd.Series):
         y = pd.Series(numbers(y), y.index, name=y.name)
         if options.family == "poisson" and (y < 0).any():
             raise ValueError(f"counts cannot be negative, but row {y.idxmin()} has {y.min():g}")
-    positive = None if options.positive is None else _class_named(options.positive, y)
+    is_class = options.positive is not None and not isinstance(y, Survival)
+    positive = class_named(options.positive, y) if is_class else None
     return {"family": options.family, "positive_class": positive, "missing": options.missing}
 
 
-def _kept_features(options: argparse.Namespace, frame: pd.DataFrame) -> list[str]:
+def _report_gaps(X: Any, y: Any, remedy: str) -> None:
+    fields = vars(y).values() if isinstance(y, Survival) else [y]
+    left_out = np.any([pd.isna(field) for field in fields if field is not None], axis=0)
+    if np.ndim(X) == 2 and np.shape(X)[:1] == left_out.shape:
+        gaps = np.asarray(pd.isna(X))
+        if remedy == "drop":
+            left_out = left_out | gaps.any(axis=1)
+        elif count := gaps[~left_out].sum():
+            progress(f"Missing values filled with medians: {count:,}.")
+    if 0 < (count := left_out.sum()) < left_out.size:
+        progress(f"Leaving out {count:,} of {left_out.size:,} rows, for missing values.")
+
+
+def _kept_features(options: argparse.Namespace, columns: Sequence[str]) -> list[str]:
     """The columns that `--keep` names, and its single indicators such as `site=Cork`."""
-    indicators = [name for name in options.keep if "=" in name and name not in frame]
-    return Names(frame.columns).find_all(set(options.keep) - set(indicators), "--keep") + indicators
+    indicators = [name for name in options.keep if "=" in name and name not in columns]
+    return Names(columns).find_all(set(options.keep) - set(indicators), "--keep") + indicators
 
 
 def checked_seed(options: argparse.Namespace) -> int:
@@ -146,12 +169,3 @@ def require_writable(out: Path | None, *inputs: Path | str, flag: str = "--out")
         raise ValueError(f"{flag} is {out}, which is an input and would be overwritten")
     out.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=out.parent).close()
-
-
-def _class_named(name: str, y: Any) -> Any:
-    classes = {as_text(value): value for value in pd.Series(np.ravel(y)).dropna().unique().tolist()}
-    number = parse_number(name, ".")
-    found = Names(classes).match(name) or (None if number is None else as_text(number))
-    if found not in classes:
-        raise ValueError(f"--positive is {name!r}, but the outcome holds {listing([*classes], 5)}")
-    return classes[found]

@@ -12,9 +12,9 @@ import pandas as pd
 
 from jaxsparse._inputs import cells
 from jaxsparse._inputs.checks import listing
-from jaxsparse._inputs.schema import FileLayout
+from jaxsparse._inputs.schema import FileLayout, Schema
 from jaxsparse._results.cv import CVFit
-from jaxsparse._results.models import Model, linear_of
+from jaxsparse._results.models import Model, linear_of, selected_columns
 from jaxsparse._results.report import is_batch
 from jaxsparse._results.saving import load
 from jaxsparse._results.tuning import TunedPenalty
@@ -24,32 +24,28 @@ from jaxsparse.cli.readers.headings import Names
 from jaxsparse.cli.readers.layout import MISSING
 from jaxsparse.cli.readers.precedent import Precedent
 from jaxsparse.cli.readers.tables import Table, read_table
+from jaxsparse.cli.scores import check_flags, scores
 
 
 def run(options: argparse.Namespace) -> None:
     """Write one row of CSV for each row of data, in the file's order."""
     model = _one_model(load(options.model), options.model)
-    threshold = 0.5 if options.threshold is None else options.threshold
-    if options.threshold is not None and model.classes is None:
-        raise ValueError(f"--threshold is for a model of classes, but this one is {model.family}")
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"--threshold must be from 0 to 1, but it is {threshold}")
-    ids = [] if options.id is None else [options.id]
+    check_flags(options, model)
+    ids, strata = ([] if name is None else [name] for name in (options.id, options.strata))
     require_table_suffix(options.out)
-    table, features = _read(options, model, ids)
+    table, features = _read(options, model, ids + strata)
     require_writable(options.out, options.data, options.model)
 
-    mean = np.asarray(model.predict(features))
-    if unknown := np.isnan(mean).sum():
+    names = Names(table.columns)
+    ids, strata = names.find_all(ids, "--id"), [names.find(name, "--strata") for name in strata]
+    frame = table.unpacked(ids + strata).frame
+    result = scores(options, model, features, frame[strata[0]] if strata else None)
+    if unknown := result["prediction"].isna().sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)
-    if skipped := np.ptp(table.frame.index) + 1 - len(mean):
+    if skipped := np.ptp(frame.index) + 1 - len(result):
         warnings.warn(f"the output skips the file's {skipped:,} blank rows", stacklevel=1)
-    result = pd.DataFrame({"prediction" if model.classes is None else "probability": mean})
-    if model.classes is not None:
-        called = np.array(model.classes, object)[(mean > threshold).astype(int)]
-        result["prediction"] = np.where(np.isnan(mean), np.array(None), called)
-    for name in Names(table.frame.columns).find_all(ids, "--id"):
-        result.insert(0, name, _identifiers(table.frame[name]), allow_duplicates=True)
+    for name in ids:
+        result.insert(0, name, _identifiers(frame[name]), allow_duplicates=True)
     if options.out is None:
         sys.stdout.write(as_csv(result))
     else:
@@ -98,21 +94,18 @@ def _one_model(result: Any, path: Any) -> Model:
 def _as_in_training(table: Table, model: Model) -> Any:
     """The file's columns under the model's names; in their order, if either has no names."""
     frame, schema = table.frame, linear_of(model).schema
-    if not table.is_named or (schema.columns is None and not table.is_sparse):
-        if frame.shape[1] != len(model.coef):
+    if table.sparse is not None:
+        return _in_sparse_training(table, schema)
+    if not table.is_named or schema.columns is None:
+        if frame.shape[1] != (p := model.coef.shape[-1]):
             raise ValueError(
                 f"without names, columns go by their order, so the file must have the model's "
-                f"{len(model.coef)}; it has {frame.shape[1]}"
+                f"{p}; it has {frame.shape[1]}"
             )
         if table.is_named:
             warnings.warn("the model has no names, so columns go by their order", stacklevel=1)
         return frame.to_numpy()
-    if table.is_sparse:
-        if not all(re.fullmatch(r"f\d+", name) for name in schema.columns or ["unnamed"]):
-            raise ValueError("an svmlight file needs a model that was fitted to one")
-        return frame.reindex(columns=schema.columns, fill_value=0)
-    assert schema.columns is not None
-    needed = {schema.columns[schema.features[j].column] for j in np.flatnonzero(model.coef)}
+    needed = {schema.columns[schema.features[j].column] for j in selected_columns(model)[0]}
     # A column that has one of the model's names exactly cannot stand in for another of them.
     others = Names(frame.columns.difference(schema.columns))
     found = {name: name if name in frame else others.match(name) for name in sorted(needed)}
@@ -129,6 +122,18 @@ def _as_in_training(table: Table, model: Model) -> Any:
         if levels and name in found:
             frame[name] = frame[name].mask(frame[name].isin(set(MISSING) - set(levels)))
     return frame
+
+
+def _in_sparse_training(table: Table, schema: Schema) -> Any:
+    """A column that an svmlight file never mentions is 0."""
+    if not all(re.fullmatch(r"f\d+", name) for name in schema.columns or ["unnamed"]):
+        raise ValueError("an svmlight file needs a model that was fitted to one")
+    if any(schema.levels) or table.frame.shape[1]:
+        return table.unpacked(schema.columns).frame.reindex(columns=schema.columns, fill_value=0)
+    assert table.sparse is not None
+    matrix = table.sparse.matrix.copy()
+    matrix.resize(matrix.shape[0], matrix.shape[1] + 1)  # pandas finds an absent name at -1
+    return matrix[:, pd.Index(table.sparse.columns).get_indexer(pd.Index(schema.columns))]
 
 
 def _identifiers(column: pd.Series) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 
 import jaxsparse as js
 from jaxsparse._results.saving import VERSION
-from tests.problems import make
+from tests.problems import make, make_classes, make_survival
 
 HERE = Path(__file__).parent
 X, y = make("tall")
@@ -27,6 +27,9 @@ def observed(result):
     seen = {"frame": result.to_frame().to_json(double_precision=6)}
     if hasattr(model, "predict"):
         seen["predictions"] = np.asarray(model.predict(FRAME[:3])).tolist()
+    if hasattr(model, "survival") and model.family == "cox":
+        curves = model.survival(FRAME[:3], [2, 9], strata=["ja", "nö", "ja"])
+        seen["survival"] = np.asarray(curves).tolist()
     if hasattr(model, "predict_std"):
         seen["std"] = np.asarray(model.predict_std(FRAME[:3])).tolist()
     return seen | {"classes": list(getattr(model, "classes", None) or ())}
@@ -51,9 +54,20 @@ if __name__ == "__main__":
         study["rvm"],
         js.learning_curve(*data, [40], **STUDY, **filled),
     ]
-    for result in results:
-        js.save(result, folder / f"{type(result).__name__}.npz")
-    expected = {type(result).__name__: observed(result) for result in results}
+    kinds = np.array(["liver", "colon", "lung"])[make_classes("tall")[1]]
+    *spells, strata = make_survival("tall", late=True)[1]
+    times = js.Survival(*spells, np.array(["ja", "nö"])[strata])
+    short = {"n_lambdas": 6, "n_folds": 3} | filled
+    named = {type(result).__name__: result for result in results} | {
+        "CVFit-multinomial": js.fit_cv(FRAME, kinds, family="multinomial", grouped=True, **short),
+        "RVMFit-multinomial": js.fit_rvm(FRAME, kinds, family="multinomial", **filled),
+        "CVFit-cox": js.fit_cv(FRAME, times, family="cox", ties="breslow", **short),
+        "Study-cox": js.mccv(FRAME, times, family="cox", n_splits=2, n_repeats=1, **short),
+        "PathFit-slope": js.fit_path(*data, penalty="slope", n_lambdas=3, **filled),
+    }
+    for name, result in named.items():
+        js.save(result, folder / f"{name}.npz")
+    expected = {name: observed(result) for name, result in named.items()}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     options = {"n_splits": 2, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
     js.mccv(X, y, methods=["lasso", "forward", "rvm"], checkpoint=folder / "checkpoint", **options)

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from jaxsparse._inputs import cells
 from jaxsparse._inputs.checks import as_names, as_numbers, listing
 from jaxsparse._inputs.preparing import as_matrix
 from jaxsparse._inputs.schema import FileLayout
+from jaxsparse._inputs.sparse import NamedSparse
 from jaxsparse.cli.readers.headings import Names, distinct
 from jaxsparse.cli.readers.spreadsheets import (
     Dialect,
@@ -36,8 +37,23 @@ class Table(NamedTuple):
 
     frame: pd.DataFrame
     y: np.ndarray | None = None
-    is_sparse: bool = False  # so that a column which never appears is 0
+    sparse: NamedSparse | None = None  # those of an svmlight file that are not in `frame`
     is_named: bool = True
+
+    @property
+    def columns(self) -> list[str]:
+        """All the names."""
+        return [*self.frame.columns, *(self.sparse.columns if self.sparse else ())]
+
+    def unpacked(self, names: Sequence[str] | None = None) -> "Table":
+        """With these sparse columns, or all of them, moved into `frame`."""
+        if self.sparse is None:
+            return self
+        matrix, columns = self.sparse.matrix, pd.Index(self.sparse.columns)
+        moved = columns.isin(columns if names is None else names)
+        dense = pd.DataFrame(as_numbers("X", matrix[:, moved]), self.frame.index, columns[moved])
+        rest = NamedSparse(matrix[:, ~moved], tuple(columns[~moved]))
+        return self._replace(frame=pd.concat([self.frame, dense], axis=1), sparse=rest)
 
 
 def read_table(path: Path, dialect: Dialect) -> Table:
@@ -118,17 +134,20 @@ def _read_svmlight(path: Path, dialect: Dialect) -> Table:
     with open_text(path, dialect.encoding) as file:
         X, y = load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True)
     used, X_indices = np.unique(X.indices, return_inverse=True)
-    X = as_numbers("X", type(X)((X.data, X_indices, X.indptr), (len(y), len(used))))
-    frame = pd.DataFrame(X, pd.RangeIndex(1, len(y) + 1), [f"f{j}" for j in used], copy=False)
-    return Table(frame, y, is_sparse=True)
+    X = type(X)((X.data, X_indices, X.indptr), (len(y), len(used))).tocsc()
+    no_columns = pd.DataFrame(index=pd.RangeIndex(1, len(y) + 1))
+    table = Table(no_columns, y, NamedSparse(X, tuple(f"f{j}" for j in used)))
+    return table if np.isfinite(X.data).all() else table.unpacked()
 
 
 def features_and_outcome(
     table: Table, target: str | None, drop: Sequence[str], categorical: Sequence[str]
-) -> tuple[pd.DataFrame, pd.Series | np.ndarray]:
+) -> tuple[pd.DataFrame | NamedSparse, pd.Series | np.ndarray]:
     """X and y, with a warning for each column that may be no feature."""
-    frame, names = table.frame.copy(deep=False), Names(table.frame.columns)
+    names = Names(table.columns)
     dropped = names.find_all(drop, "--drop")
+    table = table.unpacked(None if categorical else [*dropped, names.match(target or "") or ""])
+    frame = table.frame.copy(deep=False)
     for name in (categories := names.find_all(categorical, "--categorical")):
         frame[name] = cells.texts(frame[name]).astype("category")
     if table.y is not None and (target is None or names.match(target) is None):
@@ -147,6 +166,9 @@ def features_and_outcome(
         if f"{target} (2)" in frame.columns:
             raise ValueError(f"--target is {target!r}, but several columns have that name")
         y, dropped = _outcome(frame[target]), [*dropped, target]
+    if table.sparse and table.sparse.columns:
+        _warn_of_sparse_identifiers(table.sparse)
+        return table.sparse, y
     X = frame.drop(columns=dropped)
     if (samples := frame.attrs.get("samples")) in X and samples not in categories:
         X = X.drop(columns=samples)
@@ -165,6 +187,14 @@ def features_and_outcome(
     for name in _identifiers(X):
         cells.warn_of_identifier(name)
     return X, y
+
+
+def _warn_of_sparse_identifiers(X: NamedSparse) -> None:
+    """Numbers that all differ hold at most one 0."""
+    full: Any = np.diff(X.matrix.indptr) >= X.matrix.shape[0] - 1
+    candidates = pd.DataFrame(X.matrix[:, full].toarray(), columns=pd.Index(X.columns)[full])
+    for name in _identifiers(candidates):
+        cells.warn_of_identifier(name)
 
 
 def _outcome(column: pd.Series) -> pd.Series:

@@ -1,0 +1,75 @@
+"""Outcomes that take more flags than `--target`: a positive class, and a time to an event."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsparse._inputs.cells import as_text, numbers, texts
+from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.survival import Survival
+from jaxsparse.cli.readers.headings import Names
+from jaxsparse.cli.readers.layout import parse_number
+
+_IS_EVENT = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
+
+
+def class_named(name: str, y: Any) -> Any:
+    """The value among y's that `--positive` means."""
+    classes = {as_text(value): value for value in pd.Series(np.ravel(y)).dropna().unique().tolist()}
+    number = parse_number(name, ".")
+    found = Names(classes).match(name) or (None if number is None else as_text(number))
+    if found not in classes:
+        raise ValueError(f"--positive is {name!r}, but the outcome holds {listing([*classes], 5)}")
+    return classes[found]
+
+
+def survival_columns(options: argparse.Namespace) -> dict[str, str]:
+    """The columns that Cox's model reads besides its time, by their flags."""
+    named = {f"--{flag}": getattr(options, flag) for flag in ("event", "start", "strata")}
+    named = {flag: name for flag, name in named.items() if name is not None}
+    if options.family == "cox" and options.event is None:
+        raise ValueError("--family cox needs --event, the column that says which rows had one")
+    if options.family != "cox" and (named or options.ties != "efron"):
+        raise ValueError(f"{next(iter(named), '--ties')} applies only to --family cox")
+    return named
+
+
+def survival_of(time: Any, columns: dict[str, pd.Series], positive: str | None) -> Survival:
+    """From the target and those columns. Faults are named by the file's rows."""
+    event, start, strata = map(columns.get, ("--event", "--start", "--strata"))
+    assert event is not None
+    time = _times(time if isinstance(time, pd.Series) else pd.Series(time, event.index, name="y"))
+    if start is not None and (early := time <= (start := _times(start))).any():
+        row = early.idxmax()
+        raise ValueError(
+            f"a time must be later than its start, but row {row} has {time.name} {time[row]:g} "
+            f"and {start.name} {start[row]:g}"
+        )
+    return Survival(
+        time, _events(event, positive), start, None if strata is None else texts(strata)
+    )
+
+
+def _times(column: pd.Series) -> pd.Series:
+    times = pd.Series(numbers(column), column.index, name=column.name)
+    if (times < 0).any():
+        raise ValueError(
+            f"{times.name!r} holds times, which cannot be negative, but row {times.idxmin()} "
+            f"has {times.min():g}"
+        )
+    return times
+
+
+def _events(column: pd.Series, positive: str | None) -> pd.Series:
+    marks = texts(column)
+    if positive is not None:
+        return (marks == class_named(positive, marks)).astype(float).where(marks.notna())
+    events = marks.map(lambda mark: _IS_EVENT.get(mark.lower()), na_action="ignore").astype(float)
+    if (events.isna() & marks.notna()).any():
+        raise ValueError(
+            f"--event is {column.name!r}, which holds {listing(marks.dropna().unique(), 5)}; "
+            "name the one that marks an event with --positive"
+        )
+    return events
