@@ -27,7 +27,9 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - fitting.md
+      - outcomes.md
       - tables.md
+      - large.md
       - selection.md
       - many.md
       - study.md

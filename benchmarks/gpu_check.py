@@ -28,15 +28,19 @@ LOOPS = ["Loop", "Turns", "Kernels a turn", "MB a turn", "Share of time", "Deare
 
 def examine(name, program, n_counted):
     """A row of the summary, the table of the program's loops, and whether it fits."""
-    X, y = datasets.load(name)
-    if program in STUDIES:
+    if program in programs.MODELS:
+        function, arguments = programs.model_call(program, h100.MEMORY)
+        few, width, n_counted, estimate = arguments, 1, 1, ""
+        name = "{} x {}".format(*arguments[0].shape)
+    elif program in STUDIES:
+        X, y = datasets.load(name)
         study = X, y, program, STUDIES[program], h100.MEMORY
         function, arguments, width = programs.study_call(*study)
         n_counted = min(width, n_counted or (16 if X.size < 10**7 else 4))
         few = programs.first_splits(arguments, n_counted)
         estimate = f"{width * programs.study_size(*study).split_bytes / 2**30:.1f}"
     else:
-        function, arguments = programs.fit_call(X, y, program, h100.MEMORY)
+        function, arguments = programs.fit_call(*datasets.load(name), program, h100.MEMORY)
         few, width, n_counted, estimate = arguments, 1, 1, ""
 
     counts = counting.count(function, *few)
@@ -91,7 +95,7 @@ def mapped_fits():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = [*STUDIES, *FITS, "vmap"]
+    everything = [*STUDIES, *FITS, *programs.MODELS, "vmap"]
     parser.add_argument("--data", nargs="+", default=["arcene", "gisette_synthetic"])
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument(
@@ -99,12 +103,14 @@ def main():
     )
     options = parser.parse_args()
     rows, tables, too_large = [], [], []
-    for name in datasets.available(options.data):
-        for program in (own for own in options.only if own != "vmap"):
-            row, loops, fits = fresh(examine, name, program, options.counted)
-            print(f"\n{name}, {program}: {row[-1]}, modelled\n\n{loops}", flush=True)
-            rows.append(row)
-            too_large += [] if fits else [f"{program} on {name}"]
+    on_each = [own for own in options.only if own in (*STUDIES, *FITS)]
+    cases = [(name, program) for name in datasets.available(options.data) for program in on_each]
+    cases += [(None, program) for program in options.only if program in programs.MODELS]
+    for name, program in cases:
+        row, loops, fits = fresh(examine, name, program, options.counted)
+        print(f"\n{row[0]}, {program}: {row[-1]}, modelled\n\n{loops}", flush=True)
+        rows.append(row)
+        too_large += [] if fits else [f"{program} on {row[0]}"]
     tables.append(markdown.table(SUMMARY, rows))
     if "vmap" in options.only:
         table, passed = fresh(mapped_fits)

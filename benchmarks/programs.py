@@ -5,8 +5,10 @@ import inspect
 
 import jax
 import numpy as np
+from jax.experimental.sparse import BCOO
 
 import jaxsparse as js
+from benchmarks import models
 from jaxsparse._api.study_arguments import prepare_study
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._resampling.methods import run_split
@@ -72,3 +74,57 @@ def fit_call(X, y, name, memory):
     options = {} if name == "fit_rvm" else {"lambda_min_ratio": 0.01}
     fit = functools.partial(getattr(js, name), **options)
     return as_on_accelerator(fit, memory), (np.float32(X), np.float32(y))
+
+
+def _of_classes():
+    X, y = models.classes(200, 5000, 0.5, 4)
+    return functools.partial(js.fit_cv, family="multinomial"), X, np.eye(4)[y]
+
+
+def _of_survival():
+    return functools.partial(js.fit_cv, family="cox"), *models.survival(200, 5000, 0.5)
+
+
+def _of_groups():
+    fit = functools.partial(js.fit_cv, feature_groups=np.arange(5000) // 5)
+    return fit, *models.classes(200, 5000, 0.5, 2)
+
+
+def _of_slope():
+    return functools.partial(js.fit_path, penalty="slope"), *models.classes(200, 5000, 0.5, 2)
+
+
+def _of_sparse():
+    X, y = models.text(*models.SPARSE["as words are"])
+    return functools.partial(js.fit_path, lambda_min_ratio=0.05), BCOO.from_scipy_sparse(X), y
+
+
+def _of_many():
+    X, y = models.classes(2000, 512, 0.5, 2)
+    Y = y[:, None] ^ (np.random.default_rng(0).uniform(size=(2000, 16)) < 0.1)
+    return functools.partial(js.fit_many, method="path", lambda_min_ratio=0.01), X, Y
+
+
+def _of_warm_start():
+    X, y = models.classes(2000, 512, 0.5, 2)
+    fit = functools.partial(js.fit_glm, lam=0.01, init=js.fit_glm(X, y, 0.01))
+    return fit, X + np.random.default_rng(0).normal(size=X.shape) / 100, y
+
+
+# Each brings its own data.
+MODELS = {
+    "multinomial": _of_classes,
+    "cox": _of_survival,
+    "groups": _of_groups,
+    "slope": _of_slope,
+    "sparse": _of_sparse,
+    "many": _of_many,
+    "warm": _of_warm_start,
+}
+
+
+def model_call(name, memory):
+    """As `fit_call`, for one of those."""
+    fit, *data = MODELS[name]()
+    single = jax.tree.map(lambda x: np.float32(x) if isinstance(x, np.ndarray) else x, tuple(data))
+    return as_on_accelerator(fit, memory), single

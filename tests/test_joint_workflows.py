@@ -103,9 +103,7 @@ def test_the_command_fits_and_scores_survival(run):
     np.testing.assert_allclose(scores[["survival[2]", "survival[7.5]"]], curves, atol=1e-3)
     assert "name their column with --strata" in run("predict m spells.csv --times 2", 1)
     assert "row 2 has the stratum" in run("predict m spells.csv --times 2 --strata status", 1)
-    assert "Harrell" in run(
-        f"compare spells.csv {COX} --splits 3 --folds 3 --repeats 1 --out o"
-    )
+    assert "Harrell" in run(f"compare spells.csv {COX} --splits 3 --folds 3 --repeats 1 --out o")
 
 
 @pytest.mark.parametrize(
