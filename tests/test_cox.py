@@ -121,6 +121,32 @@ def test_survival_curves_follow_from_the_hazard_of_each_stratum():
         fit.survival(X, times, offset)
 
 
+@pytest.mark.parametrize("far", ["stratum", "censored row"])
+def test_log_risks_that_never_compete_may_lie_far_apart(far):
+    y, row = js.Survival(TIME, EVENT, START, STRATA), np.argmin(EVENT)
+    shift = 3000 * STRATA if far == "stratum" else -9999 * (np.arange(120) == row)
+    weight = (shift >= 0).astype(float)
+    expected = js.fit_glm(X, y, 0.03, sample_weight=weight, standardize=False, **COX)
+    lam = 0.03 * weight.mean()
+    fit = js.fit_glm(X, y, lam, offset=shift / 5, standardize=False, **COX)
+    assert fit.converged
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=2e-3)
+    curves = fit.survival(X, [5], shift / 5, strata=STRATA) - expected.survival(
+        X, [5], strata=STRATA
+    )
+    np.testing.assert_allclose(curves[weight > 0], 0, atol=2e-3)
+
+
+@pytest.mark.parametrize("strata", [pd.cut(STRATA, 2), pd.to_datetime(STRATA, unit="D")])
+def test_bands_and_dates_can_be_strata_and_be_saved(strata, tmp_path):
+    fits = [
+        js.fit_glm(X, js.Survival(TIME, EVENT, START, s), 0.03, **COX) for s in (STRATA, strata)
+    ]
+    js.save(fits[1], tmp_path / "m")
+    curves = js.load(tmp_path / "m").survival(X, [5], strata=strata)
+    np.testing.assert_allclose(curves, fits[0].survival(X, [5], strata=STRATA), atol=1e-3)
+
+
 def test_only_the_order_of_times_matters():
     records = np.array(
         [*zip(EVENT, 1.7e9 + TIME / 100, strict=True)], [("dead", bool), ("at", float)]
@@ -130,9 +156,11 @@ def test_only_the_order_of_times_matters():
     assert fits[0].intercept == 0 and "intercept" not in fits[0].summary()
 
 
-def test_concordance_scores_each_fold_with_an_event():
+def test_concordance_pools_the_pairs_within_folds():
     cv = js.fit_cv(X, Y, metric="concordance", n_folds=4, n_lambdas=20, **COX)
     folds, scores = np.asarray(cv.folds[0]), []
+    outlives = (TIME[None] > TIME[:, None]) | ((TIME[None] == TIME[:, None]) & ~EVENT[None])
+    counts = [outlives[EVENT & (folds == k)][:, folds == k].sum() for k in range(4)]
     assert np.ptp(np.bincount(folds[EVENT])) <= 1
     for fold in range(4):
         fit = js.fit_glm(X, Y, cv.lambda_min, sample_weight=folds != fold, **COX)
@@ -143,7 +171,7 @@ def test_concordance_scores_each_fold_with_an_event():
         np.testing.assert_allclose(
             np.log(cv.held_out[0])[folds == fold], relative[folds == fold], atol=5e-3
         )
-    np.testing.assert_allclose(cv.mean.max(), np.mean(scores), atol=2e-3)
+    np.testing.assert_allclose(cv.mean.max(), np.average(scores, weights=counts), atol=2e-3)
 
 
 @pytest.mark.parametrize("ties", ["efron", "breslow"])
@@ -204,11 +232,16 @@ def test_rows_with_gaps_can_be_left_out():
         (js.Survival(TIME, EVENT, TIME), {}, r"later than its start, but time\[0\]"),
         (js.Survival(TIME, 1 + EVENT), {}, "event must be 0 or False if censored"),
         (js.Survival(TIME, EVENT, strata=STRATA[1:]), {}, r"strata must have shape \(120,\)"),
-        (js.Survival(np.r_[np.nan, TIME[1:]], EVENT), {}, "1 missing value"),
+        (
+            js.Survival(np.r_[np.nan, TIME[1:]], EVENT),
+            {},
+            "time is missing in 1 of 120 rows, first in row 0",
+        ),
         (TIME, {}, r"needs y=jaxsparse.Survival\(time, event\)"),
         (Y, {"ties": "exact"}, "unknown ties"),
         (Y, {"family": "gaussian"}, "needs family='cox'"),
         (EVENT, {"family": "binomial", "ties": "breslow"}, "ties applies only"),
+        (Y, {"metric": "concordance", "n_folds": 120}, "no fold holds out an event and a row"),
         (Y, {"metric": "auc"}, "use 'deviance' or 'concordance'"),
         (js.Survival(TIME, np.arange(120) == 0), {}, "only one row with an event"),
     ],

@@ -1,5 +1,6 @@
 """The new loss and the new penalty of docs/architecture.md, through the public functions."""
 
+import dataclasses
 import runpy
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def test_the_gradient_matches_differences(float64):
 def test_no_cache_can_take_one_penalty_for_another():
     """JAX finds programs by the structure of their arguments, which ignores a dataclass's type."""
     kinds = {recipe.kind for recipe in PENALTIES.values()}
-    structures = [jax.tree.structure(kind(*np.ones(7))) for kind in kinds]
-    assert len(kinds) == 4
+    ones = [{field.name: 1.0 for field in dataclasses.fields(kind)} for kind in kinds]
+    structures = [jax.tree.structure(kind(**own)) for kind, own in zip(kinds, ones, strict=True)]
+    assert len(kinds) == 5
     assert all(structures.count(structure) == 1 for structure in structures)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
+from jaxsparse._families.curvature import Curvature
+from jaxsparse._numerics import linalg
 from jaxsparse._numerics.refinement import refined
 from jaxsparse._path import hessians
 from jaxsparse._penalties.concave import MCP
@@ -35,7 +37,7 @@ def ridge_coef(X, y, lambdas):
 @pytest.fixture
 def few_iterations(monkeypatch):
     """Only for shapes of this file's own, since a program keeps the cap that it was traced with."""
-    monkeypatch.setattr(hessians, "_MAX_KRYLOV_STEPS", 40)
+    monkeypatch.setattr(linalg, "_MAX_KRYLOV_STEPS", 40)
 
 
 def ridge_derivatives(X, y, direction):
@@ -83,10 +85,11 @@ def solve_dense(columns, ridge, target, is_convex=True):
     system = hessians._System(
         np.ones(columns.shape[1]), ridge, np.ones(len(ridge), bool), target, None
     )
-    return np.asarray(SOLVE_DENSE(columns, system, Penalty if is_convex else MCP), float)
+    curvature, kind = Curvature(np.ones(columns.shape[1])), Penalty if is_convex else MCP
+    return np.asarray(SOLVE_DENSE(columns, curvature, system, kind), float)
 
 
-SOLVE_DENSE = jax.jit(hessians._solve_dense, static_argnums=2)
+SOLVE_DENSE = jax.jit(hessians._solve_dense, static_argnums=3)
 
 
 @pytest.mark.parametrize("rank", [3, 20, 39])

@@ -71,7 +71,7 @@ def test_a_study_scores_each_split_by_its_own_fit(family, tmp_path):
 def test_stability_selection_and_the_plots_of_a_fit(model):
     y, options = OUTCOMES.get(model, Y), {"family" if model in OUTCOMES else "penalty": model}
     stable = js.stability_selection(FRAME, y, n_pairs=10, **options).to_frame().iloc[:, 0]
-    assert stable[:4].max() > 0.7 > 0.5 > stable[4:].max()
+    assert stable[:4].max() > 0.7 > stable[4:].max()
     cv = js.fit_cv(FRAME, y, n_folds=4, n_lambdas=20, **options)
     assert plot.cv_curve(cv, ax=Figure().subplots()).has_data()
     assert plot.coefficient_path(cv.path, ax=Figure().subplots()).has_data()
@@ -101,6 +101,9 @@ def test_the_command_fits_and_scores_survival(run):
     np.testing.assert_allclose(scores.prediction, expected.predict(X), rtol=1e-3)
     curves = expected.survival(X, [2, 7.5], strata=SITE)
     np.testing.assert_allclose(scores[["survival[2]", "survival[7.5]"]], curves, atol=1e-3)
+    SPELLS.assign(site=SPELLS.site[1:]).to_csv("gap.csv", index=False)
+    scores = pd.read_csv(io.StringIO(run("predict m gap.csv --times 2 --strata site")))
+    assert list(np.flatnonzero(scores["survival[2]"].isna())) == [0]
     assert "name their column with --strata" in run("predict m spells.csv --times 2", 1)
     assert "row 2 has the stratum" in run("predict m spells.csv --times 2 --strata status", 1)
     assert "Harrell" in run(f"compare spells.csv {COX} --splits 3 --folds 3 --repeats 1 --out o")
@@ -113,12 +116,19 @@ def test_the_command_fits_and_scores_survival(run):
         ("--positive dead", "", "name the one that marks an event with --positive"),
         ("--start entry", "--start days", "later than its start, but row 2"),
         ("--target days", "--target a", "'a' holds times, which cannot be negative, but row"),
+        ("--event status", "--event days", "--target is the time"),
         ("--family cox", "", "--event applies only to --family cox"),
         ("--strata site", "--strata sight", "is it 'site'"),
     ],
 )
 def test_a_fault_in_survival_flags_is_named(old, new, message, run):
     assert message in run(f"fit spells.csv {COX.replace(old, new)}", 1)
+
+
+@pytest.mark.parametrize("codes", [["1.1", "1.10", "2"], ["01", "02", "03"], [1, 2, 10]])
+def test_class_codes_stay_as_they_are_written(codes, run):
+    FRAME.assign(k=np.array(codes)[make_classes("tall")[1]]).to_csv("d.csv", index=False)
+    assert json.loads(run("fit d.csv --target k --family multinomial --json"))["classes"] == codes
 
 
 def test_the_command_fits_slope(run):

@@ -89,6 +89,16 @@ def test_labels_keep_their_names_and_their_order():
     assert fit.n_nonzero == np.any(fit.coef, axis=0).sum()
 
 
+@pytest.mark.parametrize(("family", "count"), [("binomial", 2), ("multinomial", 3)])
+def test_bands_are_classes_in_their_own_order(family, count):
+    bands = pd.qcut(pd.Series(X[:, 0]), count)
+    fit, expected = (js.fit_glm(X, y, 0.05, family=family) for y in (bands, bands.cat.codes))
+    assert fit.classes == tuple(map(str, bands.cat.categories))
+    np.testing.assert_array_equal(fit.coef, expected.coef)
+    with pytest.raises(ValueError, match=r"must have shape \(rows, 8\)"):
+        fit.predict(X[0])
+
+
 def test_a_limit_counts_features_and_a_warm_start_changes_nothing():
     with pytest.warns(js.ConvergenceWarning, match="MAX_FEATURES"):
         path = js.fit_path(X, Y, max_features=4, n_lambdas=20, **MANY)

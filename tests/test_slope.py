@@ -92,3 +92,12 @@ def test_cross_validation_and_refit_use_the_same_weights():
 def test_bad_input_is_refused_with_its_cause(options, message):
     with pytest.raises(ValueError, match=message):
         js.fit_path(X, Y, **SLOPE | options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_calibrating_takes_the_weights_again():
+    weights = benjamini_hochberg(0.3, 8)
+    given = js.fit_glm(X, Y, 0.011, slope_weights=weights, **SLOPE)
+    ours = js.calibrate(given, X, Y, n_repeats=1, slope_weights=weights)
+    expected = js.calibrate(js.fit_glm(X, Y, 0.011, gamma=0.3, **SLOPE), X, Y, n_repeats=1)
+    np.testing.assert_allclose(ours.slope, expected.slope, rtol=1e-3)

@@ -104,6 +104,8 @@ def calibrate(
         folds, n_folds = prepare_folds(rows, key, n_folds, n_repeats, None)
         if function is None:
             options = recorded | options
+            if options.get("slope_weights") is not None:  # they take the place of the fit's gamma
+                options.setdefault("gamma", None)
             options.pop("folds", None)  # which are of all the rows
             function = _method_of(fit, key, row_groups)
             if getattr(model, "penalty", None) == GROUPED.name and "feature_groups" not in options:

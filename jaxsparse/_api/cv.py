@@ -58,7 +58,7 @@ def fit_cv(
         row_groups: (n,) labels. Rows with the same label are held out together.
         metric: "deviance", "mce", "auc" or "mse". AUC leaves out a fold that holds only one class.
             For "cox": "deviance", from the partial likelihood as in Verweij and van Houwelingen
-            (1993), or "concordance", which is Harrell's C within each fold that has an event.
+            (1993), or "concordance", which is Harrell's C over the pairs within each fold.
         lambdas: As in `fit_path`.
         n_lambdas: As in `fit_path`.
         lambda_min_ratio: As in `fit_path`.

@@ -28,6 +28,9 @@ class Sparse(Design):
     matrix: SparseMatrix
     start: jax.Array  # (p + 1,): each feature's first entry, and then the first that pads
     head: jax.Array  # (): the intercept's column is 1, or 0
+    # Where `correlate` adds each entry: in its column's place, or after those in that of its run.
+    place: jax.Array
+    leader: jax.Array  # the column with which each run begins
     # A working set has room for all the entries, and its products stop at the last that it uses.
     # Such a loop has no derivative.
     is_part: bool = dataclasses.field(default=False, metadata={"static": True})
@@ -37,7 +40,8 @@ class Sparse(Design):
         """The matrix as it is."""
         counts = jnp.bincount(matrix.column, length=matrix.shape[1] + 1).astype(jnp.int32)
         matrix = jax.tree.map(jnp.asarray, matrix)
-        return cls(matrix, jnp.cumsum(counts) - counts, jnp.asarray(head, matrix.dtype))
+        head = jnp.asarray(head, matrix.dtype)
+        return cls(matrix, jnp.cumsum(counts) - counts, head, *_runs(matrix))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,38 +50,31 @@ class Sparse(Design):
     def times(self, coef: jax.Array) -> jax.Array:
         def of_few(coef: jax.Array) -> jax.Array:
             by_feature = jnp.pad(coef[:, 1:], ((0, 0), (0, 1))).T
-            eta = self._sum(self.shape[1], by_feature, lambda row, column, _: (column, row))
+            eta = self._sum(self.shape[1], by_feature, self.matrix.column, self.matrix.row)
             return eta.T + self.head * coef[:, :1]
 
         return _in_batches(of_few, coef)
 
     def correlate(self, rows: jax.Array) -> jax.Array:
-        size, n_runs = self.shape[0], len(self.matrix.values) // _RUN
-
-        def places(row: jax.Array, column: jax.Array, entry: jax.Array) -> tuple:
-            """The column with which a run begins is summed in a place of that run's own."""
-            runs = column.reshape(-1, _RUN)
-            return row, jnp.where((runs == runs[:, :1]).ravel(), size + entry // _RUN, column)
-
         def of_few(rows: jax.Array) -> jax.Array:
-            sums = self._sum(size + n_runs, rows.T, places)
-            totals = sums[:size].at[self.matrix.column[::_RUN]].add(sums[size:])
+            size = self.shape[0]
+            sums = self._sum(size + len(self.leader), rows.T, self.matrix.row, self.place)
+            totals = sums[:size].at[self.leader].add(sums[size:], **_TRUSTED)
             return jnp.hstack([self.head * jnp.sum(rows, axis=1, keepdims=True), totals[:-1].T])
 
         return _in_batches(of_few, rows)
 
-    def _sum(self, length: int, vectors: jax.Array, places: Any) -> jax.Array:
-        """Add each entry times a row of `vectors` into a row of the result. `places` says which."""
+    def _sum(self, length: int, vectors: jax.Array, sources: Array, targets: Array) -> jax.Array:
+        """Add each entry, times its source's row of `vectors`, into its target's row."""
         matrix = self.matrix
         width = min(len(matrix.values), ENTRIES_AT_ONCE)
 
         def add(block: jax.Array, total: jax.Array) -> jax.Array:
             first = jnp.asarray(block, jnp.int32) * width
-            values, row, column = (
+            values, source, target = (
                 lax.dynamic_slice_in_dim(field, first, width)
-                for field in (matrix.values, matrix.row, matrix.column)
+                for field in (matrix.values, sources, targets)
             )
-            source, target = places(row, column, first + np.arange(width, dtype=np.int32))
             terms = values[:, None] * vectors.at[source].get(**_TRUSTED)
             return total.at[target].add(terms, **_TRUSTED)
 
@@ -116,7 +113,7 @@ class Sparse(Design):
         source = (self.start[features] - start[:-1]).at[column].get(mode="clip") + entry
         values = jnp.where(column < len(features), matrix.values[source], 0)
         part = SparseMatrix(values, matrix.row[source], column, (len(matrix), len(features)))
-        return Sparse(part, start, self.head, is_part=True)
+        return Sparse(part, start, self.head, *_runs(part), is_part=True)
 
     def moments(self, weights: jax.Array) -> Moments:
         mean = self.correlate(weights)
@@ -136,6 +133,13 @@ class Sparse(Design):
 
 
 _TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def _runs(matrix: SparseMatrix) -> tuple[jax.Array, jax.Array]:
+    """Only the column with which a run begins is summed in that run's place."""
+    runs = jnp.reshape(matrix.column, (-1, _RUN))
+    own = matrix.shape[1] + 1 + lax.broadcasted_iota(jnp.int32, runs.shape, 0)
+    return jnp.where(runs == runs[:, :1], own, runs).ravel(), runs[:, 0]
 
 
 def _in_batches(product: Any, vectors: jax.Array) -> jax.Array:

@@ -5,15 +5,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsparse._families.cox import CoxLoss
-from jaxsparse._numerics.linalg import dot
+from jaxsparse._families.cox import Cox, CoxLoss
+from jaxsparse._inputs.data import Data
+from jaxsparse._numerics.linalg import divide_or_zero, dot
 
 
 def concordance(y: CoxLoss, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The chance that an event has a higher risk than a row that outlives it, with ties as half.
 
-    A pair counts with the product of its weights. With no such pair, it is 0.5.
+    A pair counts with the product of its weights. With no such pair, it is NaN.
     """
+    concordant, comparable = _pairs(y, eta, weight)
+    return jnp.where(comparable > 0, divide_or_zero(concordant, comparable), jnp.nan)
+
+
+def comparable_pairs(rows: Data, weights: jax.Array) -> jax.Array:
+    """Their weight, under each row of `weights`."""
+    return _comparable_pairs(rows.nameless().with_rows(len(rows.y)), weights)
+
+
+@jax.jit
+def _comparable_pairs(rows: Data, weights: jax.Array) -> jax.Array:
+    y = Cox().observed(rows)
+    return lax.map(lambda weight: _pairs(y, 0 * weight, weight)[1], weights)
+
+
+def _pairs(y: CoxLoss, eta: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     sets, eta = y.events.sets, lax.stop_gradient(eta)
     rank = jnp.searchsorted(jnp.sort(eta), eta).astype(jnp.int32)
     counts = _outranked(rank, weight, sets.order, sets.last)
@@ -22,8 +39,8 @@ def concordance(y: CoxLoss, eta: jax.Array, weight: jax.Array) -> jax.Array:
         waiting = jnp.searchsorted(sets.entry[by_entry], sets.first, "right").astype(jnp.int32)
         counts -= _outranked(rank, weight, by_entry, waiting)
     concordant, comparable = dot(counts, weight * y.y)
-    is_defined = comparable > jnp.finfo(eta.dtype).eps * jnp.sum(weight) ** 2
-    return jnp.where(is_defined, concordant / jnp.where(is_defined, comparable, 1), 0.5)
+    rounding = jnp.finfo(eta.dtype).eps * jnp.sum(weight) ** 2
+    return concordant, jnp.where(comparable > rounding, comparable, 0)
 
 
 def _outranked(rank: jax.Array, weight: jax.Array, order: jax.Array, low: jax.Array) -> jax.Array:

@@ -63,7 +63,7 @@ class _Events(NamedTuple):
 class _Risks(NamedTuple):
     """At one linear predictor."""
 
-    middle: jax.Array  # of its range, which is taken from it so that neither end overflows
+    middle: jax.Array  # of its range in each stratum, taken from it so that neither end overflows
     risk: jax.Array  # with the rows' weights
     total: jax.Array  # at each event; 1 for any other row
     hazard: jax.Array  # the baseline's jump there
@@ -151,9 +151,10 @@ class CoxLoss(Loss):
         """What the value and its derivatives are made of."""
         weight, mean = (jnp.broadcast_to(f, eta.shape) for f in (self.weight, self.events.weight))
         counted, fixed = weight > 0, lax.stop_gradient(eta)
-        highest = jnp.max(jnp.where(counted, fixed, -jnp.inf), axis=-1, keepdims=True)
-        lowest = jnp.min(jnp.where(counted, fixed, jnp.inf), axis=-1, keepdims=True)
-        middle = jnp.nan_to_num((highest + lowest) / 2)
+        # A censored row's risk may underflow: no total is less than its own event's.
+        highest = self.events.sets.highest(jnp.where(counted, fixed, -jnp.inf))
+        lowest = -self.events.sets.highest(jnp.where(mean > 0, -fixed, -jnp.inf))
+        middle = jnp.where(highest > -jnp.inf, (highest + jnp.minimum(lowest, highest)) / 2, 0)
         risk = weight * jnp.exp(jnp.where(counted, eta - middle, 0))
         total = jnp.where(mean > 0, self.events.total(risk), 1)
         return _Risks(middle, risk, total, mean / total)
@@ -162,8 +163,7 @@ class CoxLoss(Loss):
 class Baseline(NamedTuple):
     """Breslow's estimate for each of L models, or its like for Efron's ties."""
 
-    cumulative: jax.Array  # (L, n): the hazard up to each `time`, within its stratum
-    middle: jax.Array  # (L,): the linear predictor at which it applies
+    log_hazard: jax.Array  # (L, n): up to each `time` in its stratum, at a linear predictor of 0
     time: jax.Array  # (n,), rising within each stratum
     stratum: jax.Array | None  # (n,), rising
 
@@ -211,4 +211,6 @@ class Cox(Family):
         time, stratum = jax.tree.map(lambda f: f[order], (rows.spells.time, rows.spells.stratum))
         begins = 0 * ends if stratum is None else jnp.searchsorted(stratum, stratum)
         cumulative = range_sums(risks.hazard[:, order], begins.astype(jnp.int32), ends)
-        return Baseline(cumulative, risks.middle[:, 0], time, stratum)
+        middle, is_met = jnp.broadcast_to(risks.middle, eta.shape)[:, order], cumulative != 0
+        logs = jnp.where(is_met, jnp.log(jnp.where(is_met, cumulative, 1)) - middle, -jnp.inf)
+        return Baseline(logs, time, stratum)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxsparse._families.binomial import BINOMIAL
-from jaxsparse._families.concordance import concordance
+from jaxsparse._families.concordance import comparable_pairs, concordance
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._inputs.data import along_rows
+from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.data import Data, along_rows
 from jaxsparse._numerics.linalg import dot, weighted_sum
 
 
@@ -87,6 +88,15 @@ def held_out_scores(family: Family, *rows: Any) -> dict[str, jax.Array]:
     return {score.__name__: score(family, *rows) for score in scores}
 
 
+def _total(_: Data, weights: Array) -> Array:
+    return weights.sum(axis=1)
+
+
+def _total_with_both_classes(rows: Data, weights: Array) -> Array:
+    negative, positive = (((weights > 0) & (rows.y == c)[None]).any(axis=1) for c in (0, 1))
+    return weights.sum(axis=1) * (negative & positive).astype(weights.dtype)
+
+
 class Metric(NamedTuple):
     """A score by which cross-validation can choose lambda."""
 
@@ -94,7 +104,9 @@ class Metric(NamedTuple):
     score: Callable[[Family, Any, jax.Array, jax.Array], jax.Array]
     outcomes: tuple[str, ...] | None = None  # those that have it, if not all do
     counts_rows: bool = False  # so it has no slope, and takes no proportions
-    needs: tuple[int, ...] = ()  # the values of y that a fold must hold out to be scored
+    # What a fold must hold out to be scored; and from its rows' weights, what it then counts for.
+    needs: str | None = None
+    weigh: Callable[[Data, Array], Array] = _total
     higher_is_better: bool = False
 
 
@@ -113,7 +125,8 @@ METRICS = {
             lambda _, y, eta, weight: auc(y, eta, weight),
             ("classes",),
             counts_rows=True,
-            needs=(0, 1),
+            needs="both classes",
+            weigh=_total_with_both_classes,
             higher_is_better=True,
         ),
         Metric("mse", mse, ("classes", "categories", "quantities", "counts")),
@@ -122,7 +135,8 @@ METRICS = {
             lambda _, y, eta, weight: concordance(y, eta, weight),
             ("events",),
             counts_rows=True,
-            needs=(1,),
+            needs="an event and a row of its stratum that outlives it",
+            weigh=comparable_pairs,
             higher_is_better=True,
         ),
     )

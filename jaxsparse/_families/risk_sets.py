@@ -19,6 +19,7 @@ class RiskSets(NamedTuple):
     first: jax.Array  # (n,): a row is tied with the places from here up to, but without, `last`
     last: jax.Array
     entry: jax.Array | None  # the first place at which it is at risk; None if that is always 0
+    stratum: jax.Array | None  # numbered below n
 
     @classmethod
     def of(cls, spells: Spells, event: jax.Array) -> "RiskSets":
@@ -31,8 +32,19 @@ class RiskSets(NamedTuple):
 
         first, last = place(key, "left"), place(key, "right")
         if spells.start is None:
-            return cls(order, first, last, None)
-        return cls(order, first, last, jnp.minimum(place(2 * spells.start + 1, "right"), first))
+            return cls(order, first, last, None, None)
+        entry, stratum = jnp.minimum(place(2 * spells.start + 1, "right"), first), spells.stratum
+        if stratum is not None:
+            stratum = jnp.searchsorted(jnp.asarray(stratum)[order], stratum).astype(jnp.int32)
+        return cls(order, first, last, entry, stratum)
+
+    def highest(self, values: jax.Array) -> jax.Array:
+        """For each row, the greatest in its stratum. The last axis may have length 1."""
+        if self.stratum is None:
+            return jnp.max(values, axis=-1, keepdims=True)
+        return _take(
+            jnp.full_like(values, -jnp.inf).at[..., self.stratum].max(values), self.stratum
+        )
 
     def over_spell(self, values: jax.Array) -> jax.Array:
         """For each row, the total over the rows at whose times it is at risk."""

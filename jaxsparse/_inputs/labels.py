@@ -63,7 +63,7 @@ def encode_labels(
     y: Any, n: int, counted: Array, positive_class: Any, dtype: np.dtype
 ) -> tuple[Array, Labels]:
     """The share of the positive class in each row. Only `counted` rows say what the classes are."""
-    levels = getattr(getattr(y, "dtype", None), "categories", None)
+    y, levels = _with_levels(y)
     values: Array = jnp.asarray(y) if is_traced(y) else np.asarray(y)
     require_length("y", values, n, "row")
     numeric = levels is None and values.dtype.kind in "biuf"
@@ -97,7 +97,8 @@ def encode_categories(y: Any, n: int, counted: Array, dtype: np.dtype) -> tuple[
             "the number of classes sets a shape, so a traced y must be (n, K) indicators, as from "
             "jax.nn.one_hot"
         )
-    levels, values = getattr(getattr(y, "dtype", None), "categories", None), np.asarray(y)
+    y, levels = _with_levels(y)
+    values = np.asarray(y)
     require_length("y", values, n, "row")
     if numeric := levels is None and values.dtype.kind in "biuf":
         require_finite("y", values)
@@ -134,6 +135,22 @@ def _encode_indicators(y: Any, n: int, counted: Array, dtype: np.dtype) -> tuple
     if xp is np and len(absent := np.flatnonzero(~y[counted].any(axis=0))):
         raise ValueError(f"y has no row with weight of class {labels.classes[absent[0]]!r}")
     return xp.where(is_whole, y.argmax(axis=1).astype(dtype), np.nan), labels
+
+
+def plain_label(label: Any) -> Any:
+    """One that a saved file can hold, or None for a gap. An interval or a date becomes its text."""
+    import pandas as pd
+
+    label = label.item() if isinstance(label, np.number | np.bool_ | np.character) else label
+    return None if pd.isna(label) else label if _is_label(label) else str(label)
+
+
+def _with_levels(y: Any) -> tuple[Any, Any]:
+    """A categorical with plain labels, and their order; or any other y, and None."""
+    if not hasattr(getattr(y, "dtype", None), "categories"):
+        return y, None
+    y = getattr(y, "array", y).rename_categories(plain_label)
+    return y, y.categories
 
 
 def _is_label(value: Any) -> bool:

@@ -91,7 +91,7 @@ def prepare_data(
     require_memory(n_bytes, "use fewer rows or columns of X, or float32")
     weight, survival = _weights(sample_weight, n, dtype), None
     if outcome == "events":
-        y = (survival := as_survival(y, n)).event
+        y = (survival := as_survival(y, n, allows_gaps=missing is not None)).event
     elif isinstance(y, Survival):
         raise ValueError(f"y is a Survival, which needs {setting('family', 'cox')}")
     # Its extremes clear a finite X without a mask of its size.

@@ -24,7 +24,7 @@ def setting(name: str, value: str) -> str:
 @contextlib.contextmanager
 def spelling(spellings: Mapping[str, str]) -> Iterator[None]:
     """Within this, messages use these spellings in place of Python's."""
-    token = _SPELLINGS.set(spellings)
+    token = _SPELLINGS.set({**_SPELLINGS.get({}), **spellings})
     try:
         yield
     finally:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.cells import as_pandas
 from jaxsparse._inputs.checks import Array, as_vector, cast, require, require_length, require_range
+from jaxsparse._inputs.labels import plain_label
 from jaxsparse._inputs.spelling import setting
 from jaxsparse._inputs.tracing import is_traced
 
@@ -33,7 +34,7 @@ class Survival:
         >>> rng = np.random.default_rng(0)
         >>> X = rng.normal(size=(60, 20))
         >>> time = rng.exponential(np.exp(-2 * X[:, 3]))
-        >>> fit = js.fit_glm(X, js.Survival(time.clip(max=2), time < 2), 0.2, family="cox")
+        >>> fit = js.fit_glm(X, js.Survival(time.clip(max=2), time < 2), 0.3, family="cox")
         >>> np.flatnonzero(fit.coef), fit.survival(X, [0.5, 1.0]).shape
         (array([3]), (60, 2))
     """
@@ -47,6 +48,9 @@ class Survival:
     def shape(self) -> tuple[int, ...]:
         """That of `time`. By this, scikit-learn knows that it can take rows."""
         return np.shape(self.time)
+
+    def __len__(self) -> int:
+        return len(self.time)
 
     def __getitem__(self, rows: Any) -> "Survival":
         def some(field: Any) -> Any:
@@ -78,7 +82,7 @@ class Spells:
         return jax.tree.map(lambda field: padded(field, n, value=_LAST), self)
 
 
-def as_survival(y: Any, n: int) -> Survival:
+def as_survival(y: Any, n: int, allows_gaps: bool) -> Survival:
     """With arrays for fields, and an event of NaN wherever any field is missing."""
     names = list(getattr(getattr(y, "dtype", None), "names", None) or ())
     if len(names) == 2:
@@ -103,8 +107,16 @@ def as_survival(y: Any, n: int) -> Survival:
     if not is_traced(time, event, start, strata):
         import pandas as pd
 
-        gaps = [pd.isna(field) for field in (time, start, strata) if field is not None]
-        event = np.where(np.any(gaps, axis=0), np.nan, event)
+        fields = vars(Survival(time, event, start, strata)).items()
+        gaps = {name: pd.isna(field) for name, field in fields if field is not None}
+        if not allows_gaps and (name := next((n for n in gaps if gaps[n].any()), None)):
+            rows, first = getattr(getattr(y, name), "index", None), np.argmax(gaps[name])
+            raise ValueError(
+                f"{name} is missing in {gaps[name].sum():,} of {n:,} rows, first in row "
+                f"{rows[first] if isinstance(rows, pd.Index) else first}; pass "
+                f"{setting('missing', 'drop')} to leave such rows out"
+            )
+        event = np.where(np.any([*gaps.values()], axis=0), np.nan, event)
     return Survival(time, event, start, strata)
 
 
@@ -115,9 +127,12 @@ def _with_nan(values: Any) -> Any:
 
 
 def as_labels(labels: Any) -> np.ndarray:
-    """An array in which a gap among words stays a gap."""
-    array = np.asarray(as_pandas(labels))
-    return np.asarray(labels, object) if array.dtype.kind in "US" else array
+    """An array in which a gap among words stays a gap. Dates and intervals become words."""
+    if (array := np.asarray(labels := as_pandas(labels))).dtype.kind in "biuf" or array.ndim != 1:
+        return array
+    import pandas as pd
+
+    return np.array([plain_label(label) for label in pd.Series(labels, dtype=object)], object)
 
 
 def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array, Spells]:

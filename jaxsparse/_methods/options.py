@@ -76,8 +76,8 @@ def prepare(
     likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
     if likelihood.joint_loss and "joint" not in reads:
         raise ValueError(
-            f"{setting('family', family)} works in fit_path, fit_glm, fit_cv, mccv and "
-            "stability_selection, but not here"
+            f"{setting('family', family)} works in fit_path, fit_glm, fit_cv, mccv, "
+            "learning_curve and stability_selection, but not here"
         )
     if isinstance(likelihood, Cox):
         # Its loss has no intercept, and is the same for centred columns.
@@ -158,9 +158,11 @@ def check_options(
     lower = per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0")
     upper = per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0")
     if family.n_members > 1 and penalty != "lasso":
-        raise ValueError(f"{setting('family', family.name)} takes no penalty={penalty!r}")
-    if slope_weights is not None and (recipe is not SLOPE or gamma is not None):
-        raise ValueError("slope_weights needs penalty='slope', and takes the place of its gamma")
+        raise ValueError(f"{setting('family', family.name)} takes no {setting('penalty', penalty)}")
+    if slope_weights is not None and recipe is not SLOPE:
+        raise ValueError("slope_weights needs penalty='slope'")
+    if slope_weights is not None and gamma is not None:
+        raise ValueError("slope_weights takes the place of gamma, so pass only one of them")
     if as_flag("grouped", grouped) or feature_groups is not None:
         recipe = _group_recipe(family, penalty, grouped)
         feature_groups = None if feature_groups is None else number_groups(feature_groups, data)

@@ -72,7 +72,7 @@ def fit_alone(data: Data, options: PathOptions, grid: Grid, guess: Array | None 
     plan = plan_path(data.X.shape, options, grid.size)
     require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
     data = data.for_solver(plan.shape)
-    guess = padded(guess, plan.shape[1]) if route_is_free(options) else None
+    guess = padded(guess, data.X.shape[1]) if route_is_free(options) else None
     return fit_batch(data, options.for_solver(plan.shape[1]), Batch(grid, plan, guess=guess))
 
 

@@ -22,7 +22,7 @@ from jaxsparse._path.separation import unpenalised_at
 _SHORT = 0.5
 
 
-class _Run(NamedTuple):
+class _Escape(NamedTuple):
     eta: jax.Array  # (G, n), as is the next
     move: jax.Array
     pending: jax.Array  # (G,)
@@ -57,7 +57,7 @@ def _run(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax.Array]:
         ends = (jnp.max(jnp.where(loss.weight > 0, m, -jnp.inf), axis=1) for m in (move, -move))
         return sum(map(problem.worst, ends))  # type: ignore[return-value]
 
-    def step(state: _Run) -> _Run:
+    def step(state: _Escape) -> _Escape:
         hessian = loss.hessian(state.eta)
         diagonal = working.hessian_diagonal(hessian.diagonal)
         direction = conjugate_gradients(
@@ -81,12 +81,12 @@ def _run(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax.Array]:
             jnp.ones_like(decrement),
         )
         pending = state.pending & ~(spread(move) < _SHORT)
-        return _Run(state.eta + length[:, None] * move, move, pending, state.steps + 1)
+        return _Escape(state.eta + length[:, None] * move, move, pending, state.steps + 1)
 
     # Each step takes a runaway's pull down by a factor of e, and rounding must not hide it.
     most = round(-0.75 * math.log(eps))
     zeros = jnp.zeros_like(loss.weight)
-    start = _Run(zeros, zeros, problem.worst(jnp.any(free, axis=1)), jnp.int32(0))
+    start = _Escape(zeros, zeros, problem.worst(jnp.any(free, axis=1)), jnp.int32(0))
     end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < most), step, start)
     further = problem.total(loss.deviance(end.eta + 4 * end.move) - loss.deviance(end.eta))
     separated = end.pending & (further <= eps**0.75)

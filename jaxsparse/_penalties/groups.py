@@ -50,11 +50,11 @@ class GroupLasso(Penalty):
 
     def size(self, values: jax.Array) -> jax.Array:
         # Squares in the data's own units could leave the range of float32.
-        unit = lax.stop_gradient(self._largest(jnp.abs(values)))
+        unit = lax.stop_gradient(self.largest(jnp.abs(values)))
         unit = jnp.where(unit > 0, unit, 1)
         return unit * safe_sqrt(self.pooled((values / unit) ** 2))
 
-    def _largest(self, values: jax.Array) -> jax.Array:
+    def largest(self, values: jax.Array) -> jax.Array:
         """(G, 1) a maximum that is the same throughout each group."""
         return jnp.max(values, axis=-1, keepdims=True)
 
@@ -195,5 +195,5 @@ class AcrossClasses(GroupLasso):
         values = super().pooled(values) if self.has_groups else values
         return over_classes(jnp.sum, values, self.n_classes)
 
-    def _largest(self, values: jax.Array) -> jax.Array:
-        return over_classes(jnp.max, super()._largest(values), self.n_classes)
+    def largest(self, values: jax.Array) -> jax.Array:
+        return over_classes(jnp.max, super().largest(values), self.n_classes)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsparse._design.columns import shifted_product
@@ -57,12 +58,14 @@ def check_metric(metric: str, data: Data) -> None:
 
 def require_a_score(data: Data, folds: Folds) -> None:
     """Refuse folds of which none can be scored."""
-    if not folds.metric.needs or is_traced(folds, data.y, data.weight):
+    if not folds.metric.needs or is_traced(folds, data.y, data.weight, data.spells):
         return
-    if not jax.device_get(folds).weights(data).any(axis=1).all():
+    with jax.core.eval_context():
+        weights = np.asarray(jax.device_get(folds).weights(data))
+    if not weights.any(axis=1).all():
         raise ValueError(
-            "metric 'auc' is undefined, because no fold holds out both classes; "
-            "use fewer folds, or metric='deviance'"
+            f"metric {folds.metric.name!r} is undefined, because no fold holds out "
+            f"{folds.metric.needs}; use fewer folds, or metric='deviance'"
         )
 
 

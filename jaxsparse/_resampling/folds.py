@@ -136,12 +136,9 @@ class Folds:
         return masks.at[numbers].get(mode="clip") & exists[:, None]
 
     def weights(self, data: Data) -> Array:
-        """(n_repeats, n_folds) held-out weights; 0 for a fold that lacks a class it needs."""
+        """(n_repeats, n_folds) held-out weights; 0 for a fold that lacks what its metric needs."""
         weight = held_out(self.numbers, self.n_folds).astype(data.y.dtype) * data.weight[None]
-        total = weight.sum(axis=1)
-        for label in self.metric.needs:
-            total *= ((weight > 0) & (data.y == label)[None]).any(axis=1).astype(total.dtype)
-        return total.reshape(-1, self.n_folds)
+        return self.metric.weigh(data, weight).reshape(-1, self.n_folds)
 
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""

@@ -24,22 +24,19 @@ from jaxsparse._results.linear import Linear
 class Hazards(Linear):
     """With the fields of a `Baseline`. `level` only centres the predictors, and is not reported."""
 
-    cumulative: jax.Array
-    middle: jax.Array
+    log_hazard: jax.Array
     time: jax.Array
     stratum: jax.Array | None
-    strata: tuple[Any, ...] | None = dataclasses.field(metadata={"static": True})  # as in `Spells`
+    names: tuple[Any, ...] | None = dataclasses.field(metadata={"static": True})  # as in `Spells`
 
-    of_each_model: ClassVar[tuple[str, ...]] = ("coef", "level", "cumulative", "middle")
+    of_each_model: ClassVar[tuple[str, ...]] = ("coef", "level", "log_hazard")
 
     @classmethod
     def with_baseline(cls, predictor: Predictor, baseline: Baseline, data: Data) -> "Hazards":
         """From a solver's."""
         assert data.spells is not None
-        by_row = baseline._replace(middle=None)  # type: ignore[arg-type]
-        own = jax.tree.map(lambda field: unpadded(field, len(data.y)), by_row)._asdict()
-        own |= {"middle": baseline.middle, "strata": data.spells.names}
-        return cls(**vars(Linear.of(predictor, data)), **own)
+        own = jax.tree.map(lambda field: unpadded(field, len(data.y)), baseline)._asdict()
+        return cls(**vars(Linear.of(predictor, data)), **own, names=data.spells.names)
 
     @property
     def intercept(self) -> jax.Array:
@@ -68,7 +65,7 @@ class Hazards(Linear):
         """The labels of a concrete fit's strata, if it has any."""
         if self.stratum is None:
             return ()
-        return self.strata or tuple(np.unique(np.asarray(self.stratum)).tolist())
+        return self.names or tuple(np.unique(np.asarray(self.stratum)).tolist())
 
     @property
     def _centred(self) -> Linear:
@@ -81,33 +78,32 @@ class Hazards(Linear):
         require("times", times, lambda t: t >= 0, "non-negative")
         stratum = jnp.zeros(self.time.shape, jnp.int32) if self.stratum is None else self.stratum
         strata = np.zeros(1, np.int32) if strata is None else strata
-        return _hazards(times, strata, eta, self.cumulative, self.middle, self.time, stratum)
+        return _hazards(times, strata, eta, self.log_hazard, self.time, stratum)
 
     def _numbered(self, strata: Any, n: int) -> Array | None:
         if (strata is None) != (self.stratum is None):
-            had = "strata, so name the stratum of each row" if strata is None else "no strata"
+            had = "strata, so say which applies" if strata is None else "no strata"
             raise ValueError(f"the fit had {had}")
         if strata is None:
             return None
         labels = strata if is_traced(strata) else as_labels(strata)
         require_length("strata", labels, n, "row")
-        if is_traced(labels) or (self.strata is None and is_traced(self.stratum)):
+        if is_traced(labels) or (self.names is None and is_traced(self.stratum)):
             return labels.astype(np.int32)
         known = self.known_strata
-        number = dict(zip(known, range(len(known)) if self.strata else known, strict=True))
+        number = dict(zip(known, range(len(known)) if self.names else known, strict=True))
         is_known = np.array([label in number for label in labels.tolist()])
         require("strata", labels, lambda _: is_known, "among those of the fit")
         return np.array([number[label] for label in labels.tolist()], np.int32)
 
 
 @jax.jit
-@functools.partial(jnp.vectorize, signature="(n,l),(l,m),(l),(m),(m)->(n,l,t)", excluded={0, 1})
+@functools.partial(jnp.vectorize, signature="(n,l),(l,m),(m),(m)->(n,l,t)", excluded={0, 1})
 def _hazards(
     times: jax.Array,
     strata: jax.Array,
     eta: jax.Array,
-    cumulative: jax.Array,
-    middle: jax.Array,
+    log_hazard: jax.Array,
     time: jax.Array,
     stratum: jax.Array,
 ) -> jax.Array:
@@ -120,7 +116,6 @@ def _hazards(
 
     strides = 2 ** np.arange(len(time).bit_length(), dtype=first.dtype)[::-1]
     reached = lax.scan(advance, jnp.broadcast_to(first, (len(first), len(times))), strides)[0]
-    baseline = jnp.where((reached > first)[None], cumulative[:, reached - 1], 0).swapaxes(0, 1)
-    # The cap keeps an infinite risk from meeting a hazard of 0.
-    risk = jnp.exp(jnp.minimum(eta - middle[None], 80))[..., None]
-    return jnp.where((end > first)[..., None], baseline * risk, jnp.nan)
+    logs = jnp.where((reached > first)[None], log_hazard[:, reached - 1], -jnp.inf).swapaxes(0, 1)
+    hazard = jnp.exp(jnp.minimum(logs + eta[..., None], 88))  # an infinite one has no derivative
+    return jnp.where((end > first)[..., None], hazard, jnp.nan)

@@ -117,7 +117,7 @@ class Linear:
         return X if is_traced(X) else as_compressed(X)
 
     def _require_width(self, shape: tuple[int, ...]) -> None:
-        if len(shape) != 2 or shape[1] != (p := self.coef.shape[-1]):
+        if shape[1:] != (p := self.coef.shape[-1],):
             raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {shape}")
 
     def _read(self, X: Any) -> Array:
@@ -160,7 +160,10 @@ class Linear:
         """`predictor`, for an offset of 0."""
         if (storage := Storage.of_array(X)).is_sharded and self.schema.fill is None:
             self._require_width(X.shape)
-            return _of_sharded(storage, self.coef, self.level, self.origin, storage.placed(X))
+            eta = _of_sharded(storage, self.coef, self.level, self.origin, storage.placed(X))
+            if not is_traced(eta) and np.isnan(eta).any():
+                self._read(X)  # which names a gap, if that is the cause
+            return eta
         if (sparse := self.as_sparse(X)) is not None:
             return self._of_sparse(sparse)
         return _predictor(self.coef, self.level, *self.centre(X))
@@ -209,7 +212,7 @@ def _of_sharded(
         coef, origin = (
             jax.lax.dynamic_slice_in_dim(f, first, X.shape[1], -1) for f in (coef, origin)
         )
-        part = Linear(coef, jnp.zeros_like(coef[..., 0]), origin, level, False, Schema())
+        part = Linear(coef, jnp.zeros_like(coef[..., 0]), origin, jnp.zeros(()), False, Schema())
         return jax.lax.psum(_predictor(coef, part.level, *part.centre(X)), storage.axes)
 
     whole = jax.sharding.PartitionSpec()

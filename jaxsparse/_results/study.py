@@ -93,7 +93,7 @@ class Study(Summarised):
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
-        """The negative and the positive class of a binomial study."""
+        """The negative and the positive class, or all those of a multinomial outcome."""
         return None if self._labels is None else self._labels.classes
 
     def compare(
@@ -203,8 +203,10 @@ class Study(Summarised):
     def _score_table(self) -> list[str]:
         def column(result: MethodResult) -> dict[str, str]:
             slope = result.calibration().slope if has_predictions(self) else np.nan
-            return {SCORES[name].label: spread_of(result, name) for name in score_names(result)} | {
-                "calibration slope": f"{slope:.2f}".replace("nan", "undefined"),
+            scores = {SCORES[name].label: spread_of(result, name) for name in score_names(result)}
+            if not FAMILIES[self.family].joint_loss:
+                scores["calibration slope"] = f"{slope:.2f}".replace("nan", "undefined")
+            return scores | {
                 "s log(p) / n": spread(result.sparsity_ratio, ".2f"),
                 "converged": f"{result.converged.sum()} of {len(result.status)}",
                 "time": f"{result.seconds:.2f} s",

@@ -20,6 +20,7 @@ FLAGS = {
     "family='poisson'": "--family poisson",
     "family='multinomial'": "--family multinomial",
     "family='cox'": "--family cox",
+    "penalty='slope'": "SLOPE",
     "grouped": "--grouped",
     "ties": "--ties",
     "astype('category')": "--categorical",

@@ -16,7 +16,7 @@ from jaxsparse._inputs.cells import levels_of, numbers, texts
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._inputs.survival import Survival
-from jaxsparse.cli.outcomes import class_named, survival_columns, survival_of
+from jaxsparse.cli.outcomes import class_named, classes_as_written, survival_columns, survival_of
 from jaxsparse.cli.readers.headings import Names
 from jaxsparse.cli.readers.samples import read_labels, with_labels
 from jaxsparse.cli.readers.spreadsheets import Dialect
@@ -73,7 +73,8 @@ def read_training(options: argparse.Namespace) -> Training:
     apart = survival_columns(options)  # by flag, the columns that are read but are no features
     apart |= {"--row-groups": options.row_groups} if options.row_groups else {}
     as_written = [*options.categorical, *filter(None, (options.row_groups, options.strata))]
-    target = options.target
+    target, has_codes = options.target, options.family == "multinomial"
+    as_written += [target] if target and has_codes else []
     labels = options.labels and read_labels(options.labels, options.encoding, as_written)
     if (arrays := load_arrays(options.data)) is not None:
         refuse_to_transpose(options.transpose, "an npz file")
@@ -91,6 +92,8 @@ def read_training(options: argparse.Namespace) -> Training:
     )
     frame = table.unpacked([*apart.values()]).frame
     columns = {flag: frame[name] for flag, name in apart.items()}
+    if has_codes and isinstance(y, pd.Series) and y.name in frame:
+        y = classes_as_written(frame[y.name], y)
     if options.family == "cox":
         y = survival_of(y, columns, options.positive)
     keep = _kept_features(options, X.columns)

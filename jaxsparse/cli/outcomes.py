@@ -1,6 +1,7 @@
 """Outcomes that take more flags than `--target`: a positive class, and a time to an event."""
 
 import argparse
+import warnings
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,12 @@ def class_named(name: str, y: Any) -> Any:
     return classes[found]
 
 
+def classes_as_written(column: pd.Series, y: pd.Series) -> pd.Series:
+    """Text, where reading classes as numbers would respell 01, or take 1.10 for 1.1."""
+    written = texts(column)
+    return y if written.equals(texts(y)) else written
+
+
 def survival_columns(options: argparse.Namespace) -> dict[str, str]:
     """The columns that Cox's model reads besides its time, by their flags."""
     named = {f"--{flag}": getattr(options, flag) for flag in ("event", "start", "strata")}
@@ -40,6 +47,8 @@ def survival_of(time: Any, columns: dict[str, pd.Series], positive: str | None) 
     """From the target and those columns. Faults are named by the file's rows."""
     event, start, strata = map(columns.get, ("--event", "--start", "--strata"))
     assert event is not None
+    if event.name == getattr(time, "name", None):
+        raise ValueError(f"--target is the time, so it cannot be {event.name!r}, the --event")
     time = _times(time if isinstance(time, pd.Series) else pd.Series(time, event.index, name="y"))
     if start is not None and (early := time <= (start := _times(start))).any():
         row = early.idxmax()
@@ -65,7 +74,13 @@ def _times(column: pd.Series) -> pd.Series:
 def _events(column: pd.Series, positive: str | None) -> pd.Series:
     marks = texts(column)
     if positive is not None:
-        return (marks == class_named(positive, marks)).astype(float).where(marks.notna())
+        is_event = marks == (mark := class_named(positive, marks))
+        others = marks[~is_event].dropna().unique()
+        if len(others) > 1:
+            warnings.warn(
+                f"only {mark!r} is an event, so {listing(others, 5)} are all censored", stacklevel=2
+            )
+        return is_event.astype(float).where(marks.notna())
     events = marks.map(lambda mark: _IS_EVENT.get(mark.lower()), na_action="ignore").astype(float)
     if (events.isna() & marks.notna()).any():
         raise ValueError(

@@ -50,6 +50,8 @@ def _of_hazards(model: Model, X: Any, times: list[float], strata: pd.Series | No
     if not times:
         return result
     curves = np.asarray(model.survival(X, times, strata=_as_in_the_fit(model, strata)))
+    if strata is not None:
+        curves = np.where(texts(strata).isna().to_numpy()[:, None], np.nan, curves)
     return result.assign(**by_class("survival", curves.T, tuple(map(as_text, times))))
 
 
@@ -64,7 +66,8 @@ def _as_in_the_fit(model: Model, strata: pd.Series | None) -> list[Any] | None:
         return None
     if not known:
         raise ValueError("--strata is for a model that has strata, but this one has none")
-    if len(unknown := (labels := texts(strata))[~labels.isin([*known])].fillna("")):
+    labels = texts(strata).fillna(next(iter(known)))  # whose curves are then left empty
+    if len(unknown := labels[~labels.isin([*known])]):
         raise ValueError(
             f"row {unknown.index[0]} has the stratum {unknown.iloc[0]!r}, but those of the model "
             f"are {listing([*known])}"

@@ -107,7 +107,7 @@ class OfSurvival(Estimator):
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
         X = validate_data(self, X, ensure_min_samples=2, **self._accepted)
-        return X, as_survival(y, X.shape[0])
+        return X, as_survival(y, X.shape[0], allows_gaps=self.missing is not None)
 
     def _keep(self, model: Model) -> None:
         super()._keep(model)

@@ -17,6 +17,7 @@ from jaxsparse._inputs.checks import as_names, as_numbers, listing
 from jaxsparse._inputs.preparing import as_matrix
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._inputs.sparse import NamedSparse
+from jaxsparse._inputs.spelling import spelling
 from jaxsparse.cli.readers.headings import Names, distinct
 from jaxsparse.cli.readers.spreadsheets import (
     Dialect,
@@ -202,7 +203,9 @@ def _outcome(column: pd.Series) -> pd.Series:
         return cells.texts(column)
     if hasattr(column.dtype, "categories"):
         return column
-    if cells.levels_of(column) is None:
+    with spelling({"drop the column": "choose another --target"}):
+        levels = cells.levels_of(column)
+    if levels is None:
         return pd.Series(cells.numbers(column), column.index, name=column.name)
     return cells.texts(column)
 
