@@ -32,21 +32,21 @@ def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
     A difference of running totals would lose a small range beside a large one. So each range is
     cut into runs whose lengths are powers of two, and nothing is subtracted.
     """
-    places = jnp.arange(n := values.shape[-1], dtype=jnp.int32)
+    *batch, n = values.shape
 
     def add_runs(sums: tuple[jax.Array, jax.Array], length: jax.Array) -> tuple[tuple, None]:
         runs, total = sums
         is_used = ((high - low) & length) > 0
         first = jnp.where(is_used, low + ((high - low) & (length - 1)), n)
-        return (runs + _or_zero(runs, places + length), total + _or_zero(runs, first)), None
+        later = lax.dynamic_slice_in_dim(jnp.pad(runs, ((0, n), (0, 0))), length, n + 1)
+        own = runs.at[first].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return (runs + later, total + own), None
 
-    nothing = jnp.zeros((*values.shape[:-1], len(low)), values.dtype)
+    # With the other axes last, each index moves a whole row of memory.
+    runs = jnp.pad(values.reshape(-1, n).T, ((0, 1), (0, 0)))
+    start = varying_like((values, low), (runs, jnp.zeros((len(low), runs.shape[1]), runs.dtype)))
     lengths = jnp.asarray(2 ** np.arange(n.bit_length(), dtype=np.int32))
-    return lax.scan(add_runs, varying_like((values, low), (values, nothing)), lengths)[0][1]
-
-
-def _or_zero(values: jax.Array, index: jax.Array) -> jax.Array:
-    return values.at[..., index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return lax.scan(add_runs, start, lengths)[0][1].T.reshape(*batch, -1)
 
 
 def over_classes(reduce: Callable[..., jax.Array], values: jax.Array, n_classes: int) -> jax.Array:
