@@ -57,7 +57,7 @@ fit <- function() {
     run(cv.glmnet, foldid = folds + 1)$glmnet.fit
   }
 }
-invisible(glmnet(X[, 1:2], y, family)) # loads what R loads lazily
+invisible(suppressWarnings(glmnet(X[, 1:2], y, family))) # loads what R loads lazily
 if (isTRUE(request$warm_up)) { # and what predicting loads
   lambdas <- head(lambdas, 3)
   invisible(fit())

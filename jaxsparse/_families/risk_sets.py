@@ -3,13 +3,15 @@
 Both are running totals in the order of time. Arrays keep the rows' own order, on their last axis.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxsparse._inputs.survival import Spells
 from jaxsparse._numerics.sums import range_sums, running_total
+
+_TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class RiskSets(NamedTuple):
@@ -62,8 +64,9 @@ class RiskSets(NamedTuple):
 
     def tied(self, values: jax.Array) -> jax.Array:
         """For each row, the total over those that are tied with it."""
-        totals = jnp.zeros_like(values).at[..., self.first].add(values, mode="promise_in_bounds")
-        return _take(totals, self.first)
+        by_row = values.reshape(-1, values.shape[-1]).T  # so each index moves adjacent numbers
+        totals = jnp.zeros_like(by_row).at[self.first].add(by_row, **_TRUSTED)
+        return totals.at[self.first].get(**_TRUSTED).T.reshape(values.shape)
 
     def tied_before(self, values: jax.Array) -> jax.Array:
         """Likewise over those with an earlier place, for small whole numbers."""
@@ -72,4 +75,4 @@ class RiskSets(NamedTuple):
 
 
 def _take(values: jax.Array, index: jax.Array) -> jax.Array:
-    return values.at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return values.at[..., index].get(**_TRUSTED)
