@@ -151,7 +151,7 @@ class LassoClassifier(OfClasses, _Lasso):
         random_state: The seed of the folds.
         class_weight: "balanced", or a mapping from each class to a factor of its rows' weights.
         grouped: Whether a feature enters for all K classes together.
-        l1_ratio: This and the other arguments are those of `fit_cv`.
+        l1_ratio: This, `penalty` and the other arguments are those of `fit_cv`.
 
     Attributes:
         coef_: (1, p) or (K, p) coefficients, on the scale of X.
