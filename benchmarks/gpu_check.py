@@ -104,7 +104,8 @@ def main():
     options = parser.parse_args()
     rows, tables, too_large = [], [], []
     on_each = [own for own in options.only if own in (*STUDIES, *FITS)]
-    cases = [(name, program) for name in datasets.available(options.data) for program in on_each]
+    names = datasets.available(options.data) if on_each else []
+    cases = [(name, program) for name in names for program in on_each]
     cases += [(None, program) for program in options.only if program in programs.MODELS]
     for name, program in cases:
         row, loops, fits = fresh(examine, name, program, options.counted)

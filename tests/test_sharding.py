@@ -18,7 +18,7 @@ X, y = map(np.float32, make("wide"))
 
 
 def divided(X, kind):
-    mesh = jax.make_mesh((3,), ("genes",), (kind,))
+    mesh = jax.make_mesh((jax.device_count(),), ("genes",), (kind,))
     return jax.device_put(X, NamedSharding(mesh, PartitionSpec(None, "genes")))
 
 
@@ -49,6 +49,12 @@ def a_program_and_its_gradient_hold_only_their_share():
         np.testing.assert_allclose(own, expected, atol=2e-3)
     fit = jax.jit(functools.partial(js.fit_glm, lam=0.1))
     assert_certified(fit(divided(X, AxisType.Auto), y), X, y)
+
+
+def test_the_same_script_runs_on_one_device():
+    fit = js.fit_glm(sharded := divided(X, AxisType.Explicit), y, 0.1)
+    assert_certified(fit, X, y)
+    np.testing.assert_allclose(fit.predict(sharded), fit.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize(

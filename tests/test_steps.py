@@ -84,7 +84,9 @@ def test_each_step_certifies_a_path_without_help(name, taken, seed, l1_ratio, up
     path = fit_with((STEPS[name], GENERAL), X, y, l1_ratio=l1_ratio, upper=upper)
     assert taken == [(type(STEPS[name]), 0)]
     assert_certified(path, X, y, l1_ratio=l1_ratio, upper=upper)
-    assert np.all(path.n_steps[1:] > 0)
+    # While every selected coefficient is on its bound, the last point can stand as it is.
+    moved = np.any(np.diff(path.coef, axis=0) != 0, axis=1)
+    assert moved.any() and np.all(path.n_steps[1:][moved] > 0)
 
 
 @pytest.mark.parametrize("family", ["binomial", "gaussian"])

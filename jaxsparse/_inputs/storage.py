@@ -32,7 +32,7 @@ class Storage:
         if not isinstance(X, jax.Array) or X.ndim != 2:
             return cls()
         sharding = jax.typeof(X).sharding if is_traced(X) else X.sharding
-        if not isinstance(sharding, NamedSharding) or sharding.mesh.size < 2:
+        if not isinstance(sharding, NamedSharding):
             return cls()
         of_rows, of_columns = (*sharding.spec, None, None)[:2]
         if of_rows or not of_columns:
