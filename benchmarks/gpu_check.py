@@ -32,6 +32,8 @@ def examine(name, program, n_counted):
         function, arguments = programs.model_call(program, h100.MEMORY)
         few, width, n_counted, estimate = arguments, 1, 1, ""
         name = "{} x {}".format(*arguments[0].shape)
+        if program == "many":
+            return _uncounted(name, program, function, arguments)
     elif program in STUDIES:
         X, y = datasets.load(name)
         study = X, y, program, STUDIES[program], h100.MEMORY
@@ -57,6 +59,15 @@ def examine(name, program, n_counted):
     with accelerator_widths(h100.MEMORY):
         fits = peak <= room()
     return [*row, f"{seconds:.0f} s", n_counted, time], _describe(loops, total), fits
+
+
+def _uncounted(name, program, function, arguments):
+    """The compiler's figures alone. With counters in it, this program does not finish on a CPU."""
+    compiled, seconds = h100.compile_for_h100(function, *arguments)
+    peak, width = _peak(compiled), arguments[1].shape[1]
+    row = [name, f"`{program}`", width, f"{peak / 2**30:.2f}", "", "", f"{seconds:.0f} s", ""]
+    with accelerator_widths(h100.MEMORY):
+        return [*row, "none"], "", peak <= room()
 
 
 def _peak(compiled):

@@ -101,7 +101,7 @@ def _of_sparse():
 
 def _of_many():
     X, y = models.classes(2000, 512, 0.5, 2)
-    Y = y[:, None] ^ (np.random.default_rng(0).uniform(size=(2000, 4)) < 0.1)
+    Y = y[:, None] ^ (np.random.default_rng(0).uniform(size=(2000, 16)) < 0.1)
     return functools.partial(js.fit_many, method="path", lambda_min_ratio=0.01), X, Y
 
 
