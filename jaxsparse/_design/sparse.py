@@ -14,6 +14,7 @@ from jaxsparse._inputs.sparse import ENTRIES_AT_ONCE, SparseMatrix
 from jaxsparse._numerics.control import run_if
 from jaxsparse._numerics.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._numerics.shards import on_own_shard, varying_like
+from jaxsparse._numerics.sums import IN_BOUNDS
 
 # A column is summed in runs of so many entries. One long sum in float32 would drift by about `tol`.
 _RUN = 64
@@ -59,7 +60,7 @@ class Sparse(Design):
         def of_few(rows: jax.Array) -> jax.Array:
             size = self.shape[0]
             sums = self._sum(size + len(self.leader), rows.T, self.matrix.row, self.place)
-            totals = sums[:size].at[self.leader].add(sums[size:], **_TRUSTED)
+            totals = sums[:size].at[self.leader].add(sums[size:], **IN_BOUNDS)
             return jnp.hstack([self.head * jnp.sum(rows, axis=1, keepdims=True), totals[:-1].T])
 
         return _in_batches(of_few, rows)
@@ -75,8 +76,8 @@ class Sparse(Design):
                 lax.dynamic_slice_in_dim(field, first, width)
                 for field in (matrix.values, sources, targets)
             )
-            terms = values[:, None] * vectors.at[source].get(**_TRUSTED)
-            return total.at[target].add(terms, **_TRUSTED)
+            terms = values[:, None] * vectors.at[source].get(**IN_BOUNDS)
+            return total.at[target].add(terms, **IN_BOUNDS)
 
         n_blocks = -(-self.start[-1] // width) if self.is_part else len(matrix.values) // width
         nothing = jnp.zeros((length, vectors.shape[1]), vectors.dtype)
@@ -130,9 +131,6 @@ class Sparse(Design):
 
     def _with_values(self, values: jax.Array) -> "Sparse":
         return dataclasses.replace(self, matrix=dataclasses.replace(self.matrix, values=values))
-
-
-_TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _runs(matrix: SparseMatrix) -> tuple[jax.Array, jax.Array]:

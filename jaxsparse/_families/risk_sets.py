@@ -3,15 +3,13 @@
 Both are running totals in the order of time. Arrays keep the rows' own order, on their last axis.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxsparse._inputs.survival import Spells
-from jaxsparse._numerics.sums import range_sums, running_total
-
-_TRUSTED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+from jaxsparse._numerics.sums import IN_BOUNDS, range_sums, running_total
 
 
 class RiskSets(NamedTuple):
@@ -65,8 +63,8 @@ class RiskSets(NamedTuple):
     def tied(self, values: jax.Array) -> jax.Array:
         """For each row, the total over those that are tied with it."""
         by_row = values.reshape(-1, values.shape[-1]).T  # so each index moves adjacent numbers
-        totals = jnp.zeros_like(by_row).at[self.first].add(by_row, **_TRUSTED)
-        return totals.at[self.first].get(**_TRUSTED).T.reshape(values.shape)
+        totals = jnp.zeros_like(by_row).at[self.first].add(by_row, **IN_BOUNDS)
+        return totals.at[self.first].get(**IN_BOUNDS).T.reshape(values.shape)
 
     def tied_before(self, values: jax.Array) -> jax.Array:
         """Likewise over those with an earlier place, for small whole numbers."""
@@ -75,4 +73,4 @@ class RiskSets(NamedTuple):
 
 
 def _take(values: jax.Array, index: jax.Array) -> jax.Array:
-    return values.at[..., index].get(**_TRUSTED)
+    return values.at[..., index].get(**IN_BOUNDS)

@@ -166,6 +166,8 @@ def _read(X: Any, missing: str | None, reads: Collection[str]) -> tuple[Any, Sch
             first = np.argmin(np.isfinite(entries.data))
             cell = name_cell(entries.row[first], entries.col[first], schema, None)
             raise ValueError(f"X must be finite, but has {entries.data[first]} at {cell}")
+    if names is not None:
+        return as_matrix(sparse), schema, Storage()
     storage = Storage.of_array(X) if "sharded" in reads else Storage()
     if is_traced(X) and storage.is_sharded:
         return X, schema, storage

@@ -76,7 +76,7 @@ class SparseMatrix:
 
 @dataclasses.dataclass(frozen=True)
 class NamedSparse:
-    """A matrix of SciPy's with names. A sparse frame of as many columns takes a minute to pass."""
+    """A matrix of SciPy's with names. pandas is slow with a sparse frame of many columns."""
 
     matrix: Any
     columns: tuple[str, ...]

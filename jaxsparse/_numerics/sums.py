@@ -1,6 +1,7 @@
 """Sums along the last axis, and over the classes of one fit."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jaxsparse._numerics.linalg import dot
 from jaxsparse._numerics.shards import varying_like
 
 _BLOCK, _FEW = 16, 1024
+# For `.at[index]`, where the index needs no check.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def running_total(values: jax.Array) -> jax.Array:
@@ -39,7 +42,7 @@ def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
         is_used = ((high - low) & length) > 0
         first = jnp.where(is_used, low + ((high - low) & (length - 1)), n)
         later = lax.dynamic_slice_in_dim(jnp.pad(runs, ((0, n), (0, 0))), length, n + 1)
-        own = runs.at[first].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        own = runs.at[first].get(**IN_BOUNDS)
         return (runs + later, total + own), None
 
     # With the other axes last, each index moves a whole row of memory.
