@@ -39,11 +39,12 @@ def correlate(rows: jax.Array, columns: jax.Array) -> jax.Array:
     # This way round, XLA's CPU kernel reads `columns` in place, and is twice as fast.
     # A tiled or transposed X saves a fifth more, but needs a second copy.
     def transposed(rows: jax.Array, columns: jax.Array) -> jax.Array:
-        whole = jnp.pad(rows, ((0, -len(rows) % 8), (0, 0)))  # it is slow on part of a vector
+        # It is slow on part of a vector. A `pad` would fuse with the loss, and leave that scalar.
+        whole = jnp.concatenate([rows, rows[:1].repeat(-len(rows) % 8, axis=0)])
         product = dot(columns, lax.optimization_barrier(whole.T))
         return lax.optimization_barrier(product).T[: len(rows)]
 
-    if not 1 < len(rows) <= 16:
+    if not 1 < len(rows) <= 16 or len(columns) <= 256:  # few do not repay transposing `rows`
         return inner(rows, columns)
     return lax.platform_dependent(rows, columns, cpu=transposed, default=inner)
 

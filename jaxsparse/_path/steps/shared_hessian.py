@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, inner, inverse, rough_inner, weighted_sum
+from jaxsparse._numerics.linalg import divide_or_zero, dot, inner, inverse, rough_inner, weighted_sum
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
@@ -64,8 +64,8 @@ class SharedHessian(Step):
         return f"shared Hessian on {self.size - 1}"
 
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
-        product = rough_inner if self.is_rough else inner
-        metric = _metric(problem, block.start, score, product)
+        metric = _metric(problem, block.start, score, rough_inner if self.is_rough else inner)
+        product = rough_inner if self.is_rough else dot  # the inverse is symmetric
         return _solve_block(
             problem, block, metric.rho, functools.partial(_admm, problem.penalty, metric, product)
         )
@@ -92,7 +92,7 @@ class OwnHessians(Step):
         def minimise(model: _Model, lam: jax.Array) -> tuple[jax.Array, jax.Array]:
             def alone(member: Problem, metric: _Metric, model: _Model) -> tuple[jax.Array, ...]:
                 return _admm(
-                    member.penalty, _Metric(metric.rho, metric.inverse[0]), inner, model, lam
+                    member.penalty, _Metric(metric.rho, metric.inverse[0]), dot, model, lam
                 )
 
             return of_each(alone, metrics, model)
