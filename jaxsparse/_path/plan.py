@@ -52,7 +52,8 @@ _MOST_OUTCOMES = 50  # in a group
 # set; and those where only the general solver is left.
 _WORTH_A_TRIAL, _SMALL_TURNS, _PATIENT = 80, 1200, 2000
 # Columns that slow a trial also slow a shared Hessian, to about so many times its usual cost.
-_HARD_BLOCK = 5
+# A group's may also fit some of its members badly.
+_HARD_BLOCK, _HARD_GROUP_BLOCK = 5, 12
 _MISFIT = 24  # Newton steps at one lambda that show a shared Hessian not to fit its group
 # Quasi-Newton steps amplify rounding to about `tol`, which can tip a concave path into another
 # minimum. With few rows even small models have rival minima, and there the general solver is cheap.
@@ -312,8 +313,9 @@ def _hessian_steps(n: int, size: int, limit: int, group: int) -> list[Step]:
     patience = _MISFIT if group > 1 else ANY
     hessians = [SharedHessian(*room, patience=patience) for room in rooms]
     costs = [_turns_for_a_hessian(n, step.size, group) for step in hessians]
+    hard = _HARD_BLOCK if group == 1 else _HARD_GROUP_BLOCK
     trials = [
-        QuasiNewton(*room, _HARD_BLOCK * cost)
+        QuasiNewton(*room, hard * cost)
         for room, cost in zip(rooms, costs, strict=True)
         if cost >= _WORTH_A_TRIAL and not batches_are_wide()
     ]

@@ -1,8 +1,9 @@
-"""The inner step that factorises nothing: orthant-wise L-BFGS (Andrew and Gao, 2007).
+"""The inner step that factorises nothing: memoryless BFGS (Shanno, 1978), within an orthant.
 
 A turn is two matrix products that all members share. Each member learns its own curvature from its
-last few moves, and goes down the block at its own pace. Nearly independent columns take about five
-turns a lambda. Among collinear ones it crawls, so it is only a trial.
+last move, and goes down the block at its own pace. With its line search, this is conjugate
+gradients for a quadratic. Nearly independent columns take about five turns a lambda. Among
+collinear ones it crawls, so it is only a trial.
 """
 
 import dataclasses
@@ -14,22 +15,32 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero
-from jaxsparse._path.problem import Problem
+from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
+from jaxsparse._penalties.penalty import Penalty
 
-_MEMORY = 4
+# The shares of a move between which a parabola through its ends is trusted.
+_NEAREST, _FARTHEST = 0.15, 2
 _HEAD_START = 2  # how many times more than any in the model a lone entrant must violate
 
 
 class _Preconditioner(NamedTuple):
-    """Of the inverse Hessian, for the pairs to correct. It has the penalty's part exactly."""
+    """Of the inverse Hessian, for a pair to correct. It has the penalty's part exactly."""
 
     diagonal: jax.Array  # (G, k): 0 for a coordinate that is held
     coupling: jax.Array | None
+    factor: jax.Array | None  # as in `_stiffness`
     problem: Problem
 
     def times(self, vector: jax.Array) -> jax.Array:
+        if self.factor is None:
+            return self._without_factor(vector)
+        along = self._without_factor(self.factor)
+        share = weighted_sum(along, vector) / (1 + weighted_sum(along, self.factor))
+        return self._without_factor(vector) - share[:, None] * along
+
+    def _without_factor(self, vector: jax.Array) -> jax.Array:
         """A norm is stiff across its own direction but not along it (Sherman and Morrison)."""
         if self.coupling is None:
             return self.diagonal * vector
@@ -38,55 +49,31 @@ class _Preconditioner(NamedTuple):
         return self.diagonal * vector + along * pooled(along * vector) / softness
 
 
-class _Memory(NamedTuple):
-    """Each member's last moves, in a ring, and the changes in its gradient that they brought."""
+class _Pair(NamedTuple):
+    """Each member's last move, and the change in the objective's gradient that it brought."""
 
-    moves: jax.Array  # (m, G, k), as is `changes`
-    changes: jax.Array
-    weights: jax.Array  # (m, G): 1 over their product, or 0 for a pair that is of no use
-    scale: jax.Array  # (G,): of the guess that the pairs correct
-    newest: jax.Array
+    move: jax.Array  # (G, k), as is `change`
+    change: jax.Array
+    bend: jax.Array  # (G,): their product
 
-    @classmethod
-    def blank(cls, coef: jax.Array) -> "_Memory":
-        pairs = jnp.zeros((_MEMORY, *coef.shape), coef.dtype)
-        return cls(pairs, pairs, pairs[..., 0], jnp.ones_like(coef[:, 0]), jnp.int32(0))
-
-    def add(self, move: jax.Array, change: jax.Array, guess: _Preconditioner) -> "_Memory":
-        bend = guess.problem.inner(move, change)
-        scale = divide_or_zero(bend, guess.problem.inner(guess.times(change), change))
-        usable, newest = (scale > 0) & (scale < jnp.inf), (self.newest + 1) % _MEMORY
-        pair = [jnp.where(usable[:, None], field, 0) for field in (move, change)]
-        moves, changes, weights = (
-            lax.dynamic_update_index_in_dim(ring, field, newest, 0)
-            for ring, field in zip(self, [*pair, jnp.where(usable, 1 / bend, 0)], strict=False)
+    def scale(self, guess: _Preconditioner) -> jax.Array:
+        """What fits the guess to the curvature along the move; 0 if the pair is of no use."""
+        scale = divide_or_zero(
+            self.bend, guess.problem.inner(guess.times(self.change), self.change)
         )
-        return _Memory(moves, changes, weights, jnp.where(usable, scale, self.scale), newest)
+        return jnp.where((scale > 0) & (scale < jnp.inf), scale, 0)
 
-    def forget(self, members: jax.Array) -> "_Memory":
-        weights, scale = (
-            jnp.where(members[None], 0, self.weights),
-            jnp.where(members, 1, self.scale),
-        )
-        return self._replace(weights=weights, scale=scale)
+    def solve(self, gradient: jax.Array, guess: _Preconditioner, scale: jax.Array) -> jax.Array:
+        """`gradient` times BFGS's update of the scaled guess."""
+        inner, is_free = guess.problem.inner, guess.diagonal > 0
+        gradient = jnp.where(is_free, gradient, 0)
+        share = divide_or_zero(inner(gradient, self.move), self.bend)
+        first = scale[:, None] * guess.times(gradient - share[:, None] * self.change)
+        share -= divide_or_zero(inner(first, self.change), self.bend)
+        return jnp.where(is_free, first + share[:, None] * self.move, 0)
 
-    def solve(self, gradient: jax.Array, guess: _Preconditioner) -> jax.Array:
-        """The inverse Hessian times `gradient`, by Nocedal's two loops."""
-        diagonal, inner = guess.diagonal, guess.problem.inner
-
-        def back(vector: jax.Array, slot: jax.Array) -> tuple[jax.Array, jax.Array]:
-            share = self.weights[slot] * inner(vector, self.moves[slot])
-            return jnp.where(diagonal > 0, vector - share[:, None] * self.changes[slot], 0), share
-
-        def forth(vector: jax.Array, at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            slot, share = at
-            share -= self.weights[slot] * inner(vector, self.changes[slot])
-            return jnp.where(diagonal > 0, vector + share[:, None] * self.moves[slot], 0), None
-
-        slots = (self.newest - np.arange(_MEMORY, dtype=np.int32)) % _MEMORY
-        rest, shares = lax.scan(back, jnp.where(diagonal > 0, gradient, 0), slots)
-        first = self.scale[:, None] * guess.times(rest)
-        return lax.scan(forth, first, (slots, shares), reverse=True)[0]
+    def only(self, members: jax.Array) -> "_Pair":
+        return _Pair(*select(members[:, None], self[:2], (0, 0)), jnp.where(members, self.bend, 0))
 
 
 class _Place(NamedTuple):
@@ -98,7 +85,6 @@ class _Turn(NamedTuple):
     coef: jax.Array  # (G, k): where the gradient is taken next
     best: _Place
     length: jax.Array  # (G, 1): of the step from `best` to `coef`, halved until the objective falls
-    memory: _Memory
     previous: jax.Array  # (G, k): the last solution
     solutions: jax.Array  # (K, G, k)
     solved: jax.Array  # (G,)
@@ -123,14 +109,14 @@ class QuasiNewton(Step):
         penalty, lambdas, start, before = problem.penalty, block.lambdas, block.start, block.before
         members, rows = (np.arange(len(field), dtype=np.int32) for field in (start.coef, lambdas))
         targets = jax.vmap(problem.certificate.target)(lambdas)
-        curvature = jnp.sum(problem.loss.curvature(start.eta), axis=1, keepdims=True)
-        stiffness = divide_or_zero(curvature, problem.X.inverse_scale**2)
+        stiffness, factor = _stiffness(problem, start)
         grid = jnp.concatenate([before.lam[None], start.lam[None], lambdas, lambdas[-1:]])
         # A concave penalty's path jumps, and then stands still.
         reaches = reach(grid[:-2], grid[1:-1], grid[2:]) if penalty.is_convex else 0 * grid[2:]
 
         def extrapolate(before: jax.Array, last: jax.Array, row: jax.Array) -> jax.Array:
-            return penalty.short_of_kinks(last + reaches[row][:, None] * (last - before), last)
+            ahead = jnp.where(last == 0, 0, last + reaches[row][:, None] * (last - before))
+            return penalty.short_of_kinks(ahead, last)
 
         def turn(state: _Turn) -> _Turn:
             row = jnp.minimum(state.solved, len(lambdas) - 1)
@@ -138,9 +124,10 @@ class QuasiNewton(Step):
             here = _Place(state.coef, problem.gradient(problem.predictor(state.coef)))
             violation = problem.worst(jnp.max(problem.violations(*here, lam), axis=1))
             done = (violation <= targets[row, members]) & ~is_idle
-            move, change, falls = _compare(problem, state.best, here, lam)
-            falls = (falls | done)[:, None]
-            best, length = select(falls, here, state.best), jnp.where(falls, 1, state.length / 2)
+            pair, rise = _compare(problem, state.best, here, lam)
+            best, falls = _search_line(penalty, state.best, here, pair.bend, rise)
+            best = select(done[:, None], here, best)
+            length = jnp.where(falls | done[:, None], 1, state.length / 2)
 
             convex = penalty.tangent(best.coef, lam)
             steepest = convex.steepest(*best, lam)
@@ -148,19 +135,17 @@ class QuasiNewton(Step):
             diagonal = jnp.where(
                 free, divide_or_zero(1, stiffness + convex.curvature(best.coef, lam)), 0
             )
-            guess = _Preconditioner(diagonal, convex.coupling(best.coef, lam), problem)
-            memory = state.memory.add(move, change, guess)
-            coef = best.coef - length * _direction(memory, guess, best.coef, steepest)
+            guess = _Preconditioner(diagonal, convex.coupling(best.coef, lam), factor, problem)
+            scale = pair.scale(guess)
+            pair, scale = pair.only(scale > 0), jnp.where(scale > 0, scale, 1)
+            coef = best.coef - length * _direction(pair, guess, scale, best.coef, steepest)
             coef = penalty.short_of_kinks(coef, jnp.where(best.coef == 0, -steepest, best.coef))
 
             coef = jnp.where(done[:, None], extrapolate(state.previous, best.coef, row + 1), coef)
-            if not penalty.is_convex:  # which minimum it finds must not hang on where blocks begin
-                memory = memory.forget(done)
             return _Turn(
                 jnp.where(is_idle[:, None], best.coef, coef),
                 best,
                 length,
-                memory,
                 jnp.where(done[:, None], best.coef, state.previous),
                 state.solutions.at[state.solved, members].set(here.coef, mode="drop"),
                 state.solved + done.astype(jnp.int32),
@@ -176,8 +161,7 @@ class QuasiNewton(Step):
         first = _Turn(
             extrapolate(before.coef, start.coef, none),
             _Place(start.coef, start.gradient),
-            jnp.ones_like(curvature),
-            _Memory.blank(start.coef),
+            jnp.ones_like(stiffness[:, :1]),
             start.coef,
             empty.coef,
             none,
@@ -204,10 +188,27 @@ class QuasiNewton(Step):
         return movable & (inside | is_worst)
 
 
-def _compare(
-    problem: Problem, old: _Place, new: _Place, lam: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The move, the change in the objective's gradient, and whether the objective fell.
+def _stiffness(problem: Problem, start: Point) -> tuple[jax.Array, jax.Array | None]:
+    """The loss's Hessian, roughly: a diagonal, plus the outer square of the columns' main factor.
+
+    Real columns often rise and fall together, and that one stiff direction would cut short every
+    move. Two turns of the power method find it.
+    """
+    X, curvature = problem.X, problem.loss.curvature(start.eta)
+    whole = divide_or_zero(jnp.sum(curvature, axis=1, keepdims=True), X.inverse_scale**2)
+    if not problem.penalty.is_convex:  # the minimum that it finds would hang on the working set
+        return whole, None
+
+    def sharpen(_: jax.Array, factor: jax.Array) -> jax.Array:
+        rows = X.times(divide_or_zero(factor, whole))
+        size = jnp.sqrt(weighted_sum(curvature, rows**2))[:, None]
+        return X.correlate(curvature * divide_or_zero(rows, size))
+
+    return whole, lax.fori_loop(0, 2, sharpen, start.gradient)
+
+
+def _compare(problem: Problem, old: _Place, new: _Place, lam: jax.Array) -> tuple[_Pair, jax.Array]:
+    """What a move shows, and how far the objective rose.
 
     That is judged by the slope halfway, which keeps digits that a difference of values would lose.
     """
@@ -216,19 +217,33 @@ def _compare(
     change = new.gradient - old.gradient + penalty.slope_change(old.coef, new.coef, lam)
     halfway = (new.gradient + old.gradient) / 2
     rise = penalty.tangent(middle, lam).first_order_change(old.coef, halfway, new.coef, lam)
-    return move, change, problem.total(rise) <= 0
+    return _Pair(move, change, problem.inner(move, change)), problem.total(rise)
+
+
+def _search_line(
+    penalty: Penalty, old: _Place, new: _Place, bend: jax.Array, rise: jax.Array
+) -> tuple[_Place, jax.Array]:
+    """The lowest place on the parabola through two, and whether that is lower than `old`.
+
+    Its gradient is interpolated, which is exact for a quadratic, and so costs no product.
+    """
+    share = jnp.minimum(0.5 - divide_or_zero(rise, bend), _FARTHEST)
+    fits = ((bend > 0) & (share > _NEAREST))[:, None]
+    coef, gradient = (a + share[:, None] * (b - a) for a, b in zip(old, new, strict=True))
+    lowest = _Place(penalty.short_of_kinks(coef, old.coef + new.coef), gradient)
+    falls = (rise <= 0)[:, None]
+    return select(fits, lowest, select(falls, new, old)), fits | falls
 
 
 def _direction(
-    memory: _Memory, guess: _Preconditioner, coef: jax.Array, steepest: jax.Array
+    pair: _Pair, guess: _Preconditioner, scale: jax.Array, coef: jax.Array, steepest: jax.Array
 ) -> jax.Array:
     """Uphill. A group that enters goes the way that it is pulled, or its norm could cost more."""
     diagonal, penalty = guess.diagonal, guess.problem.penalty
     if (is_out := penalty.is_out(coef)) is None:
-        return memory.solve(steepest, guess)
+        return pair.solve(steepest, guess, scale)
     way = jnp.where(is_out, divide_or_zero(steepest, penalty.l1**2), 0)
     gain, bend = penalty.pooled(way * steepest), penalty.pooled(divide_or_zero(way**2, diagonal))
-    entering = memory.scale[:, None] * divide_or_zero(gain, bend) * way
-    return entering + memory.solve(
-        steepest, guess._replace(diagonal=jnp.where(is_out, 0, diagonal))
-    )
+    entering = scale[:, None] * divide_or_zero(gain, bend) * way
+    within = guess._replace(diagonal=jnp.where(is_out, 0, diagonal))
+    return entering + pair.solve(steepest, within, scale)

@@ -17,7 +17,14 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, dot, inner, inverse, rough_inner, weighted_sum
+from jaxsparse._numerics.linalg import (
+    divide_or_zero,
+    dot,
+    inner,
+    inverse,
+    rough_inner,
+    weighted_sum,
+)
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
