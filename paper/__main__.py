@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import shutil
 import sys
 import time
 import warnings
@@ -24,7 +25,7 @@ class Setting(NamedTuple):
     sizes: tuple[int, ...]
 
 
-_SIZES = (80, 120, 200, 280, 400, 560)
+_SIZES = (80, 120, 200, 280, 400, 800, 1200, 1600, 2000)  # those of the paper's Table 2
 _FULL = dict.fromkeys(published.REAL, 1000)
 _QUICK = dict.fromkeys(_FULL, 4) | {"saheart": 100, "abalone19": 100}
 SETTINGS = {
@@ -32,9 +33,7 @@ SETTINGS = {
     "docs": Setting(
         _FULL | {"madelon": 500}, draws=20, splits_per_draw=10, splits_per_size=200, sizes=_SIZES
     ),
-    "full": Setting(
-        _FULL, draws=50, splits_per_draw=20, splits_per_size=1000, sizes=(*_SIZES, 800, 1200)
-    ),
+    "full": Setting(_FULL, draws=50, splits_per_draw=20, splits_per_size=1000, sizes=_SIZES),
 }
 
 
@@ -52,10 +51,18 @@ class Workspace(NamedTuple):
             print(f"Skipping {name}: {error}")
             return None
 
+    def _place(self, label):
+        return self.folder / "runs" / js.__version__ / "_".join(re.findall(r"\w+", str(label)))
+
+    def checkpoint(self, label):
+        """A folder for a study's finished splits, which is empty unless this run resumes."""
+        if not self.resume:
+            shutil.rmtree(self._place(label), ignore_errors=True)
+        return self._place(label)
+
     def run(self, label, experiment, *arguments):
         """An experiment's result, which is kept so that a stopped run can resume."""
-        name = "_".join(re.findall(r"\w+", str(label)))
-        kept = self.folder / "runs" / js.__version__ / f"{name}.pickle"
+        kept = self._place(label).with_suffix(".pickle")
         if self.resume and kept.exists():
             return joblib.load(kept)
         print(f"{time.strftime('%X')} {label}", flush=True)
@@ -110,9 +117,13 @@ def manufacturing(workspace, setting):
     if not (secom := workspace.load("secom")):
         return None
     data = runs.manufacturing(secom.X)
-    curve = workspace.run(
-        "(f)", runs.manufacturing_curve, data, setting.sizes, setting.splits_per_size
-    )
+
+    def study(size):
+        label, count = f"(f) n = {size}", setting.splits_per_size
+        checkpoint = workspace.checkpoint(label)  # one size can take half an hour
+        return workspace.run(label, runs.manufacturing_study, data, size, count, checkpoint)
+
+    curve = js.LearningCurve(tuple(map(study, setting.sizes)), setting.sizes)
     condition = {size: runs.manufacturing_irrepresentable(data, size) for size in curve}
     sections = {
         "Tables 2 and 3: design (f), on secom": tables.matches(curve, condition),

@@ -10,6 +10,8 @@ from sklearn.preprocessing import StandardScaler
 import jaxsparse as js
 
 _IRREPRESENTABLE_DRAWS = 30
+# The paper's (f) has more columns than training rows at every size, so glmnet's grid ends here.
+_WIDE_RATIO = 0.01
 # Designs (a) to (d): the arguments of `simulate`, and the smaller of the two sample sizes.
 _DESIGNS = {
     "a": ({"design": "independent"}, 100),
@@ -73,12 +75,29 @@ def design_irrepresentable(case):
 
 
 def manufacturing(X):
-    """Design (f) on public semiconductor data, with each gap filled by its column's median."""
-    return js.simulate_response(SimpleImputer(strategy="median").fit_transform(X), key=0)
+    """Design (f) on public semiconductor data, with each gap filled by its column's median.
+
+    Every row comes twice, each time with an outcome of its own, for the sizes that need more rows.
+    """
+    filled = SimpleImputer(strategy="median").fit_transform(X)
+    return js.simulate_response(np.tile(filled, (2, 1)), key=0)
 
 
-def manufacturing_curve(data, sizes, n_splits):
-    return js.learning_curve(data.X, data.y, sizes, true_coef=data.coef, n_splits=n_splits)
+def _pool(data, n):
+    """Each row once, if that gives n balanced rows."""
+    X, y, half = np.asarray(data.X), np.asarray(data.y), len(data.y) // 2
+    return (X[:half], y[:half]) if n <= 2 * np.bincount(y[:half]).min() else (X, y)
+
+
+def manufacturing_study(data, n, n_splits, checkpoint):
+    return js.mccv(
+        *_pool(data, n),
+        true_coef=data.coef,
+        n_samples=n,
+        n_splits=n_splits,
+        lambda_min_ratio=_WIDE_RATIO,
+        checkpoint=checkpoint,
+    )
 
 
 def manufacturing_irrepresentable(data, n):
@@ -86,7 +105,7 @@ def manufacturing_irrepresentable(data, n):
 
     It is NaN for a sample on which the true columns are dependent.
     """
-    X, rng = np.asarray(data.X, float), np.random.default_rng(0)
+    X, rng = _pool(data, n)[0].astype(float), np.random.default_rng(0)
     samples = (X[rng.permutation(len(X))[:n]] for _ in range(_IRREPRESENTABLE_DRAWS))
     value_or_nan = jax.jit(js.irrepresentable)
     return np.array([value_or_nan(StandardScaler().fit_transform(s), data.coef) for s in samples])

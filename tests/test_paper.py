@@ -15,7 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
 @pytest.fixture
 def remake(tmp_path, monkeypatch):
     study = js.mccv(X, y, true_coef=TRUTH, **SETTINGS)
-    curve = js.LearningCurve((study, study), (80, 200))
     secom = js.Dataset(np.where(np.eye(40, 90), np.nan, make("wide")[0]), None, None)
     sets = {"saheart": js.Dataset(X, y, None), "secom": secom}
 
@@ -29,7 +28,6 @@ def remake(tmp_path, monkeypatch):
 
     monkeypatch.setattr(js, "load_dataset", load)
     monkeypatch.setattr(js, "mccv", lambda *_, **__: study)
-    monkeypatch.setattr(js, "learning_curve", lambda *_, **__: curve)
     monkeypatch.setattr(runs, "_IRREPRESENTABLE_DRAWS", 2)
     monkeypatch.setattr(runs.Case, "draw", lambda *_: js.simulate("factor", n=40, p=90))
     return remake, study, sets
@@ -46,6 +44,14 @@ def test_it_writes_every_table_and_figure(remake, tmp_path):
     assert "| gisette | RVM |  |  | 0.07 ± 0.07 |  |" in real
     assert "| (d) |" in (tmp_path / "designs.md").read_text(encoding="utf-8")
     assert "0.25 / 0.75" in (tmp_path / "manufacturing.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("n, n_copies", [(20, 1), (50, 2)])
+def test_design_f_repeats_rows_only_for_a_size_that_needs_them(n, n_copies, monkeypatch):
+    monkeypatch.setattr(js, "mccv", lambda X, y, **_: (X, y))
+    rows, outcomes = runs.manufacturing_study(runs.manufacturing(make("wide")[0][:40]), n, 1, None)
+    assert len(rows) == 40 * n_copies and len(np.unique(rows, axis=0)) == 40
+    assert not np.array_equal(outcomes[:40], outcomes[40:])
 
 
 def test_resuming_reruns_nothing_and_a_missing_part_loses_nothing(remake, tmp_path, monkeypatch):
