@@ -141,6 +141,24 @@ def test_the_quasi_newton_step_gives_way_among_collinear_columns(taken):
     assert_certified(path, X, y, family="gaussian")
 
 
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_factor_in_every_column_costs_the_quasi_newton_step_few_turns(family, seed, taken):
+    rng = np.random.default_rng(seed)
+    X, common = rng.normal(size=(200, 40)), rng.normal(size=(200, 1))
+    y = X[:, :20] @ np.resize([0.5, -0.5], 20) + rng.normal(size=200)
+    y = y if family == "gaussian" else y > 0
+
+    def turns(X):
+        taken.clear()
+        path = fit_with((STEPS["quasi-Newton"], GENERAL), X, y, family=family, l1_ratio=0.5)
+        assert taken == [(QuasiNewton, 0)]
+        assert_certified(path, X, y, family=family, l1_ratio=0.5)
+        return path.n_steps.sum()
+
+    assert turns(X + 3 * common) < 2 * turns(X)
+
+
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.02])
 def test_a_support_beyond_the_rows_is_not_left_to_the_general_solver(l1_ratio, taken, float64):
     X, y = make("wide")

@@ -9,8 +9,6 @@ from jax import lax
 from jaxsparse._design.centred import Centred
 from jaxsparse._numerics.linalg import dot, inner, weighted_sum
 
-_COLUMNS_AT_ONCE = 128
-
 
 class Subset(NamedTuple):
     """Products with the first `size` coordinates in `order`, a few gathered columns at a time."""
@@ -20,11 +18,11 @@ class Subset(NamedTuple):
     size: jax.Array
 
     @classmethod
-    def of(cls, X: Centred, wanted: jax.Array) -> "Subset":
+    def of(cls, X: Centred, wanted: jax.Array, at_once: int = 128) -> "Subset":
         """The coordinates that any member wants."""
         wanted = jnp.any(wanted, axis=0)
         count = len(wanted)
-        width = min(count, _COLUMNS_AT_ONCE)
+        width = min(count, at_once)
         (order,) = jnp.nonzero(wanted, size=-(-count // width) * width, fill_value=count)
         return cls(X, order.reshape(-1, width), jnp.sum(wanted, dtype=jnp.int32))
 

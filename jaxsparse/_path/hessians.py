@@ -166,7 +166,8 @@ def _basis(matrix: jax.Array) -> jax.Array:
 
 def _iterate(problem: Problem, systems: _System) -> jax.Array:
     eta, ridge, free, target, _ = systems
-    curvature, support = problem.loss.hessian(eta), Subset.of(problem.X, free)
+    # Each chunk of columns costs a pass over every lambda's rows, so the chunks are few.
+    curvature, support = problem.loss.hessian(eta), Subset.of(problem.X, free, at_once=512)
     diagonal = support.hessian_diagonal(curvature.diagonal) + jnp.abs(ridge)
 
     def multiply(vector: jax.Array) -> jax.Array:
