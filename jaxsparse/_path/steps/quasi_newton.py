@@ -73,7 +73,8 @@ class _Pair(NamedTuple):
         return jnp.where(is_free, first + share[:, None] * self.move, 0)
 
     def only(self, members: jax.Array) -> "_Pair":
-        return _Pair(*select(members[:, None], self[:2], (0, 0)), jnp.where(members, self.bend, 0))
+        move, change = (jnp.where(members[:, None], field, 0) for field in (self.move, self.change))
+        return _Pair(move, change, jnp.where(members, self.bend, 0))
 
 
 class _Place(NamedTuple):
