@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxsparse as js
 from jaxsparse._inputs.buckets import bucket
 from jaxsparse._methods.options import prepare
+from jaxsparse._path import walk
 from jaxsparse._runtime.compiling import compiler_options
 from jaxsparse._runtime.policy import accelerator_widths
 from jaxsparse._rvm.options import RVMOptions
@@ -104,6 +105,21 @@ def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():
         for found in pool.map(lambda _: js.fit_cv(X, y, **CV), range(16)):
             chex.assert_trees_all_equal(found, expected)
         assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("name", ["fit_path", "fit_glm", "fit_cv"])
+def test_a_direct_call_factorises_on_one_thread(name, monkeypatch):
+    fit, advance, threads = getattr(js, name), walk.advance, set()
+    fit(X, y, **FITS[name])
+
+    def watched(*arguments):
+        threads.update(lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas")
+        return advance(*arguments)
+
+    monkeypatch.setattr(walk, "advance", watched)
+    with threadpool_limits(2, user_api="blas"):
+        fit(X, y, **FITS[name])
+    assert threads == {1}
 
 
 def test_an_array_stays_on_its_device():

@@ -51,7 +51,7 @@ def test_design_f_repeats_rows_only_for_a_size_that_needs_them(n, n_copies, monk
     monkeypatch.setattr(js, "mccv", lambda X, y, **_: (X, y))
     rows, outcomes = runs.manufacturing_study(runs.manufacturing(make("wide")[0][:40]), n, 1, None)
     assert len(rows) == 40 * n_copies and len(np.unique(rows, axis=0)) == 40
-    assert not np.array_equal(outcomes[:40], outcomes[40:])
+    assert len(np.unique(outcomes.reshape(n_copies, 40), axis=0)) == n_copies
 
 
 def test_resuming_reruns_nothing_and_a_missing_part_loses_nothing(remake, tmp_path, monkeypatch):

@@ -141,9 +141,16 @@ def test_the_quasi_newton_step_gives_way_among_collinear_columns(taken):
     assert_certified(path, X, y, family="gaussian")
 
 
-@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+@pytest.mark.parametrize(
+    "family, penalty",
+    [
+        ("binomial", {"l1_ratio": 0.5}),
+        ("gaussian", {"l1_ratio": 0.5}),
+        ("gaussian", {"penalty": "mcp"}),
+    ],
+)
 @pytest.mark.parametrize("seed", range(3))
-def test_a_factor_in_every_column_costs_the_quasi_newton_step_few_turns(family, seed, taken):
+def test_a_common_factor_costs_the_quasi_newton_step_few_turns(family, penalty, seed, taken):
     rng = np.random.default_rng(seed)
     X, common = rng.normal(size=(200, 40)), rng.normal(size=(200, 1))
     y = X[:, :20] @ np.resize([0.5, -0.5], 20) + rng.normal(size=200)
@@ -151,9 +158,9 @@ def test_a_factor_in_every_column_costs_the_quasi_newton_step_few_turns(family, 
 
     def turns(X):
         taken.clear()
-        path = fit_with((STEPS["quasi-Newton"], GENERAL), X, y, family=family, l1_ratio=0.5)
+        path = fit_with((STEPS["quasi-Newton"], GENERAL), X, y, family=family, **penalty)
         assert taken == [(QuasiNewton, 0)]
-        assert_certified(path, X, y, family=family, l1_ratio=0.5)
+        assert_certified(path, X, y, family=family, **penalty)
         return path.n_steps.sum()
 
     assert turns(X + 3 * common) < 2 * turns(X)

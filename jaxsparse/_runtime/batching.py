@@ -36,7 +36,7 @@ _blas_lock, _blas_limits = threading.Lock(), list[Any]()
 
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    """LAPACK's own threads would fight ours. The limit is the process's, and calls may overlap."""
+    """LAPACK's own threads would fight XLA's. The limit is the process's, and calls may overlap."""
     with _blas_lock:
         _blas_limits.append(_blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
     try:
@@ -97,7 +97,8 @@ def map_numbers(
     the host, so that each number takes only the stages that it needs.
     """
     if outside_any_transform() or count == 1:
-        first, once = function(np.int32(0))  # alone, since it compiles what the others will use
+        with _one_blas_thread():
+            first, once = function(np.int32(0))  # alone, since it compiles what the others will use
         if count == 1 or is_rehearsal():
             return [first] * count, once
         with worker_threads(n_threads) as pool:

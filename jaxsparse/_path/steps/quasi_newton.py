@@ -30,12 +30,10 @@ class _Preconditioner(NamedTuple):
 
     diagonal: jax.Array  # (G, k): 0 for a coordinate that is held
     coupling: jax.Array | None
-    factor: jax.Array | None  # as in `_stiffness`
+    factor: jax.Array  # as in `_stiffness`
     problem: Problem
 
     def times(self, vector: jax.Array) -> jax.Array:
-        if self.factor is None:
-            return self._without_factor(vector)
         along = self._without_factor(self.factor)
         share = weighted_sum(along, vector) / (1 + weighted_sum(along, self.factor))
         return self._without_factor(vector) - share[:, None] * along
@@ -85,7 +83,7 @@ class _Place(NamedTuple):
 class _Turn(NamedTuple):
     coef: jax.Array  # (G, k): where the gradient is taken next
     best: _Place
-    length: jax.Array  # (G, 1): of the step from `best` to `coef`, halved until the objective falls
+    length: jax.Array  # (G, 1): of the step from `best` to `coef`, halved while `best` stays put
     previous: jax.Array  # (G, k): the last solution
     solutions: jax.Array  # (K, G, k)
     solved: jax.Array  # (G,)
@@ -189,7 +187,7 @@ class QuasiNewton(Step):
         return movable & (inside | is_worst)
 
 
-def _stiffness(problem: Problem, start: Point) -> tuple[jax.Array, jax.Array | None]:
+def _stiffness(problem: Problem, start: Point) -> tuple[jax.Array, jax.Array]:
     """The loss's Hessian, roughly: a diagonal, plus the outer square of the columns' main factor.
 
     Real columns often rise and fall together, and that one stiff direction would cut short every
@@ -197,15 +195,16 @@ def _stiffness(problem: Problem, start: Point) -> tuple[jax.Array, jax.Array | N
     """
     X, curvature = problem.X, problem.loss.curvature(start.eta)
     whole = divide_or_zero(jnp.sum(curvature, axis=1, keepdims=True), X.inverse_scale**2)
-    if not problem.penalty.is_convex:  # the minimum that it finds would hang on the working set
-        return whole, None
+    scales, first = whole, start.gradient
+    if not problem.penalty.is_convex:  # which minimum it finds must not hang on the working set
+        scales, first = jnp.where(start.coef == 0, 0, whole), whole * start.coef
 
     def sharpen(_: jax.Array, factor: jax.Array) -> jax.Array:
-        rows = X.times(divide_or_zero(factor, whole))
+        rows = X.times(divide_or_zero(factor, scales))
         size = jnp.sqrt(weighted_sum(curvature, rows**2))[:, None]
         return X.correlate(curvature * divide_or_zero(rows, size))
 
-    return whole, lax.fori_loop(0, 2, sharpen, start.gradient)
+    return whole, lax.fori_loop(0, 2, sharpen, first)
 
 
 def _compare(problem: Problem, old: _Place, new: _Place, lam: jax.Array) -> tuple[_Pair, jax.Array]:
@@ -226,7 +225,8 @@ def _search_line(
 ) -> tuple[_Place, jax.Array]:
     """The lowest place on the parabola through two, and whether that is lower than `old`.
 
-    Its gradient is interpolated, which is exact for a quadratic, and so costs no product.
+    Its gradient is interpolated, and so costs no product. That is exact for a quadratic, short of
+    any kink, and no solution is accepted on it.
     """
     share = jnp.minimum(0.5 - divide_or_zero(rise, bend), _FARTHEST)
     fits = ((bend > 0) & (share > _NEAREST))[:, None]
