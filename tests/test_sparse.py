@@ -18,10 +18,10 @@ from tests.joint import assert_joint_certified, assert_matches_differences
 pytestmark = pytest.mark.filterwarnings("ignore:lambda_min is at")
 
 
-def draw(n=450, p=60, seed=0):
+def draw(n=450, p=60, seed=0, filled=0.1):
     """Counts, with a column that is empty, one of Unix times, and one that lacks one entry."""
     rng = np.random.default_rng(seed)
-    X = rng.poisson(2, (n, p)) * (rng.uniform(size=(n, p)) < 0.1) * rng.uniform(0.1, 9, p)
+    X = rng.poisson(2, (n, p)) * (rng.uniform(size=(n, p)) < filled) * rng.uniform(0.1, 9, p)
     X[:, 5], X[:, 6], X[1:, 7] = 0, 1.7e9 + 5 * rng.normal(size=n), 1
     eta = np.sign(X[:, :4]) * 3 @ [1, -1, 1, -1] + (X[:, 6] - 1.7e9) / 5
     return X, eta + rng.logistic(size=n)
@@ -64,9 +64,10 @@ def test_every_format_gives_one_answer():
         np.testing.assert_allclose(fit.predict(given_X), expected.predict(NEAR), atol=1e-3)
 
 
-@pytest.mark.parametrize("n", [450, 50])
-def test_cross_validation_keeps_the_digits_of_large_columns(n):
-    X, score = draw(n)
+# In a small fold, columns with one entry would be copies, and either may be selected.
+@pytest.mark.parametrize("n, filled", [(450, 0.1), (50, 0.4)])
+def test_cross_validation_keeps_the_digits_of_large_columns(n, filled):
+    X, score = draw(n, filled=filled)
     options = {"family": "gaussian", "n_folds": 3, "n_lambdas": 20, "lambda_min_ratio": 0.05}
     cv, dense = (js.fit_cv(own, score, **options) for own in (sp.csc_array(X), X))
     assert cv.coef[6] != 0

@@ -163,7 +163,7 @@ def test_a_common_factor_costs_the_quasi_newton_step_few_turns(family, penalty, 
         assert_certified(path, X, y, family=family, **penalty)
         return path.n_steps.sum()
 
-    assert turns(X + 3 * common) < 3 * turns(X)  # without its factor, 4 times and more
+    assert turns(X + 3 * common) < 3 * turns(X)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.02])
