@@ -100,6 +100,14 @@ def test_workbooks_and_parquet(tmp_path):
         read(path, sheet="Old")
 
 
+def test_a_title_in_merged_cells_is_no_header(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "t.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="Data", index=False, startrow=1)
+        book.sheets["Data"]["A1"] = "Trial"
+        book.sheets["Data"].merge_cells("A1:D1")
+    assert read(path) == EXPECTED
+
+
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_svmlight_names_features_by_their_index(tmp_path, zero_based):
     _, X, y = EXPECTED

@@ -168,7 +168,8 @@ def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
 
 def _choose_sheet(book: Any, name: str | None) -> list[list[Any]]:
     def read(sheet: str) -> list[list[Any]]:
-        return book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+        cells = book.get_sheet_by_name(sheet, load_merged_cells=False)
+        return cells.to_python(skip_empty_area=False)
 
     if name is not None:
         if (sheet := Names(book.sheet_names).match(name)) is None:
