@@ -127,15 +127,17 @@ def test_one_program_takes_the_same_steps_as_the_stages(float64):
     np.testing.assert_allclose(staged.coef, whole.coef, atol=1e-9)
 
 
-def test_the_quasi_newton_step_gives_way_among_collinear_columns(taken):
-    X, y = make("wide", "gaussian")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_quasi_newton_step_gives_way_among_collinear_columns(taken, seed):
+    X, y = make("wide", "gaussian", seed=seed)
     taken.clear()
     js.fit_path(X, y, family="gaussian", lambda_min_ratio=0.1)
     assert taken == [(QuasiNewton, 0)]
 
-    X = X[:, :1] + 0.01 * X
+    X = np.cumsum(X, axis=1)
     taken.clear()
-    path = js.fit_path(X, y, family="gaussian", lambda_min_ratio=1e-3)
+    # It gives way near 1e-3, so a grid that ended there would leave the outcome to rounding.
+    path = js.fit_path(X, y, family="gaussian", lambda_min_ratio=1e-4)
     assert [kind for kind, _ in taken[:2]] == [QuasiNewton, ActiveSet]
     assert taken[1][1] > 0
     assert_certified(path, X, y, family="gaussian")
