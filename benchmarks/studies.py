@@ -1,6 +1,5 @@
 """Measurements of `mccv`, and of the peers on the same splits."""
 
-import dataclasses
 import warnings
 
 import jax
@@ -22,6 +21,7 @@ from jaxsparse._resampling.folds import Folds, draw_folds, held_out
 from jaxsparse._resampling.methods import run_split
 from jaxsparse._resampling.sizing import size_study
 from jaxsparse._results.linear import Linear
+from jaxsparse._runtime.batching import worker_threads
 from tests.certificates import path_violations, threshold
 
 N_FOLDS = N_REPEATS = 10
@@ -98,11 +98,11 @@ def audit(name, ratio):
     """
     X, y, lambdas, test = first_split(name, ratio)
 
-    _, method, splits = prepared_study(*datasets.load(name), "lasso", 1, lambda_min_ratio=ratio)
-    data, key = prepare(X, y)[0], jax.random.wrap_key_data(splits.fold_keys[0])
+    whole, method, splits = prepared_study(*datasets.load(name), "lasso", 1, lambda_min_ratio=ratio)
+    split = splits.rows(np.array(0))
+    data, key = whole.take(split.train), jax.random.wrap_key_data(split.fold_key)
     folds = Folds(draw_folds(key, data, N_FOLDS, N_REPEATS), N_FOLDS, METRICS["mce"])
-    plan = dataclasses.replace(method.plan(*X.shape), postpones=False)
-    batch = Batch(method.grid, plan, folds, keeps_path=False, keeps_folds=True)
+    batch = Batch(method.grid, method.plan(*X.shape), folds, keeps_path=False, keeps_folds=True)
 
     @jax.jit
     def fit_folds(data, options):
@@ -116,7 +116,9 @@ def audit(name, ratio):
         coef = fit_batch(data, options, batch).extra.kept.coef
         return lax.map(lambda fold: in_users_terms(*fold), (coef, test))
 
-    fits = fit_folds(data, method.options)
+    # As in the study. LAPACK's own threads round otherwise, and a held-out row may change sides.
+    with worker_threads(1):
+        fits = jax.block_until_ready(fit_folds(data, method.options))
     errors, kkt, share_of_allowed = [], [], []
     for fold, rows in enumerate(test):
         fit = jax.tree.map(lambda leaf, fold=fold: leaf[fold], fits)
