@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._design.subset import Subset
-from jaxsparse._numerics.linalg import dot, inner
+from jaxsparse._numerics.linalg import dot, inner, weighted_squares
 
 
 class Basis(abc.ABC):
@@ -55,7 +55,7 @@ class Explicit(Basis):
         return dot(self.values, rows[0])[:, None] if len(rows) == 1 else inner(self.values, rows)
 
     def squares(self, weight: jax.Array) -> jax.Array:
-        return dot(self.values**2, weight)
+        return weighted_squares(self.values, weight)
 
 
 @jax.tree_util.register_dataclass
