@@ -31,11 +31,7 @@ _QUICK = dict.fromkeys(_FULL, 4) | {"saheart": 100, "abalone19": 100}
 SETTINGS = {
     "quick": Setting(_QUICK, draws=1, splits_per_draw=2, splits_per_size=4, sizes=(80, 200, 400)),
     "docs": Setting(
-        _FULL | {"madelon": 500},
-        draws=20,
-        splits_per_draw=10,
-        splits_per_size=200,
-        sizes=(80, 120, 200, 280, 400, 800, 2000),
+        _FULL | {"madelon": 500}, draws=20, splits_per_draw=10, splits_per_size=200, sizes=_SIZES
     ),
     "full": Setting(_FULL, draws=50, splits_per_draw=20, splits_per_size=1000, sizes=_SIZES),
 }
