@@ -55,16 +55,6 @@ def weighted_sum(weights: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.sum(jnp.where(weights == 0, 0, weights * values), axis=-1)
 
 
-def weighted_squares(columns: jax.Array, weight: jax.Array) -> jax.Array:
-    """`columns**2 @ weight`."""
-
-    # For a product, XLA's CPU would first write out all the squares.
-    def reduced(columns: jax.Array, weight: jax.Array) -> jax.Array:
-        return jnp.sum(columns**2 * weight[None], axis=1)
-
-    return lax.platform_dependent(columns, weight, cpu=reduced, default=lambda c, w: dot(c**2, w))
-
-
 def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     """The quotient where the denominator is positive, else 0, with a finite derivative."""
     positive = denominator > 0

@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._design.subset import Subset
-from jaxsparse._numerics.linalg import dot, inner, weighted_squares
+from jaxsparse._numerics.linalg import dot, inner
+from jaxsparse._runtime.policy import batches_are_wide
 
 
 class Basis(abc.ABC):
@@ -55,7 +56,10 @@ class Explicit(Basis):
         return dot(self.values, rows[0])[:, None] if len(rows) == 1 else inner(self.values, rows)
 
     def squares(self, weight: jax.Array) -> jax.Array:
-        return weighted_squares(self.values, weight)
+        # A product writes out all the squares first, which pays only where a batch shares them.
+        if batches_are_wide():
+            return dot(self.values**2, weight)
+        return jnp.sum(self.values**2 * weight[None], axis=1)
 
 
 @jax.tree_util.register_dataclass
