@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jaxsparse._moved import FormerPaths
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 
 sys.meta_path.append(FormerPaths())
 

@@ -12,15 +12,16 @@ from jaxsparse._api.cv import fit_cv
 from jaxsparse._api.forward import fit_forward
 from jaxsparse._api.path import fit_glm
 from jaxsparse._api.rvm import fit_rvm
-from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.checks import as_flag, as_numbers
-from jaxsparse._inputs.spelling import warn_caller
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._methods.grouped import GROUPED
 from jaxsparse._methods.options import PENALTIES, prepare
 from jaxsparse._numerics.status import Status
 from jaxsparse._resampling.folds import held_out, prepare_folds, with_row_groups
 from jaxsparse._results.calibrated import CalibratedFit, calibrated_fit
-from jaxsparse._results.cv import CVFit, tuned_gamma
+from jaxsparse._results.cv import CVFit, has_outcomes, held_together, tuned_gamma
 from jaxsparse._results.forward import ForwardFit
 from jaxsparse._results.held_out import HeldOutRows
 from jaxsparse._results.models import Model, linear_of
@@ -61,13 +62,14 @@ def calibrate(
         key: A JAX key or an integer seed, for the folds.
         n_folds: The number of folds.
         n_repeats: How many times to draw them.
-        row_groups: (n,) labels. Rows with the same label are held out together.
+        row_groups: (n,) labels. Rows with the same label are held out together. By default, a
+            `CVFit`'s own `row_groups` or `folds` apply.
         new_rows: Whether `X` and `y` are rows that the model has never seen. Then nothing is
             fitted again, and the model takes on their prevalence.
         sample_weight: (n,) as in the fit.
         offset: (n,) as in the fit. It is not rescaled.
         **options: Those that the fit was given and does not record, such as `l1_ratio` or `keep`.
-            If a refit to all the rows differs from the model, there is a warning.
+            If a refit to all the rows differs from the model, that is an error.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -79,6 +81,9 @@ def calibrate(
         True
     """
     require_concrete("calibrate", fit, X, y, key, sample_weight, offset)
+    require_own_process()
+    given = {"y": y, "sample_weight": sample_weight, "offset": offset, "row_groups": row_groups}
+    y, sample_weight, offset, row_groups = in_row_order(X, **given).values()
     if as_flag("new_rows", new_rows) and (options or callable(fit)):
         raise ValueError(
             f"new_rows=True fits nothing, so takes no {min(options, default='function')}"
@@ -96,21 +101,28 @@ def calibrate(
     data, checked = prepare(X, y, sample_weight=sample_weight, offset=offset, **recorded)
     if data.labels is not None and (classes := data.labels.classes) != model.classes:
         raise ValueError(f"y has the classes {classes}, but the fit's are {model.classes}")
-    warn_if_misaligned(X, row_groups=row_groups)
 
     held = _CrossFit(_linear_part(model, X)[None], Status.CONVERGED, 0)
     if not new_rows:
+        own_folds = in_row_order(X, folds=options.get("folds"))["folds"]
+        if row_groups is None and own_folds is None:
+            row_groups, own_folds = _as_it_was_held_out(fit, model, data)
         rows = with_row_groups(data, row_groups)
-        folds, n_folds = prepare_folds(rows, key, n_folds, n_repeats, None)
+        if own_folds is not None:
+            n_folds, n_repeats = int(np.max(own_folds)) + 1, 1
+        folds, n_folds = prepare_folds(rows, key, n_folds, n_repeats, own_folds)
         if function is None:
             options = recorded | options
             if options.get("slope_weights") is not None:  # they take the place of the fit's gamma
                 options.setdefault("gamma", None)
-            options.pop("folds", None)  # which are of all the rows
+            options.pop("folds", None)
             function = _method_of(fit, key, row_groups)
+            if own_folds is not None and isinstance(fit, CVFit) and n_folds > 2:
+                # The other folds choose lambda, so that nothing is divided there either.
+                function = functools.partial(function, folds=folds, n_folds=n_folds)
             if getattr(model, "penalty", None) == GROUPED.name and "feature_groups" not in options:
                 raise ValueError("this is a group lasso, so pass its feature_groups again")
-            _warn_unless_reproduced(fit, X, y, data.weight, options)
+            _require_reproduced(fit, X, y, data.weight, options)
         refit = functools.partial(function, X, y, **options)
         held = _cross_fit(refit, X, data.weight, np.asarray(folds), n_folds)
 
@@ -120,6 +132,20 @@ def calibrate(
     result = calibrated_fit(model, predictions, offsets.astype(float), held.status, held.n_steps)
     warn_of_problems(result)
     return result
+
+
+def _as_it_was_held_out(fit: Any, model: Model, data: Data) -> tuple[Any, Any]:
+    """The row groups and the folds of the user's that the model was tuned with."""
+    row_groups, folds = held_together(fit) if isinstance(fit, CVFit) else (None, None)
+    if row_groups is None and folds is None:
+        if linear_of(model).schema.has_row_groups:
+            raise ValueError("this model was tuned with row_groups, so pass them again")
+    elif not has_outcomes(fit, data.y):
+        raise ValueError(
+            "these are not the rows that were cross-validated, in that order; pass their "
+            "row_groups, or new_rows=True if the model has never seen them"
+        )
+    return row_groups, folds
 
 
 class _CrossFit(NamedTuple):
@@ -188,7 +214,7 @@ def _method_of(fit: Any, key: Any, row_groups: Any) -> Callable[..., Any]:
     return functools.partial(fit_glm, lam=model.lam, **settings)
 
 
-def _warn_unless_reproduced(
+def _require_reproduced(
     fit: Any, X: Any, y: Any, weight: np.ndarray, options: dict[str, Any]
 ) -> None:
     """A result does not record all its options, so those that were left out show only here."""
@@ -199,8 +225,8 @@ def _warn_unless_reproduced(
         own, other = (_linear_part(model, X)[weight > 0] for model in (_model_of(fit), again))
     rounding = 1e-5 * (1 + np.abs(own).max())
     if not np.sqrt(np.mean((own - other) ** 2)) <= _REPRODUCED * own.std() + rounding:
-        warn_caller(
-            "fitting again to X and y gives another model, so the recalibration may not suit this "
-            "one; pass the options that it was fitted with, or new_rows=True if it has never seen "
-            "these rows"
+        raise ValueError(
+            "fitting again to X and y gives another model, so the recalibration would not suit "
+            "this one; pass the options that it was fitted with, or new_rows=True if it has "
+            "never seen these rows"
         )

@@ -1,5 +1,6 @@
 """From the `methods` of `mccv`, and its options, to `Method` objects."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -41,6 +42,7 @@ class Context(NamedTuple):
     splits: Splits
     options: dict[str, Any]  # as given to `mccv`
     why_weights: str | None  # as in `users_own`
+    is_paper: bool = False  # whether lambda is tuned as in the paper's Algorithm 1
 
 
 def _penalised(
@@ -57,6 +59,8 @@ def _penalised(
     grid = prepare_grid(lambdas, n_lambdas, ratio, data.X.dtype)
     if grid.lambdas is not None:
         grid = Grid.given(-np.sort(-grid.lambdas))
+    if context.is_paper:
+        grid = dataclasses.replace(grid, is_default=False)
     n_folds = as_count("n_folds", settings.pop("n_folds"), 2)
     n_repeats = as_count("n_repeats", settings.pop("n_repeats"), 1)
     check_metric(metric := settings.pop("metric"), data)
@@ -66,7 +70,16 @@ def _penalised(
     options = with_gammas_to_try(options, settings.get("gamma"))
     postpones = seldom_needs_general(options)
     is_rough = postpones and may_be_rough(options)
-    return Penalised(options, grid, n_folds, n_repeats, metric, postpones, is_rough)
+    return Penalised(
+        options,
+        grid,
+        n_folds,
+        n_repeats,
+        metric,
+        postpones,
+        is_rough,
+        takes_median=context.is_paper,
+    )
 
 
 def _rvm(context: Context, own: dict[str, Any]) -> Method:
@@ -140,6 +153,13 @@ def choose_methods(methods: Any, context: Context) -> dict[str, Method]:
         raise ValueError(
             f"{spelled('feature_groups')} applies only to the lasso and the elastic net"
         )
+    if not is_penalised:  # it has no effect, but a mistake in it is still one
+        bounds = {
+            k: context.options[k]
+            for k in ("penalty_factor", "lower", "upper", "within_groups")
+            if k in context.options
+        }
+        check_options(context.data, context.family, context.fit_intercept, **bounds)
     return chosen
 
 

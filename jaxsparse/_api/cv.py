@@ -5,9 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Data
@@ -26,6 +27,7 @@ from jaxsparse._results.penalised import PathFit, path_fit
 from jaxsparse._results.report import warn_of_problems
 
 
+@takes_rows
 def fit_cv(
     X: Any,
     y: Any,
@@ -43,6 +45,7 @@ def fit_cv(
 ) -> CVFit:
     """Fit a path, and choose its lambda by cross-validation.
 
+    A default grid goes on, with its points further apart, while its end may be the best.
     Each fold is standardised on its own training rows, and fitted on the full fit's grid.
     The folds and the full fit are solved as one batch, each to its own certificate.
     Lambdas at which a fit separates, as SCAD, MCP and relaxed fits of classes come to, take no
@@ -78,26 +81,34 @@ def fit_cv(
     grid = prepare_grid(lambdas, n_lambdas, lambda_min_ratio, data.X.dtype)
     check_metric(metric, data)
     warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))
-    warn_if_misaligned(X, row_groups=row_groups, folds=folds)
     stratified = folds is None and data.labels is not None
-    numbers, n_folds = prepare_folds(
-        with_row_groups(data, row_groups), key, n_folds, n_repeats, folds
-    )
+    data, has_own_folds = with_row_groups(data, row_groups), folds is not None
+    numbers, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
     members = Folds(numbers, n_folds, METRICS[metric], stratified)
     require_a_score(data, members)
     gammas = with_gammas_to_try(checked, options.get("gamma")).gamma
-    cv = cross_validated(data, checked, gammas, grid, members, options.get("offset"))
-    warn_of_problems(cv)
+    cv = cross_validated(data, checked, gammas, grid, members, options.get("offset"), has_own_folds)
+    warn_of_problems(cv, data, checked.penalty_factor, has_limit=checked.max_features is not None)
     return cv
 
 
 def cross_validated(
-    data: Data, options: PathOptions, gammas: Array, grid: Grid, folds: Folds, offset: Any
+    data: Data,
+    options: PathOptions,
+    gammas: Array,
+    grid: Grid,
+    folds: Folds,
+    offset: Any,
+    has_own_folds: bool,
 ) -> CVFit:
     """`fit_cv` past its checks. `gammas` are for the folds to try, and `offset` is the user's."""
     found, choice = validate(data, dataclasses.replace(options, gamma=gammas), grid, folds)
     simplest: Any
     if found.predictor is None:
+        if grid.goes_on:  # as far as the folds took it
+            grid = dataclasses.replace(
+                grid, min_ratio=lax.stop_gradient(found.lambdas[-1] / found.lambdas[0])
+            )
         path, other = _paths_at(data, options, grid, choice.best.gamma, choice.simplest.gamma)
         simplest = at_own_gamma(other, choice.simplest)
         # The folds' grid came from another program, and may differ from the path's by rounding.
@@ -115,7 +126,8 @@ def cross_validated(
         n_steps=choice.n_steps,
         path=path,
         metric=folds.metric.name,
-        _predictions=Predictions.of(choice.held_out, data, offset),
+        _predictions=Predictions.of(choice.held_out, data, offset, has_own_folds),
+        _grid_end=found.grid_end,
     )
 
 

@@ -7,15 +7,17 @@ import jax
 import numpy as np
 
 from jaxsparse._api.batches import require_concrete, run_members, sharing_x
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import as_scalar
 from jaxsparse._inputs.data import Data
 from jaxsparse._methods.options import prepare
+from jaxsparse._numerics.status import Status
 from jaxsparse._path.batch import Batch
 from jaxsparse._path.grid import Grid, prepare_grid
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import plan_path
+from jaxsparse._path.reach import GridEnd
 from jaxsparse._resampling.cv import validate
 from jaxsparse._resampling.discoveries import evidence_for, residual_without
 from jaxsparse._resampling.folds import Folds, prepare_folds, with_row_groups
@@ -26,6 +28,7 @@ _N_LAMBDAS = 40
 _WARM_UP = 8  # points on the way to lambda, which are one round of the walk
 
 
+@takes_rows
 def select_features(
     X: Any,
     y: Any,
@@ -94,7 +97,6 @@ def select_features(
         missing=missing,
         memory_budget=memory_budget,
     )
-    warn_if_misaligned(X, row_groups=row_groups)
     data, p = with_row_groups(data, row_groups), data.X.shape[1]
     folds = Folds(*prepare_folds(data, key, n_folds, n_repeats, None), METRICS["deviance"])
     grid = prepare_grid(None, _N_LAMBDAS, None, data.X.dtype)
@@ -103,6 +105,8 @@ def select_features(
 
     factor = np.ones(p) if options.penalty_factor is None else options.penalty_factor
     coef, status = path.predictor.coef[best, :p], path.status[best, None]
+    if path.grid_end == GridEnd.UNRESOLVED:
+        status = np.maximum(status, np.int32(Status.STALLED))
     n_steps = choice.n_steps[None]
     statistic, p_value, q_value = np.where(factor > 0, [[0.0], [1.0], [1.0]], np.nan)
     if len(candidates := np.flatnonzero((coef != 0) & (factor > 0))):
@@ -125,7 +129,7 @@ def select_features(
         family=family,
         feature_names=data.schema.feature_names,
     )
-    warn_of_problems(result)
+    warn_of_problems(result, data, factor)
     return result
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._api.cv import fit_cv
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.path import fit_glm, fit_path
 from jaxsparse._api.rvm import fit_rvm, prepare_rvm
 from jaxsparse._api.study import mccv
@@ -61,6 +62,7 @@ class Explanation:
         )
 
 
+@takes_rows
 def explain(X: Any, y: Any, function: Any = None, **options: Any) -> Explanation:
     """Say how a call would be solved, and in how much memory. Nothing is compiled or fitted.
 

@@ -15,14 +15,13 @@ from jaxsparse._api.path import fit_glm, fit_path
 from jaxsparse._api.rvm import fit_rvm, prepare_rvm
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import Array, as_choice, as_count, as_key, as_numbers, cast
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.outcomes import Outcomes
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
 from jaxsparse._methods.options import prepare
 from jaxsparse._path.batch import Batch, fit_alone
-from jaxsparse._path.grid import Grid, prepare_grid, single_lambda
+from jaxsparse._path.grid import Grid, default_ratio, prepare_grid, single_lambda
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.outcomes import fit_outcomes
 from jaxsparse._path.plan import Plan, plan_outcomes, plan_path
@@ -67,6 +66,10 @@ class Fitter(abc.ABC):
     def check(self, data: Data) -> None:  # noqa: B027
         """Refuse an outcome that this method cannot take."""
 
+    def kind_of(self, data: Data) -> float:
+        """A number in which the outcomes of a group must agree."""
+        return 0
+
     def in_groups(self, data: Data, count: int, budget: int | None) -> tuple[Self, int, int]:
         """Planned for so many outcomes, with how many a group has, and the bytes that it holds."""
         sharing = dataclasses.replace(self, options=sharing_x(self.options))
@@ -95,6 +98,11 @@ class Paths(Fitter):
 
     def result_bytes(self, data: Data) -> int:
         return (self.grid.size + 7) * data.X.shape[1] * data.X.dtype.itemsize
+
+    def kind_of(self, data: Data) -> float:
+        if not self.grid.goes_on:
+            return 0
+        return float(default_ratio(data.n_events(), data.n_features, data.outcome))
 
     def in_groups(self, data: Data, count: int, budget: int | None) -> tuple[Self, int, int]:
         if not (plan := plan_outcomes(data.X.shape, self.options, self.grid.size, count, budget)):
@@ -136,7 +144,9 @@ class Validations(Fitter):
             key = jax.random.wrap_key_data(self.key_data, impl=self.key_kind)
             numbers = draw_folds(key, data, self.n_folds, self.n_repeats)
         folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified)
-        return cross_validated(data, self.options, self.gammas, self.grid, folds, self.offset)
+        return cross_validated(
+            data, self.options, self.gammas, self.grid, folds, self.offset, self.folds is not None
+        )
 
     def fit_bytes(self, data: Data) -> int:
         return plan_cv(data, self.options, self.grid, self.n_folds * self.n_repeats).bytes
@@ -197,7 +207,6 @@ def _validations(X: Any, y: Any, *, key: Any, **options: Any) -> tuple[Data, Val
     names = ("n_folds", "n_repeats", "folds", "row_groups", "metric")
     n_folds, n_repeats, folds, row_groups, metric = _taken(fit_cv, options, *names)
     data, paths = _paths(X, y, **options)
-    warn_if_misaligned(X, row_groups=row_groups, folds=folds)
     data, key = with_row_groups(data, row_groups), as_key(key)
     if folds is not None:
         folds, n_folds, n_repeats = check_folds(data, n_folds, n_repeats, folds)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._inputs.checks import require_memory
 from jaxsparse._inputs.unpenalised import blank_references
 from jaxsparse._methods.forward import ForwardOptions, solve_forward
@@ -11,6 +12,7 @@ from jaxsparse._results.forward import ForwardFit, forward_fit
 from jaxsparse._results.report import warn_of_problems
 
 
+@takes_rows
 def fit_forward(
     X: Any,
     y: Any,
@@ -71,5 +73,5 @@ def fit_forward(
     search = ForwardOptions.checked(data, threshold, criterion, max_features, keep)
     require_memory(search.fit_bytes(*data.X.shape), "lower max_features, or use fewer columns")
     fit = forward_fit(solve_forward(data.for_solver(), options, search), data, options)
-    warn_of_problems(fit)
+    warn_of_problems(fit, data, has_limit=max_features is not None)
     return fit

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.study import mccv
+from jaxsparse._api.study_arguments import SplitRule
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._methods.options import prepare
 from jaxsparse._numerics.status import ConvergenceWarning
@@ -18,6 +20,7 @@ from jaxsparse._results.study import Study
 from jaxsparse._runtime import cluster
 
 
+@takes_rows
 def learning_curve(
     X: Any,
     y: Any,
@@ -35,8 +38,8 @@ def learning_curve(
     Args:
         X: (n, p) features.
         y: (n,) outcomes.
-        sizes: The sample sizes: `mccv`'s `n_samples`, which by default can be no more than twice
-            the size of the rarer class.
+        sizes: The sample sizes: `mccv`'s `n_samples`, which with balanced classes can be no
+            more than twice the size of the rarer one.
         n_splits: The number of splits at each size.
         checkpoint: As in `mccv`, with a folder inside it for each size.
         **options: The other options of `mccv`.
@@ -63,10 +66,8 @@ def learning_curve(
             ("joint", "sparse"),
             **{name: options[name] for name in of_rows if name in options},
         )
-        asked = options.get("balance")
-        balance = data.labels is not None and (
-            asked or (asked is None and data.outcome == "classes")
-        )
+        protocol, balance = options.get("protocol", "standard"), options.get("balance")
+        balance = SplitRule.checked(data, protocol, 0.5, balance, None, None).balance
         rows_per_class(data, balance, ordered[-1])
 
     def study(size: int) -> Study:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from jaxsparse._api.batches import run_members
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.fitters import FITTERS, Fitter
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import as_choice, as_numbers, require_memory
 from jaxsparse._inputs.data import COPIES_OF_X, Data
 from jaxsparse._inputs.outcomes import Outcomes, prepare_outcomes, require_table
@@ -21,6 +21,7 @@ from jaxsparse._runtime import cluster
 from jaxsparse._runtime.policy import as_budget, require_budget
 
 
+@takes_rows
 def fit_many(
     X: Any,
     Y: Any,
@@ -67,7 +68,6 @@ def fit_many(
 
     with cluster.together():
         budget, positive_class = as_budget(memory_budget), options.pop("positive_class", None)
-        warn_if_misaligned(X, Y=Y)
         # Every family allows an outcome of a half, which stands in while the rest is checked.
         data, fitter = prepare(X, np.full(np.shape(X)[:1], 0.5), **options)
         outcomes, names = prepare_outcomes(
@@ -79,7 +79,7 @@ def fit_many(
     if jax.process_count() > 1:
         require_same_everywhere(of_data(outcomes.of(data), jax.random.key(0)))
     many = with_names(_fit_all(data, outcomes, fitter, budget, progress), data, names)
-    warn_of_problems(many)
+    warn_of_problems(many, has_limit=method != "glm" and options.get("max_features") is not None)
     return many
 
 
@@ -88,14 +88,15 @@ def _fit_all(
 ) -> Any:
     """A batch of results. The few outcomes that could spoil a group are fitted by direct calls."""
     data, apart = dataclasses.replace(data.nameless(), gaps=None), outcomes.stand_apart(data)
-    parts = []
-    if not apart.all():
-        parts.append(_fit_in_groups(data, outcomes.take(~apart), fitter, budget, progress))
+    kinds = np.array([fitter.kind_of(outcomes.take(i).of(data)) for i in range(len(apart))])
+    kinds, parts = np.where(apart, np.inf, kinds), []
+    for kind in np.unique(kinds[~apart]):
+        parts.append(_fit_in_groups(data, outcomes.take(kinds == kind), fitter, budget, progress))
     for number in np.flatnonzero(apart):
         alone = fitter.fit(outcomes.take(number).of(data))
         parts.append(jax.tree.map(lambda leaf: np.asarray(leaf)[None], alone))
-    if apart.any():
-        place = np.argsort(np.argsort(apart, kind="stable"))
+    if len(parts) > 1:
+        place = np.argsort(np.argsort(kinds, kind="stable"))
         parts = [jax.tree.map(lambda *leaves: np.concatenate(leaves)[place], *parts)]
     return jax.device_put(parts[0])
 

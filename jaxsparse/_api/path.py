@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.starts import coefficients_of
 from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.checks import as_choice, as_scalar, require_memory
@@ -16,6 +17,7 @@ from jaxsparse._results.penalised import GLMFit, PathFit, glm_fit, path_fit
 from jaxsparse._results.report import warn_of_problems
 
 
+@takes_rows
 def fit_path(
     X: Any,
     y: Any,
@@ -79,7 +81,9 @@ def fit_path(
         slope_weights: For "slope": (p,) weights of your own, the largest coefficient's first.
         lambdas: A grid of your own, in any order. It overrides the next two arguments.
         n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
-        lambda_min_ratio: The grid's last lambda over its first: 0.01 where n < p, else 1e-4.
+        lambda_min_ratio: The grid's last lambda over its first. By default it is 1e-4, or 0.01
+            where the features outnumber the rows, or the rarest class's. For "cox" it is 0.05
+            with under two events for each feature.
         sample_weight: (n,) weights. A row of weight 0 has no effect at all.
         offset: (n,) known part of the linear predictor; (n, K) for K classes.
         penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity
@@ -90,7 +94,8 @@ def fit_path(
         upper: Upper bounds on the coefficients, a number or (p,), at least 0.
         fit_intercept: Whether to fit an intercept, which is never penalised. Cox's model has none.
         standardize: With False, `s` is 1. Coefficients are on the scale of X either way.
-        positive_class: The label to model; by default the greater, or the later level.
+        positive_class: The label to model; by default the greater, whatever its case, or a
+            categorical's later level.
         missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
             "median" fills it. Either leaves out a row with no outcome.
         tol: The largest `kkt` at which a point counts as converged.
@@ -150,10 +155,11 @@ def fit_path(
     warn_if_unpenalised(data, grid.lambdas, options.penalty_factor, bool(options.fit_intercept))
     found = fit_alone(data, options, grid, coefficients_of(init, data, grid))
     path = path_fit(found, data, options)
-    warn_of_problems(path)
+    warn_of_problems(path, data, options.penalty_factor, has_limit=max_features is not None)
     return path
 
 
+@takes_rows
 def fit_glm(X: Any, y: Any, lam: Any, *, init: Any = None, **options: Any) -> GLMFit:
     """Fit the lasso, the elastic net or ridge at one penalty, `lam`.
 
@@ -171,10 +177,11 @@ def fit_glm(X: Any, y: Any, lam: Any, *, init: Any = None, **options: Any) -> GL
     warn_if_unpenalised(data, grid.lambdas, checked.penalty_factor, bool(checked.fit_intercept))
     found = fit_alone(data, checked, grid, coefficients_of(init, data, grid))
     fit = glm_fit(found, data, checked)
-    warn_of_problems(fit)
+    warn_of_problems(fit, data, checked.penalty_factor)
     return fit
 
 
+@takes_rows
 def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options: Any) -> GLMFit:
     """Minimise the loss subject to a budget `t` for the size of the coefficients.
 
@@ -214,5 +221,5 @@ def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options
     shape = bucket(*data.X.shape)
     found = solve_constrained(data.for_solver(shape), checked.for_solver(shape[1]), Budget(t))
     fit = glm_fit(found, data, checked)
-    warn_of_problems(fit)
+    warn_of_problems(fit, data, checked.penalty_factor)
     return fit

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsparse._api.batches import require_concrete, run_members, sharing_x
 from jaxsparse._api.catalogue import Context, choose_methods
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.study_arguments import prepare_rows
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.checks import as_count, as_key
@@ -25,6 +26,7 @@ from jaxsparse._runtime import cluster
 from jaxsparse._runtime.policy import as_budget
 
 
+@takes_rows
 def permutation_test(
     X: Any,
     y: Any,
@@ -144,5 +146,5 @@ def permutation_test(
         family=family,
         feature_names=data.schema.feature_names,
     )
-    warn_of_problems(result)
+    warn_of_problems(result, data, ~covariates, has_limit=chosen.has_own_limit)
     return result

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.starts import earlier_rvm
 from jaxsparse._inputs.checks import require_memory
 from jaxsparse._inputs.data import Data
@@ -17,6 +18,7 @@ from jaxsparse._rvm.pipeline import solve_rvm
 from jaxsparse._rvm.plan import plan_rvm
 
 
+@takes_rows
 def fit_rvm(
     X: Any,
     y: Any,
@@ -49,7 +51,7 @@ def fit_rvm(
         sample_weight: (n,) counts. They are not normalised: 2 means that a row was seen twice.
         offset: (n,) known part of the linear predictor; (n, K) for K classes.
         fit_intercept: Whether to fit an intercept, which has a flat prior.
-        positive_class: The label to model; by default the greater, or the later level.
+        positive_class: The label to model; by default as in `fit_path`.
         missing: What to do about NaN: by default refuse it. "drop" leaves its row out, and
             "median" fills it. Either leaves out a row with no outcome.
         method: "sequential" starts empty. "fixed_point" starts with every feature and prunes,
@@ -100,7 +102,7 @@ def fit_rvm(
         data,
         options,
     )
-    warn_of_problems(fit)
+    warn_of_problems(fit, has_limit=max_features is not None)
     return fit
 
 

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._api.batches import run_members, sharing_x
-from jaxsparse._inputs.alignment import warn_if_misaligned
-from jaxsparse._inputs.checks import as_count, as_key
+from jaxsparse._api.entry import takes_rows
+from jaxsparse._inputs.checks import as_count, as_key, require_memory
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._methods.options import prepare
 from jaxsparse._numerics.status import Status
@@ -32,6 +32,7 @@ from jaxsparse._runtime.policy import (
 )
 
 
+@takes_rows
 def stability_selection(
     X: Any,
     y: Any,
@@ -80,18 +81,18 @@ def stability_selection(
     """
     with cluster.together() if outside_any_transform() else contextlib.nullcontext():
         data, checked = prepare(X, y, ("joint", "sparse"), **options)
-        warn_if_misaligned(X, row_groups=row_groups)
         data, key = with_row_groups(data, row_groups), as_key(key)
         require_enough_rows(data, 2)
         grid = prepare_grid(None, n_lambdas, lambda_min_ratio, data.X.dtype)
         n_pairs = as_count("n_pairs", n_pairs, 1)
+        require_memory(8 * n_pairs * data.X.shape[1], "lower n_pairs", on_host=True)
         bound = Bound.checked(data, checked, threshold, max_false, max_features)
         budget = as_budget(memory_budget)
     limit = bound.max_features + bound.n_unpenalised
     checked = sharing_x(dataclasses.replace(checked, max_features=limit))
 
     rows = dataclasses.replace(data.nameless(), gaps=None)
-    batch = Batch(grid, plan_path(data.X.shape, checked, grid.size, repeated=True))
+    batch = Batch(grid, plan_path(data.X.shape, checked, grid.size, repeated=True), fills_up=True)
     shared = (rows, checked, batch, jax.random.bits(key, (2,), jnp.uint32))
     pair_bytes = batch.plan.bytes + 3 * data.matrix_bytes
     numbers = np.arange(n_pairs, dtype=np.uint32)
@@ -122,5 +123,5 @@ def stability_selection(
         family=checked.family.name,
         feature_names=data.schema.feature_names,
     )
-    warn_of_problems(result)
+    warn_of_problems(result, data, checked.penalty_factor)
     return result

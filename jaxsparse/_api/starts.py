@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from jax import lax
 
+from jaxsparse._inputs.alignment import in_class_order
+from jaxsparse._inputs.cells import is_frame
 from jaxsparse._inputs.checks import Array, as_numbers, cast
 from jaxsparse._inputs.data import Data
 from jaxsparse._path.grid import Grid
@@ -32,7 +34,11 @@ def coefficients_of(init: Any, data: Data, grid: Grid) -> Array | None:
         init = init.coef
     if data.outcome != "categories":
         init = data.per_feature("init", init)
-    elif np.shape(init) != (shape := (data.offset.shape[1], data.X.shape[1])):
+    elif np.shape(init) == (shape := (data.offset.shape[1], data.X.shape[1])):
+        if is_frame(init) and data.labels is not None:
+            init = in_class_order("init", init, data.labels.classes, axis=0)
+            init = data.schema.in_order("init", init, axis=1)
+    else:
         raise ValueError(
             f"init must have shape {shape}, with a row for each class, but its shape is "
             f"{np.shape(init)}"

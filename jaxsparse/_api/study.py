@@ -1,4 +1,4 @@
-"""`mccv`: the Monte Carlo comparison of Zanon, Zambonin, Susto and McLoone (2020), Algorithm 1."""
+"""`mccv`: the Monte Carlo comparison, after Zanon, Zambonin, Susto and McLoone (2020)."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxsparse._api.batches import require_concrete
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._api.study_arguments import describe_setup, prepare_study
 from jaxsparse._inputs.checks import (
     as_key,
@@ -21,17 +22,19 @@ from jaxsparse._runtime import cluster
 from jaxsparse._runtime.checkpoint import Checkpoint, flattened
 
 
+@takes_rows
 def mccv(
     X: Any,
     y: Any,
     *,
     key: Any = 0,
+    protocol: str = "standard",
     methods: Sequence[str] | Mapping[str, Any] | None = None,
     n_splits: int = 1000,
     n_samples: int | None = None,
     train_fraction: float = 0.7,
     n_folds: int = 10,
-    n_repeats: int = 10,
+    n_repeats: int | None = None,
     family: str = "binomial",
     balance: bool | None = None,
     metric: str | None = None,
@@ -51,8 +54,8 @@ def mccv(
 ) -> Study:
     """Compare methods over many random splits into training and test rows.
 
-    In each split a penalised method cross-validates `n_repeats` times and is fitted at the median
-    of the chosen lambdas; the others are fitted once. Test rows influence nothing that is fitted.
+    Splits are stratified, and take the rows as they are. In each, a penalised method is tuned as
+    `fit_cv` tunes it, and the others are fitted once. Test rows influence nothing that is fitted.
     It hands out the work to every core or GPU itself, on every machine of a JAX cluster, so it
     cannot be called inside `jit` or `vmap`.
 
@@ -60,6 +63,9 @@ def mccv(
         X: (n, p) features.
         y: (n,) outcomes.
         key: A JAX key or an integer seed. Split number i depends only on it and on i.
+        protocol: "standard"; or "paper", for Algorithm 1 of Zanon et al. (2020). That balances two
+            classes, and fits at the median of the lambdas that ten repeats pick by "mce", on a grid
+            that ends at 0.01 where n < p, and else at 1e-4.
         methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
             "slope", "forward" and "rvm"; by default the lasso, and but for Cox's model the RVM.
             Or a mapping from names of your own to such a name, to a pair like
@@ -71,11 +77,12 @@ def mccv(
             as many as there are. Balanced classes get `n_samples // 2` each.
         train_fraction: The fraction of each class, or of each kind of row group, to train on.
         n_folds: The folds of each cross-validation.
-        n_repeats: The cross-validations in each split.
+        n_repeats: The cross-validations in each split; by default 1, or the paper's 10.
         family: As in `fit_path`. "multinomial" and "cox" take neither "forward" nor a function.
-        balance: Whether each split undersamples the larger classes; by default drawn splits of a
-            binomial outcome do.
-        metric: What chooses lambda, as in `fit_cv`: "mce" if balanced, else "deviance".
+        balance: Whether each split undersamples the larger classes; by default only those of
+            the paper's protocol do.
+        metric: What chooses lambda, as in `fit_cv`; by default "deviance", or "mce" for the
+            paper's balanced splits.
         keep: Features that every model holds, unpenalised: names, positions or a boolean mask.
         row_groups: (n,) labels. Rows with the same label stay on one side of every split and
             fold.
@@ -107,10 +114,11 @@ def mccv(
     require_concrete("mccv", X, y, key, options)
     with cluster.together():
         seed, key = key, as_key(key)
-        data, rule, drawn, _, chosen, truth = prepare_study(
+        data, rule, drawn, _, chosen, truth, kept = prepare_study(
             X,
             y,
             key=key,
+            protocol=protocol,
             methods=methods,
             n_splits=n_splits,
             n_samples=n_samples,
@@ -153,11 +161,13 @@ def mccv(
         _y=data.y,
         _weight=data.weight,
         _labels=data.labels,
+        _kept=kept,
         methods=tuple(chosen),
         family=family,
         balanced=rule.balance,
         feature_names=data.schema.feature_names,
         _setup=describe_setup(data, seed, splits is not None, keep),
     )
-    warn_of_problems(study)
+    has_limit = all(method.has_own_limit for method in chosen.values())
+    warn_of_problems(study, data, ~kept, has_limit=has_limit)
     return study

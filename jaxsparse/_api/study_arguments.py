@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxsparse import __version__
 from jaxsparse._api.catalogue import Context, choose_methods
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.checks import (
+    as_choice,
     as_count,
     as_flag,
     as_key,
@@ -45,7 +45,13 @@ _OF_METHODS = (
     "n_folds",
     "n_repeats",
     "rvm_max_features",
+    "penalty_factor",
+    "lower",
+    "upper",
+    "feature_groups",
+    "within_groups",
 )
+PROTOCOLS = ("standard", "paper")
 
 
 class StudyArguments(NamedTuple):
@@ -57,6 +63,7 @@ class StudyArguments(NamedTuple):
     n_splits: int
     methods: dict[str, Method]
     true_coef: np.ndarray | None
+    kept: np.ndarray  # (p,) a mask of the features that every model holds
 
 
 def prepare_study(
@@ -64,6 +71,7 @@ def prepare_study(
     y: Any,
     *,
     key: jax.Array | None,
+    protocol: str,
     methods: Any,
     n_splits: int,
     n_samples: int | None,
@@ -86,10 +94,13 @@ def prepare_study(
     if methods is None:
         methods = ("lasso",) if family == "cox" else ("lasso", "rvm")
     data, checked = prepare_rows(X, y, family, row_groups, options, ("joint", "sparse"))
-    names, truth = as_names(feature_names, data.X.shape[1]), _true_coef(true_coef, data)
+    names = as_names(feature_names, data.X.shape[1])
+    if data.schema.columns is None:  # so that labels can match them
+        data = dataclasses.replace(data, schema=data.schema.named(names))
+    truth = _true_coef(true_coef, data)
     data = dataclasses.replace(data, schema=data.schema.named(names))
 
-    rule = SplitRule.checked(data, train_fraction, balance, n_samples, splits)
+    rule = SplitRule.checked(data, protocol, train_fraction, balance, n_samples, splits)
     if splits is None:
         n_splits = as_count("n_splits", n_splits, 1)
         _require_room_for_results(data, n_splits, methods, f"lower {spelled('n_splits')}")
@@ -98,16 +109,24 @@ def prepare_study(
         drawn = given_splits(key, splits, data)
         _require_room_for_results(data, n_splits := len(drawn.train), methods, "give fewer splits")
 
-    options["metric"] = metric if metric is not None else "mce" if rule.balance else "deviance"
+    is_paper = protocol == "paper"
+    usual = "mce" if is_paper and rule.balance else "deviance"
+    options["metric"] = usual if metric is None else metric
+    if options["n_repeats"] is None:
+        options["n_repeats"] = 10 if is_paper else 1
     fit_intercept = bool(checked.fit_intercept)
     data, kept = blank_references(data, keep, fit_intercept)
     is_padded = drawn.train.sum(axis=1).min() < drawn.sizes[0]
     why_weights = "splits of unequal size are padded with rows of weight 0" if is_padded else None
-    context = Context(data, checked.family, fit_intercept, kept, drawn, options, why_weights)
+    context = Context(
+        data, checked.family, fit_intercept, kept, drawn, options, why_weights, is_paper
+    )
     chosen = choose_methods(methods, context)
     if data.storage.is_sparse and not all(method.reads_sparse for method in chosen.values()):
         chosen = choose_methods(methods, context._replace(data=(data := data.densified())))
-    return StudyArguments(data, rule, drawn, n_splits, chosen, truth)
+    return StudyArguments(
+        data, rule, drawn, n_splits, chosen, truth, np.isin(np.arange(data.X.shape[1]), kept)
+    )
 
 
 def prepare_rows(
@@ -123,7 +142,6 @@ def prepare_rows(
     require_known(shared, without=("max_features", "penalty", "family", "keep"))
     on_host = np.asarray(X) if isinstance(X, jax.Array) else X
     data, checked = prepare(on_host, y, reads, family=family, **shared)
-    warn_if_misaligned(X, row_groups=row_groups)
     return with_row_groups(data, row_groups), checked
 
 
@@ -159,16 +177,24 @@ def describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
 class SplitRule:
     """How splits are drawn."""
 
+    protocol: str
     train_fraction: float
     balance: bool
     n_samples: int | None
 
     @classmethod
     def checked(
-        cls, data: Data, train_fraction: Any, balance: Any, n_samples: Any, splits: Any
+        cls,
+        data: Data,
+        protocol: Any,
+        train_fraction: Any,
+        balance: Any,
+        n_samples: Any,
+        splits: Any,
     ) -> "SplitRule":
+        is_paper = as_choice("protocol", protocol, PROTOCOLS) == "paper"
         can_balance = data.labels is not None and splits is None
-        by_default = can_balance and data.outcome == "classes"
+        by_default = is_paper and can_balance and data.outcome == "classes"
         balance = by_default if balance is None else as_flag("balance", balance)
         if balance and not can_balance:
             raise ValueError("balance applies only to classes, in splits that the study draws")
@@ -185,11 +211,12 @@ class SplitRule:
             lambda f: 0 < f < 1,
             "between 0 and 1",
         )
-        return cls(float(fraction), balance, n_samples)
+        return cls(protocol, float(fraction), balance, n_samples)
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
         return {
+            "protocol": self.protocol,
             "train_fraction": self.train_fraction,
             "balance": self.balance,
             "n_samples": self.n_samples,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import optax
 
+from jaxsparse._api.entry import takes_rows
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import as_choice, as_count, require, require_memory
 from jaxsparse._inputs.data import Data
@@ -28,6 +28,7 @@ _TUNABLE = ("lam", "l1_ratio", "group_factors")
 _DEFAULT_OPTIMIZER = optax.adam(0.15)
 
 
+@takes_rows
 def tune_penalty(
     X: Any,
     y: Any,
@@ -47,7 +48,8 @@ def tune_penalty(
 ) -> TunedPenalty:
     """Tune a penalty by descending its cross-validated deviance (Bertrand et al., 2022).
 
-    The optimiser sees `log(lam)`, `logit(l1_ratio)` and the logarithms of the groups' factors.
+    The optimiser sees `logit(l1_ratio)`, and the logarithms of `lam`, the groups' factors and the
+    deviance.
     The loss is only piecewise smooth and has local minima, so the best point visited is returned.
 
     Args:
@@ -96,10 +98,8 @@ def tune_penalty(
     start = prepare_grid(None, 1, None, dtype) if lam is None else single_lambda(lam, dtype)
     if start.lambdas is not None and "lam" in names:
         require("lam", start.lambdas[0], lambda lam: lam > 0, "positive to be tuned")
-    warn_if_misaligned(X, row_groups=row_groups, folds=folds)
-    folds, n_folds = prepare_folds(
-        with_row_groups(data, row_groups), key, n_folds, n_repeats, folds
-    )
+    data = with_row_groups(data, row_groups)
+    folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, folds)
     members = Folds(folds, n_folds, METRICS["deviance"])
     plan = plan_path(data.X.shape, checked, 1, 1 + members.count, repeated=True)
     require_memory(plan.bytes, "lower n_repeats, or use fewer columns")
@@ -113,7 +113,7 @@ def tune_penalty(
     tuned = TunedPenalty(
         *found[:-1], unpadded(folds, len(data.y)), glm_fit(found.fit, data, checked)
     )
-    warn_of_problems(tuned)
+    warn_of_problems(tuned, data, checked.penalty_factor)
     return tuned
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsparse._families.curvature import Curvature, JointCurvature
@@ -20,6 +21,7 @@ from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
 from jaxsparse._numerics.sums import range_sums
 
 TIES = ("efron", "breslow")
+_N_PROBES = 4
 
 
 class _Events(NamedTuple):
@@ -143,6 +145,11 @@ class CoxLoss(Loss):
 
     def null_intercept(self) -> jax.Array:
         return jnp.zeros_like(self.weight[:, 0])
+
+    def probes(self, eta: jax.Array) -> jax.Array:
+        """The Hessian sends a column that is constant within every risk set to 0."""
+        noise = np.random.RandomState(0).normal(size=(eta.shape[-1], _N_PROBES)).T.astype(eta.dtype)
+        return self.hessian(eta).times(jnp.broadcast_to(noise[:, None], (_N_PROBES, *eta.shape)))
 
     def _observed(self, eta: jax.Array) -> jax.Array:
         return jnp.broadcast_to(self.weight, eta.shape) * jnp.broadcast_to(self.y, eta.shape)

@@ -73,6 +73,13 @@ class Loss:
         """Each member's intercept when no feature is in the model, (G,). Weights must sum to 1."""
         return when_differentiated(_find_intercept, _follow_intercept)(self)
 
+    def probes(self, eta: jax.Array) -> jax.Array | None:
+        """(R, G, n) vectors to which only a column without any effect on the loss is orthogonal.
+
+        None where that is just a constant column.
+        """
+        return None
+
     def escape(self) -> jax.Array:
         """The direction in which each row's loss falls for ever, (G, n); else 0."""
         return jnp.broadcast_to(self.family.escape(self.y), self.weight.shape)

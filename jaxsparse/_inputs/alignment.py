@@ -1,50 +1,159 @@
-"""Rows are matched by position. Say so where pandas' labels would match them otherwise."""
+"""Match pandas' labels with the rows of X, with its features, or with the classes.
 
+What has no labels goes by position, and pandas' default ones, which count from 0, are no labels.
+Where both ways are plausible and differ, the user must say which is meant.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-from jaxsparse._inputs.spelling import warn_caller
+import numpy as np
+
+from jaxsparse._inputs.cells import as_text, is_frame, looks
+from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.survival import Survival
+
+# The arguments that have a value for each row of X. Those of the second kind have a column for it.
+PER_ROW = ("y", "Y", "sample_weight", "offset", "row_groups", "strata", "folds", "splits")
+_ROWS_LAST = ("folds", "splits")
 
 
-def warn_if_misaligned(X: Any, **per_row: Any) -> None:
-    """Warn of each argument whose index is at odds with the first index, as a rule X's."""
-    given = {"X": X} | per_row
-    labelled = [(name, values.index) for name, values in given.items() if hasattr(values, "iloc")]
-    for name, theirs in labelled[1:]:
-        first, ours = labelled[0]
-        if len(ours) != len(theirs) or ours.equals(theirs):
-            continue
-        by_position = f"if the positions are right, pass {name}.to_numpy()"
-        if _disagree(_as_text(ours), _as_text(theirs)):
-            warn_caller(
-                f"{name} has the row labels of {first} in another order, but rows are matched by "
-                f"position. To match them by label, pass {name}.loc[{first}.index]; {by_position}"
+def in_row_order(X: Any, **per_row: Any) -> dict[str, Any]:
+    """These arguments, with the rows of each in the order of those of X."""
+    first = ("X", X.index) if hasattr(X, "iloc") else None
+
+    def matched(name: str, values: Any) -> Any:
+        nonlocal first
+        if isinstance(values, Survival):
+            return Survival(**{field: matched(field, own) for field, own in vars(values).items()})
+        if name in _ROWS_LAST and isinstance(values, list | tuple):
+            has_labels = any(hasattr(part, "iloc") for part in values)
+            return [matched(name, part) for part in values] if has_labels else values
+        if not hasattr(values, "iloc"):
+            return values
+        axis = int(name in _ROWS_LAST and is_frame(values))
+        first = first or (name, values.axes[axis])
+        if (order := _row_order(*first, name, values.axes[axis])) is None:
+            return values
+        if first[0] != "X":
+            raise ValueError(
+                f"{name} has the row labels of {first[0]} in another order, and X has none to say "
+                f"which order is right; put both in that of X, or pass X as a frame"
             )
-        elif (shuffled := _is_shuffled(ours, theirs)) or _is_shuffled(theirs, ours):
-            moved, other = (first, name) if shuffled else (name, first)
-            warn_caller(
-                f"the row labels of {moved} are shuffled and those of {other} count from 0, but "
-                f"rows are matched by position. Put both in the same order; {by_position}"
-            )
+        return values.take(order, axis=axis).set_axis(X.index, axis=axis)
+
+    return {name: matched(name, values) for name, values in per_row.items()}
 
 
-def _as_text(index: Any) -> Any:
+def _row_order(first: str, ours: Any, name: str, theirs: Any) -> list[int] | None:
+    """Where `theirs` has each of `ours`, or None for positions. Other lengths are refused later."""
+    if len(ours) != len(theirs) or ours.equals(theirs):
+        return None
+    wanted, given = _texts(ours), _texts(theirs)
+    remedy = (
+        f"To match by label, pass {name}.loc[{first}.index]; if the positions are right, pass "
+        f"{name}.to_numpy()"
+    )
+    for numbers, moved, default, other in (
+        (wanted, first, given, name),
+        (given, name, wanted, first),
+    ):
+        if _is_default(default):
+            if _is_shuffled(numbers):
+                raise ValueError(
+                    f"the row labels of {moved} are shuffled and those of {other} count from 0, so "
+                    f"either labels or positions could be meant. {remedy}"
+                )
+            return None
+    given = _respelled(given, wanted)
+    if given == wanted or set(given).isdisjoint(wanted):
+        return None
+    if faults := _faults(given, wanted, f"those of {first}"):
+        raise ValueError(f"{name} is labelled by the rows of {first}, but it {faults}. {remedy}")
+    return _places(given, wanted)
+
+
+def in_named_order(
+    name: str, values: Any, kind: str, *choices: Sequence[Any], axis: int = 0
+) -> Any:
+    """A series or a frame, with that axis in the order of whichever names its labels are.
+
+    `kind` is what they name, such as "the columns of X".
+    """
+    if not hasattr(values, "iloc") or values.ndim <= axis:
+        return values
+    given = _texts(values.axes[axis])
+    spelled = [[as_text(own) for own in names] for names in choices]
+    names = max(spelled, key=lambda names: len({*_respelled(given, names)} & {*names}))
+    if given == names or (_is_default(given) and sorted(given) != sorted(names)):
+        return values
+    by_position = f"to match by position, pass {name}.to_numpy()"
+    if not names:
+        raise ValueError(
+            f"{name} has labels, such as {given[0]!r}, but {kind} have no names to match them "
+            f"with. Pass X as a frame, which a pipeline does after set_output(transform='pandas'); "
+            f"or {by_position}"
+        )
+    if _is_default(given):
+        raise ValueError(
+            f"{kind} are numbered out of order, and the labels of {name} count from 0, so either "
+            f"labels or positions could be meant. Put them in the same order; or {by_position}"
+        )
+    if faults := _faults(given := _respelled(given, names), names, kind):
+        raise ValueError(
+            f"{name} is labelled, and so is matched with {kind}, but it {faults}. Mend its "
+            f"labels; or {by_position}"
+        )
+    return values.take(_places(given, names), axis=axis)
+
+
+def in_class_order(name: str, values: Any, classes: Sequence[Any], axis: int = 1) -> Any:
+    """A frame that has a column for each class, or a row, in the order of those."""
+    return in_named_order(name, values, "the classes", classes, axis=axis)
+
+
+def _texts(index: Any) -> list[str]:
     """So that 7 matches "7", as when two files were read in different ways."""
-    return index.to_flat_index().map(str).str.removesuffix(".0")
+    if index.dtype.kind in "iu":
+        return list(map(str, index.tolist()))
+    return list(map(as_text, index.to_flat_index()))
 
 
-def _disagree(ours: Any, theirs: Any) -> bool:
-    if ours.equals(theirs):
+def _is_default(labels: list[str]) -> bool:
+    return labels == list(map(str, range(len(labels))))
+
+
+def _is_shuffled(labels: list[str]) -> bool:
+    """Whether these are row numbers out of order. Identifiers run higher."""
+    if not all(map(str.isdecimal, labels)):
         return False
-    shared = theirs.isin(ours)
-    if shared.all() and ours.isin(theirs).all():
-        return True
-    # Default labels that only overlap with the others are those of a reset index.
-    default = list(map(str, range(len(ours))))
-    return default not in (list(ours), list(theirs)) and list(ours[shared]) != list(theirs[shared])
+    numbers = np.array(labels, float)
+    return bool(np.mean(numbers < len(numbers)) >= 0.5 and np.any(np.diff(numbers) < 0))
 
 
-def _is_shuffled(index: Any, other: Any) -> bool:
-    """Whether it holds row numbers out of order, beside default labels. Identifiers run higher."""
-    if index.dtype.kind not in "iu" or index.hasnans or list(other) != list(range(len(other))):
-        return False
-    return 2 * index.isin(other).sum() >= len(index) and not index.is_monotonic_increasing
+def _respelled(given: list[str], wanted: list[str]) -> list[str]:
+    """With each label that has no exact partner, but looks like just one that is left, as that."""
+    known, spare = set(wanted), set(wanted) - set(given)
+    counts, partners = Counter(map(looks, spare)), {looks(own): own for own in spare}
+    return [
+        label if label in known or counts[looks(label)] != 1 else partners[looks(label)]
+        for label in given
+    ]
+
+
+def _faults(given: list[str], wanted: list[str], owner: str) -> str:
+    ours, theirs = Counter(wanted), Counter(given)
+    faults = {
+        f"has labels that are not among {owner}": [own for own in theirs if own not in ours],
+        "has no value for": [own for own in ours if own not in theirs],
+        "cannot match the repeated": [own for own in ours if max(ours[own], theirs[own]) > 1],
+    }
+    return "; and ".join(
+        f"{fault}: {listing(which, 5)}" for fault, which in faults.items() if which
+    )
+
+
+def _places(given: list[str], wanted: list[str]) -> list[int]:
+    place = {label: i for i, label in enumerate(given)}
+    return [place[label] for label in wanted]

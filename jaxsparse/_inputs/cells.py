@@ -6,6 +6,7 @@ pandas is imported only where a frame has been seen, so `import jaxsparse` does 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,26 @@ def holds_numbers(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def as_written(value: Any) -> str:
+    """Text without incidental spaces. A number has no spelling, so 250.0 is "250"."""
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return text if isinstance(value, str) else _without_decimals(text)
+
+
 def as_text(value: Any) -> str:
     """One spelling for what people would call the same word."""
-    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return _without_decimals(as_written(value))
+
+
+def _without_decimals(text: str) -> str:
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def _spellings(distinct: Any) -> list[str]:
+    """`as_text` of each, but codes such as "250.0" and "250" stay apart where both occur."""
+    written = list(map(as_written, distinct))
+    counts = Counter(map(_without_decimals, set(written)))
+    return [own if counts[plain := _without_decimals(own)] > 1 else plain for own in written]
 
 
 def mostly_numbers(number_counts: Any, word_counts: Any) -> bool:
@@ -67,7 +84,7 @@ def texts(column: Any) -> Any:
     """Each cell as text, or missing."""
     _require_single_values(column)
     codes, distinct = column.factorize()
-    spelled = np.array([*(as_text(value) or None for value in distinct), None], object)
+    spelled = np.array([*(text or None for text in _spellings(distinct)), None], object)
     return type(column)(spelled[codes], column.index, object, column.name)
 
 
@@ -87,7 +104,7 @@ def levels_of(column: Any) -> tuple[str, ...] | None:
         return None
     if hasattr(column.dtype, "categories"):
         used = column.cat.remove_unused_categories().cat.categories
-        return tuple(filter(None, dict.fromkeys(map(as_text, used))))
+        return tuple(filter(None, dict.fromkeys(_spellings(used))))
     if column.dtype.kind in "mM" or column.dtype.name.startswith("period"):
         raise ValueError(_dates(column.name, str(column.iloc[0])))
     parsed, words = _parse(column)
@@ -114,8 +131,13 @@ def check_levels(column: Any, levels: tuple[str, ...]) -> None:
             f"column {name!r} has {len(levels):,} different texts, and the most is "
             f"{MOST_LEVELS:,}; if it identifies rows, {spelled(_DROP)}"
         )
-    if len(levels) >= max(FEWEST_TO_IDENTIFY, 0.9 * len(column)):
-        warn_of_identifier(name)
+    is_declared = hasattr(column.dtype, "categories")
+    if len(levels) >= max(FEWEST_TO_IDENTIFY, 0.9 * len(column)) and not is_declared:
+        raise ValueError(
+            f"column {name!r} looks like a row identifier, with {len(levels):,} different texts in "
+            f"{len(column):,} rows; {spelled(_DROP)}. If it holds categories, say so with "
+            + spelled("astype('category')")
+        )
     spellings = Counter(map(looks, levels))
     if alike := [level for level in levels if spellings[looks(level)] > 1]:
         listed = listing(alike, 4)
@@ -129,11 +151,40 @@ def looks(level: str) -> str:
     return _INCIDENTAL.sub("", visible.strip())
 
 
-def warn_of_identifier(name: str) -> None:
-    """A model can learn the rows' order from such a column."""
-    warn_caller(
-        f"column {name!r} looks like a row identifier; if it is no feature, {spelled(_DROP)}"
-    )
+def match_levels(column: Any, levels: Sequence[str], allow_unseen: bool = False) -> np.ndarray:
+    """Each cell's place among a fit's levels: NaN for a gap, and -1 for one that it never saw.
+
+    Another spelling counts, if only one level fits it.
+    """
+    _require_single_values(column)
+    codes, distinct = column.factorize()
+    alike: dict[str, list[int]] = {}
+    for place, level in enumerate(levels):
+        alike.setdefault(looks(as_text(level)), []).append(place)
+    places = np.full(len(distinct) + 1, np.nan)
+    for code, value in enumerate(distinct):
+        if not (word := as_written(value)):
+            continue
+        fitting = alike.get(looks(as_text(value)), [])
+        # As a number, 250 could be the code "250.0" too.
+        spell = str if isinstance(value, str) else as_text
+        fitting = [place for place in fitting if spell(levels[place]) == word] or fitting
+        if len(fitting) > 1:
+            raise ValueError(
+                f"column {column.name!r} has {value!r} in row {column.index[codes == code][0]}, "
+                f"which could be any of {listing([levels[j] for j in fitting])}; spell it as in "
+                "the fit"
+            )
+        places[code] = fitting[0] if fitting else -1
+    if not allow_unseen and len(unseen := np.flatnonzero(places == -1)):
+        raise ValueError(
+            f"column {column.name!r} has values that the fit never saw, first in row "
+            f"{column.index[codes == unseen[0]][0]}: "
+            f"{listing([as_written(distinct[code]) for code in unseen], 5)}. Its levels are "
+            f"{listing(levels, 5)}; mend them, or pass {spelled('allow_unseen=True')} to score "
+            f"them as {repr(levels[0]) if len(levels) == 2 else 'none of those'}"
+        )
+    return places[codes]
 
 
 def _parse(column: Any) -> tuple[np.ndarray, Any]:

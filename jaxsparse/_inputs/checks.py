@@ -17,6 +17,16 @@ from jaxsparse._inputs.tracing import is_traced
 Array = Any
 
 MOST_SPARSE_CELLS = 250_000_000
+# Far above any use, and low enough that nothing large is made before memory has been checked.
+_MOST = {
+    "n_lambdas": 10**5,
+    "n_repeats": 10**4,
+    "n_folds": 10**6,
+    "n_pairs": 10**6,
+    "n_steps": 10**6,
+    "n_permutations": 10**7,
+    "n_splits": 10**7,
+}
 
 
 def as_numbers(name: str, values: Any) -> Array:
@@ -142,6 +152,8 @@ def as_count(name: str, value: Any, least: int) -> int:
         raise ValueError(
             f"{spelled(name)} must be a whole number of at least {least}, but it is {value!r}"
         )
+    if value > (most := _MOST.get(name, math.inf)):
+        raise ValueError(f"{spelled(name)} is {value:,}, but the most is {most:,}")
     return int(value)
 
 

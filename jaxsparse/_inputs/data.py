@@ -82,6 +82,10 @@ class Data:
             return y == np.arange(self.labels.count, dtype=y.dtype)[:, None]
         return (jnp if is_traced(y) else np).concatenate([y < 1, y > 0])
 
+    def n_events(self) -> Array:
+        """The rows with weight of the scarcest essential kind: events, or the rarest class's."""
+        return (self.essential_rows() & (self.weight > 0)[None]).sum(axis=1, dtype=np.int32).min()
+
     @property
     def matrix_bytes(self) -> int:
         """What one copy of X takes on a device."""

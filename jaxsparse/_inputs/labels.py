@@ -166,6 +166,8 @@ def _classes_among(seen: np.ndarray, levels: Any) -> list[Any]:
 
 def _two_classes(seen: np.ndarray, levels: Any) -> list[Any]:
     classes = _classes_among(seen, levels)
+    if levels is None and all(isinstance(label, str | bytes) for label in classes):
+        classes.sort(key=lambda label: label.lower())  # or "no" would come after "Yes"
     if len(classes) == 1:
         raise ValueError(
             f"y has only one class ({classes[0]!r}) on the rows with weight; "

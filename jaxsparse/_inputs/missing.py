@@ -118,10 +118,14 @@ def _count_gaps(gaps: np.ndarray, schema: Schema, row_labels: Any) -> str:
         if (shares := gaps.mean(axis=0)).max() > 0.5:
             name = schema.columns[np.argmax(shares)]
             most = f". Column {name!r} is mostly empty; you could {spelled('drop the column')}"
+    count = gaps.any(axis=1).sum()
+    drop = f"{setting('missing', 'drop')} to leave such rows out, or " * (
+        len(gaps) - int(count) > 1
+    )
     return (
-        f"X must be finite, but has {_values(gaps.sum())} in {gaps.any(axis=1).sum():,} of its "
-        f"{len(gaps):,} rows, first at {first}; pass {setting('missing', 'drop')} to leave such "
-        f"rows out, or {setting('missing', 'median')} to fill the features' gaps{most}"
+        f"X must be finite, but has {_values(gaps.sum())} in {count:,} of its {len(gaps):,} rows, "
+        f"first at {first}; pass {drop}{setting('missing', 'median')} to fill the features' "
+        f"gaps{most}"
     )
 
 

@@ -12,6 +12,7 @@ from jaxsparse._inputs.checks import Array, as_numbers
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.preparing import prepare_data
+from jaxsparse._inputs.survival import refuse_survival
 
 # A column that lies so many of an outcome's own deviations from the other rows loses it digits.
 _SWAMPED = 30
@@ -34,10 +35,9 @@ class Outcomes(NamedTuple):
         return jax.tree.map(lambda field: field[numbers], self)
 
     def stand_apart(self, data: Data) -> np.ndarray:
-        """Which have such gaps that they cannot share the others' centring of X, or their grid."""
-        counts, (_, p) = np.count_nonzero(self.weight, axis=1), data.X.shape
-        n = np.count_nonzero(data.weight)
-        apart = (counts < p) != (n < p)
+        """Which have such gaps that they cannot share the others' centring of X."""
+        counts, n = np.count_nonzero(self.weight, axis=1), np.count_nonzero(data.weight)
+        apart = np.zeros(len(counts), bool)
         if not len(gapped := np.flatnonzero(counts < n)):
             return apart
         X = data.host_columns(slice(None)).astype(float)
@@ -56,6 +56,7 @@ class Outcomes(NamedTuple):
 
 def columns_of(Y: Any, n: int) -> list[tuple[Any, Any]]:
     """Each outcome, after its name or number."""
+    refuse_survival(Y)
     Y = as_numbers("Y", Y) if hasattr(Y, "toarray") else as_pandas(Y)
     Y = Y if is_frame(Y) else np.asanyarray(Y)
     require_table(Y.shape, n)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import (
     Array,
@@ -27,14 +27,16 @@ from jaxsparse._inputs.origin import find_origin, subtract_origin
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import (
     as_compressed,
+    is_sparse,
     of_compressed,
     of_traced,
+    require_room_for_columns,
     should_stay_sparse,
     unnamed,
 )
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.storage import Storage
-from jaxsparse._inputs.survival import Survival, as_survival, encode_survival
+from jaxsparse._inputs.survival import as_survival, encode_survival, refuse_survival
 from jaxsparse._inputs.tracing import is_traced
 
 
@@ -81,9 +83,7 @@ def prepare_data(
 
     X stays "sparse" or "sharded" only if the caller `reads` it so.
     """
-    per_row = vars(y) if isinstance(y, Survival) else {"y": y}
-    warn_if_misaligned(X, **per_row, sample_weight=sample_weight, offset=offset)
-    X, y = as_pandas(X), as_pandas(y)
+    X, y, offset = as_pandas(X), as_pandas(y), as_pandas(offset)
     row_labels = X.index if is_frame(X) else None
     X, schema, storage = _read(X, missing, reads)
     (n, p), dtype = X.shape, working_dtype(X)
@@ -92,8 +92,8 @@ def prepare_data(
     weight, survival = _weights(sample_weight, n, dtype), None
     if outcome == "events":
         y = (survival := as_survival(y, n, allows_gaps=missing is not None)).event
-    elif isinstance(y, Survival):
-        raise ValueError(f"y is a Survival, which needs {setting('family', 'cox')}")
+    else:
+        refuse_survival(y)
     # Its extremes clear a finite X without a mask of its size.
     on_host = isinstance(X, np.ndarray)
     suspect = on_host and X.dtype.kind == "f" and not np.isfinite([X.min(), X.max()]).all()
@@ -112,6 +112,7 @@ def prepare_data(
     labels, spells, y_origin = None, None, np.zeros((2, 1), dtype)
     if outcome == "categories":
         y, labels = encode_categories(y, n, counted, dtype)
+        offset = in_class_order("offset", offset, labels.classes)
     offsets = _offsets(offset, (n,) if labels is None else (n, labels.count), dtype)
     if outcome == "classes":
         y, labels = encode_labels(y, n, counted, positive_class, dtype)
@@ -155,6 +156,8 @@ def _read(X: Any, missing: str | None, reads: Collection[str]) -> tuple[Any, Sch
     """X as a matrix, which is dense and on the host unless it can stay as it is."""
     sparse, names = unnamed(X)
     schema = Schema().named(names)
+    if is_sparse(sparse):
+        require_room_for_columns(sparse)
     if "sparse" in reads and missing != "median" and should_stay_sparse(sparse):
         if is_traced(sparse):
             return sparse, schema, Storage.of_entries(sparse.nse)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsparse._inputs import cells
+from jaxsparse._inputs.alignment import in_named_order
 from jaxsparse._inputs.checks import Array, as_numbers, as_vector, listing, require_memory
-from jaxsparse._inputs.spelling import warn_caller
 from jaxsparse._inputs.tracing import is_traced
 
 
@@ -42,6 +42,7 @@ class Schema:
     missing: str | None = None
     fill: tuple[float, ...] | None = None  # (p,), with missing="median"
     layout: FileLayout | None = None
+    has_row_groups: bool = False  # so whatever resamples these rows again needs them too
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Schema":
@@ -77,41 +78,21 @@ class Schema:
 
     def named(self, names: tuple[str, ...] | None) -> "Schema":
         """One in which the features go by other names, if there are any."""
-        return self if names is None else Schema(names, (None,) * len(names))
+        return (
+            self
+            if names is None
+            else dataclasses.replace(self, columns=names, levels=(None,) * len(names))
+        )
 
     def features_of(self, name: str) -> list[int]:
         """The features that have this name, or come from the column that has."""
         columns = self.columns or ()
         return [j for j, f in enumerate(self.features) if name in (f.name, columns[f.column])]
 
-    def in_order(self, name: str, values: Any) -> Any:
-        """A series that is labelled by column or by feature, in their order; else as it is."""
-        if getattr(values, "ndim", 0) != 1 or not hasattr(values, "iloc"):
-            return values
-        labels = tuple(map(str, values.index))
-        if labels == tuple(map(str, range(len(values)))):
-            return values  # pandas' default labels are no names
-        given = Counter(labels)
+    def in_order(self, name: str, values: Any, axis: int = 0) -> Any:
+        """What is labelled by column or by feature on that axis, in their order; else as it is."""
         choices = (self.columns or (), self.feature_names or ())
-        names = max(choices, key=lambda names: len(given.keys() & names))
-        if labels == names:
-            return values
-        if given.keys().isdisjoint(names):
-            _warn_if_respelled(name, labels, names)
-            return values
-        known = Counter(names)
-        faults = {
-            "has labels that X lacks": [label for label in given if label not in known],
-            "has no value for": [label for label in known if label not in given],
-            "cannot match the repeated": [k for k in known if max(given[k], known[k]) > 1],
-        }
-        if found := [f"{fault}: {listing(which, 5)}" for fault, which in faults.items() if which]:
-            raise ValueError(
-                f"{name} is labelled by the columns of X, but it {'; and '.join(found)}. "
-                f"Mend its labels, or to match by position, pass {name}.to_numpy()"
-            )
-        place = {label: i for i, label in enumerate(labels)}
-        return values.iloc[[place[label] for label in names]]
+        return in_named_order(name, values, "the columns of X", *choices, axis=axis)
 
     def spread(self, name: str, values: Any, p: int) -> Array:
         """(p,) values, given for each feature or for each of the frame's columns."""
@@ -137,9 +118,10 @@ class Schema:
             elif isinstance(item, int) and 0 <= item < p:
                 features.append(item)
                 if self.features_of(str(item)) not in ([], [item]):
-                    warn_caller(
-                        f"{name} holds {item}, which counts as a position; "
-                        f"for the column of that name, write '{item}'"
+                    raise ValueError(
+                        f"{name} holds {item}, which is both a position and another column's name; "
+                        f"for that name write '{item}', and for that position "
+                        f"{self.features[item].name!r}"
                     )
             else:
                 raise ValueError(f"{name} holds {item!r}, which is none of the {p} features of X")
@@ -147,7 +129,9 @@ class Schema:
             raise ValueError(f"{name} repeats a feature; if it is a mask, make it boolean")
         return np.unique(np.array(features, np.int32))
 
-    def encode(self, frame: Any, needed: np.ndarray | None = None) -> np.ndarray:
+    def encode(
+        self, frame: Any, needed: np.ndarray | None = None, allow_unseen: bool = False
+    ) -> np.ndarray:
         """A frame's features, with NaN for a gap. Those that are not `needed` may be left at 0."""
         assert self.columns is not None
         present = tuple(map(str, frame.columns))
@@ -172,7 +156,9 @@ class Schema:
             if levels is None:
                 X[:, indices[0]] = cells.numbers(column)
             else:
-                X[:, indices] = _indicators(column, levels, [features[i].level for i in indices])
+                own = cells.match_levels(column, levels, allow_unseen)[:, None]
+                shown = [levels.index(features[i].level) for i in indices]
+                X[:, indices] = np.where(np.isnan(own), np.nan, own == shown)
         return X
 
     def _find(self, frame: Any, wanted: list[int]) -> list[int]:
@@ -188,31 +174,6 @@ class Schema:
         return [place[name] for name in names]
 
 
-def _warn_if_respelled(name: str, labels: tuple[str, ...], names: tuple[str, ...]) -> None:
-    """Labels that match no name go by position, which is suspect if they resemble others."""
-    alike = {cells.looks(own): own for own in names}
-    for label, own in zip(labels, names, strict=False):
-        if cells.looks(label) != cells.looks(own) and cells.looks(label) in alike:
-            warn_caller(
-                f"{name} has none of the columns' names, so it goes by position: {label!r} is "
-                f"used for {own!r}, not for {alike[cells.looks(label)]!r}. Mend its labels, or "
-                f"pass {name}.to_numpy()"
-            )
-            return
-
-
 def _is_plain(frame: Any) -> bool:
     """Whether pandas can turn the whole frame into one array of numbers."""
     return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))
-
-
-def _indicators(column: Any, levels: tuple[str, ...], shown: list[str | None]) -> np.ndarray:
-    words = cells.texts(column)
-    gaps = words.isna().to_numpy()
-    if len(unseen := words[~words.isin(levels) & ~gaps]):
-        taken = repr(levels[0]) if len(levels) == 2 else "none of the known ones"
-        warn_caller(
-            f"column {column.name!r} has values that the fit never saw, first in row "
-            f"{unseen.index[0]}: {listing(unseen.unique(), 5)}; they count as {taken}"
-        )
-    return np.where(gaps[:, None], np.nan, words.to_numpy()[:, None] == np.array(shown, object))

@@ -16,6 +16,7 @@ from jaxsparse._inputs.checks import (
     cast,
     is_jax_sparse,
     range_rule,
+    require_memory,
 )
 from jaxsparse._inputs.origin import find_origin, subtract_origin
 from jaxsparse._inputs.tracing import is_traced
@@ -23,6 +24,7 @@ from jaxsparse._inputs.tracing import is_traced
 # With fewer cells, or with more of them filled, a dense copy is several times faster to fit.
 _FEWEST_CELLS, _LARGEST_SHARE = 2**22, 1 / 32
 ENTRIES_AT_ONCE = 2**14
+_BYTES_PER_COLUMN = 256
 
 
 @jax.tree_util.register_dataclass
@@ -112,6 +114,14 @@ def should_stay_sparse(X: Any) -> bool:
         cells > _FEWEST_CELLS and (X.nse if is_jax_sparse(X) else X.nnz) < _LARGEST_SHARE * cells
     )
     return is_traced(X) or is_thin or cells > MOST_SPARSE_CELLS
+
+
+def require_room_for_columns(X: Any) -> None:
+    """However few its entries, a fit holds some dozens of numbers for each row and column."""
+    if (size := max(X.shape)) >= 2**30:
+        raise ValueError(f"X has shape {X.shape}, but the most rows or columns is {2**30 - 1:,}")
+    remedy = f"X has shape {X.shape}, so drop its empty rows and columns"
+    require_memory(_BYTES_PER_COLUMN * size, remedy, on_host=True)
 
 
 def as_compressed(X: Any) -> Any:

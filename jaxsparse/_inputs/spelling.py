@@ -31,10 +31,10 @@ def spelling(spellings: Mapping[str, str]) -> Iterator[None]:
         _SPELLINGS.reset(token)
 
 
-def warn_caller(message: str) -> None:
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called the package, however deep within it this is."""
     frames = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
     )
     depth = len(list(itertools.takewhile(lambda name: name.startswith("jaxsparse."), frames)))
-    warnings.warn(message, stacklevel=depth + 1)
+    warnings.warn(message, category, stacklevel=depth + 1)

@@ -15,6 +15,8 @@ from jaxsparse._inputs.spelling import setting
 from jaxsparse._inputs.tracing import is_traced
 
 _LAST = 2**30 - 1  # the rank and the stratum of padding
+# Times are tied if they differ by no more than this share of their mean size, as in R's coxph.
+TIED = 2.0**-26
 
 
 @jax.tree_util.register_dataclass
@@ -23,7 +25,8 @@ class Survival:
     """The outcome of `family="cox"`. It is a pytree, and `y[rows]` takes some of its rows.
 
     Attributes:
-        time: (n,) when each row had its event, or was last seen without it. At least 0.
+        time: (n,) when each row had its event, or was last seen without it. At least 0, or else
+            above `start`. Timedeltas count in days. Times that differ only by rounding are tied.
         event: (n,) 1 or True for an event, and 0 or False where the row is censored.
         start: (n,) for rows that are at risk only over `(start, time]`, as after late entry or
             when a subject has a row for each value of its features.
@@ -53,11 +56,17 @@ class Survival:
         return len(self.time)
 
     def __getitem__(self, rows: Any) -> "Survival":
+        if isinstance(rows, tuple) and rows[1:] == (...,):  # as scikit-learn asks
+            rows = rows[0]
+
         def some(field: Any) -> Any:
             if field is None:
                 return None
             xp: Any = jnp if is_traced(field, rows) else np
-            return field.iloc[rows] if hasattr(field, "iloc") else xp.asarray(field)[rows]
+            field = as_pandas(field)
+            if not hasattr(field, "iloc"):
+                return xp.asarray(field)[rows]
+            return field.iloc[np.asarray(rows) if hasattr(rows, "iloc") else rows]
 
         return Survival(**{name: some(field) for name, field in vars(self).items()})
 
@@ -82,6 +91,34 @@ class Spells:
         return jax.tree.map(lambda field: padded(field, n, value=_LAST), self)
 
 
+def refuse_survival(y: Any) -> None:
+    """For any family but Cox's."""
+    if isinstance(y, Survival) or getattr(getattr(y, "dtype", None), "names", None):
+        kind = "a Survival" if isinstance(y, Survival) else "a record array of times and events"
+        raise ValueError(f"y is {kind}, which needs {setting('family', 'cox')}")
+
+
+def as_days(name: str, times: Any) -> Any:
+    """Timedeltas as numbers, with NaN for a gap. Anything else as it is."""
+    if (kind := _kind_of_time(times)) == "dates":
+        raise ValueError(f"{name} holds dates; subtract the date at which follow-up began")
+    if kind != "durations":
+        return times
+    import pandas as pd
+
+    days = pd.to_timedelta(np.ravel(as_pandas(times))) / pd.Timedelta(days=1)
+    return days.to_numpy(float).reshape(np.shape(times))
+
+
+def _kind_of_time(times: Any) -> str:
+    if is_traced(times) or (values := np.asarray(as_pandas(times))).dtype.kind not in "mMO":
+        return "numbers"
+    import pandas as pd
+
+    kind = pd.api.types.infer_dtype(values.ravel())
+    return "durations" if "delta" in kind else "dates" if kind.startswith("date") else "numbers"
+
+
 def as_survival(y: Any, n: int, allows_gaps: bool) -> Survival:
     """With arrays for fields, and an event of NaN wherever any field is missing."""
     names = list(getattr(getattr(y, "dtype", None), "names", None) or ())
@@ -94,9 +131,12 @@ def as_survival(y: Any, n: int, allows_gaps: bool) -> Survival:
             f"{setting('family', 'cox')} needs y=jaxsparse.Survival(time, event), or a record "
             "array of scikit-survival"
         )
+    durations = as_days("time", y.time), y.event, as_days("start", y.start)
+    if y.start is not None and _kind_of_time(y.time) != _kind_of_time(y.start):
+        raise ValueError("time and start must both be timedeltas, or both be numbers")
     time, event, start = (
         None if field is None else as_vector(name, _with_nan(field), n, "row")
-        for name, field in (("time", y.time), ("event", y.event), ("start", y.start))
+        for name, field in zip(("time", "event", "start"), durations, strict=True)
     )
     if time is None or event is None:
         raise ValueError("a Survival needs both time and event")
@@ -138,13 +178,17 @@ def as_labels(labels: Any) -> np.ndarray:
 def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array, Spells]:
     """The events as 0 or 1, and the spells. What only a trace can hide makes an event NaN."""
     xp: Any = jnp if is_traced(y, counted) else np
-    time, start = _widened(y.time), None if y.start is None else _widened(y.start)
     rules = [
-        ("time", y.time, (y.time >= 0) & (y.time < np.inf), "finite and non-negative"),
+        ("time", y.time, abs(y.time) < np.inf, "finite"),
         ("event", y.event, (y.event == 0) | (y.event == 1), "0 or False if censored, else 1"),
     ]
-    if start is not None:
-        rules.append(("start", y.start, y.start >= 0, "non-negative"))
+    if y.start is None:
+        time, start = _tied(_widened(y.time), counted), None
+        rules.append(("time", y.time, y.time >= 0, "non-negative, unless it has a start"))
+    else:
+        both = xp.append(_widened(y.time), _widened(y.start))
+        time, start = xp.split(_tied(both, xp.tile(counted, 2)), 2)
+        rules.append(("start", y.start, abs(y.start) < np.inf, "finite"))
         rules.append(("time", y.time, time > start, "later than its start"))
     event = xp.where(counted, cast(y.event, dtype), 0)
     for name, values, holds, rule in rules:
@@ -160,7 +204,7 @@ def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array
     rounded = cast(require_range("time", time, dtype, counted), dtype)
     if start is None and stratum is None:
         return event, Spells(_ranks(xp, time, xp.zeros(len(time), np.int32)), None, rounded, None)
-    start = xp.full_like(time, -1) if start is None else start
+    start = xp.full_like(time, -1) if start is None else start  # before any time
     layer = xp.zeros(len(time), np.int32) if stratum is None else stratum
     stop, start = xp.split(_ranks(xp, xp.append(time, start), xp.tile(layer, 2)), 2)
     return event, Spells(stop, start, rounded, stratum, names)
@@ -171,6 +215,18 @@ def _widened(time: Array) -> Array:
     if is_traced(time):
         return jax.lax.stop_gradient(time).astype(float)
     return np.where(np.isfinite(time), time.astype(float), 0)
+
+
+def _tied(times: Array, counted: Array) -> Array:
+    """With times that only rounding tells apart at the least of them. Whole numbers are exact."""
+    xp: Any = jnp if is_traced(times, counted) else np
+    size = xp.where(counted, abs(times), 0).sum() / counted.sum().astype(times.dtype)
+    order = xp.argsort(times)
+    rising = times[order]
+    is_whole = rising % 1 == 0
+    is_new = xp.pad((xp.diff(rising) > TIED * size) | (is_whole[1:] & is_whole[:-1]), (1, 0))
+    run = xp.cumsum(is_new, dtype=np.int32)
+    return rising[xp.searchsorted(run, run)][xp.argsort(order)]
 
 
 def _number_strata(strata: Any) -> tuple[Array | None, tuple[Any, ...] | None]:

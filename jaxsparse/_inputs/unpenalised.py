@@ -73,9 +73,14 @@ def _in_use(data: Data, levels: np.ndarray) -> np.ndarray:
 
 
 def _warn_if_dependent(data: Data, free: np.ndarray, fit_intercept: bool) -> None:
-    if free.sum() < 2 or is_traced(data.X, data.weight):
+    if free.sum() < 2 or is_traced(data.X, data.weight, data.spells):
         return
     block = data.host_columns(np.flatnonzero(free))
+    if data.spells is not None and data.spells.stratum is not None:
+        # Each stratum has an intercept of its own, in effect.
+        strata = data.spells.stratum[data.weight > 0]
+        _, first, own = np.unique(strata, return_index=True, return_inverse=True)
+        block = block - block[first[own]]
     varies = block.max(axis=0) > block.min(axis=0)  # a constant column's coefficient is 0
     features = np.flatnonzero(free)[varies]
     if not len(dependent := features[_dependent(block[:, varies], fit_intercept)]):

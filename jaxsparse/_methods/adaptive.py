@@ -4,6 +4,7 @@ Each member of a group fits its own pilot, so a fold's weights know nothing of i
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,10 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._numerics.shards import on_own_shard
+from jaxsparse._numerics.status import Status
 from jaxsparse._path.implicit import follow
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.reach import leaves_signal, lowered, stretch_while_wanted
 from jaxsparse._path.recipe import Recipe
 from jaxsparse._path.records import Keep, Path
 from jaxsparse._path.walk import Course, solve_path
@@ -33,42 +36,54 @@ class Adaptive(Recipe):
     def adapt(
         self, problem: Problem, start: Point, course: Course, rows: Data, valid: jax.Array
     ) -> Problem:
-        pilot, lambdas = _pose_pilot(problem, start, rows.n_features, valid)
         course = dataclasses.replace(course, max_features=None, may_separate=False)
-        coef, status = when_differentiated(_fit, _fit_differentiably)(pilot, start, lambdas, course)
-        return _reweigh(problem, coef, status)
+        fit = when_differentiated(_fit, _fit_differentiably)
+        return _reweigh(problem, *fit(problem, start, rows.n_features, valid, course)[:2])
 
 
 @stage()
 def _pose_pilot(
-    problem: Problem, start: Point, p: jax.Array, valid: jax.Array
+    problem: Problem, start: Point, p: jax.Array, valid: jax.Array, reach: jax.Array
 ) -> tuple[Problem, jax.Array]:
     # With rows to spare, the pilot is nearly unpenalised, as in the paper.
     many_rows = jnp.sum(problem.loss.weight > 0, axis=1, dtype=jnp.int32) >= 4 * p
-    ends = jnp.where(many_rows, 1e-4, 0.01).astype(start.lam.dtype)
+    ends = reach * jnp.where(many_rows, 1e-4, 0.01).astype(start.lam.dtype)
     end = jnp.min(ends)
     pilot = problem.in_units_of(problem.lambda_max(start) * ends / end)
     return pilot, jnp.where(valid, end ** _PILOT_STEPS.astype(end.dtype), jnp.nan)
 
 
+class _Pilot(NamedTuple):
+    coef: jax.Array
+    status: jax.Array
+    reach: jax.Array  # (G,): how much further than usual each member's path went
+
+
 @on_own_shard
-def _fit(
-    problem: Problem, start: Point, lambdas: jax.Array, course: Course
-) -> tuple[jax.Array, jax.Array]:
-    return _last(solve_path(problem, start, lambdas, Keep(len(start.coef)), course))
+def _fit(problem: Problem, start: Point, p: jax.Array, valid: jax.Array, course: Course) -> _Pilot:
+    """A feature that the pilot leaves out stays out, so it goes on past a dominant one."""
+
+    def attempt(reach: jax.Array) -> tuple[_Pilot, jax.Array]:
+        pilot, lambdas = _pose_pilot(problem, start, p, valid, reach)
+        return _last(solve_path(pilot, start, lambdas, Keep(len(start.coef)), course), p, reach)
+
+    return stretch_while_wanted(attempt, np.ones(len(start.coef), start.coef.dtype))
 
 
 @stage()
-def _last(path: Path) -> tuple[jax.Array, jax.Array]:
-    return path.kept.coef[-1], path.status[-1]
+def _last(path: Path, p: jax.Array, reach: jax.Array) -> tuple[_Pilot, jax.Array]:
+    last = jax.tree.map(lambda field: field[-1], path)
+    wanted = (last.status == Status.CONVERGED.value) & leaves_signal(last.end, p)
+    return _Pilot(last.kept.coef, last.status, jnp.copy(reach)), lowered(reach, wanted)
 
 
 def _fit_differentiably(
-    problem: Problem, start: Point, lambdas: jax.Array, course: Course
-) -> tuple[jax.Array, jax.Array]:
-    coef, status = _fit(*lax.stop_gradient((problem, start, lambdas, course)))
-    last = jnp.nan_to_num(lambdas[-1:])
-    return follow(problem, last, coef, problem.penalty.is_free(coef)), status
+    problem: Problem, start: Point, p: jax.Array, valid: jax.Array, course: Course
+) -> _Pilot:
+    found = _fit(*lax.stop_gradient((problem, start, p, valid, course)))
+    pilot, lambdas = _pose_pilot(problem, start, p, valid, found.reach)
+    free = pilot.penalty.is_free(found.coef)
+    return found._replace(coef=follow(pilot, jnp.nan_to_num(lambdas[-1:]), found.coef, free))
 
 
 @stage()

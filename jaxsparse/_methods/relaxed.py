@@ -57,7 +57,7 @@ def _relax(
     refits = jnp.any(gamma < 1) & (lambdas[0] >= 0)
 
     def step(previous: jax.Array, at: tuple[jax.Array, Path]) -> tuple[jax.Array, Path]:
-        lam, ((coef, *_), kkt, status, n_steps) = at
+        lam, ((coef, *_), kkt, status, n_steps, end) = at
         on_support = problem.unpenalised_on(coef != 0)
         previous = on_support.penalty.clip(previous)
         # Supports change little, so the last refit is usually the better start.
@@ -75,6 +75,6 @@ def _relax(
         counts = refits & (status == Status.CONVERGED.value)
         kept, statuses = (jax.vmap(blend, out_axes=1) if gamma.ndim else blend)(gamma)
         kkt = jnp.where(counts, jnp.maximum(kkt, refit.kkt), kkt)
-        return refit.point.coef, Path(kept, kkt, statuses, n_steps + refit.n_steps)
+        return refit.point.coef, Path(kept, kkt, statuses, n_steps + refit.n_steps, end)
 
     return lax.scan(step, lasso.kept.coef[0], (lambdas, lasso))[1]

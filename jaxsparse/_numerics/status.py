@@ -1,6 +1,7 @@
 """How a fit ended. Failure is data, so that one bad member cannot stop its batch."""
 
 import enum
+from typing import Any
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -34,9 +35,9 @@ _MESSAGES = {
     Status.MAX_STEPS: (
         "the solver ran out of steps; raise max_steps or tol, or if that fails turn on float64"
     ),
-    Status.MAX_FEATURES: "the model needs more than max_features features; raise max_features",
+    Status.MAX_FEATURES: "a larger model would fit better; to allow one, raise max_features",
     Status.SEPARATED: (
-        "unpenalised columns separate the classes, or the counts of 0, and under separation no "
+        "unpenalised columns predict some outcomes perfectly, and under such separation no "
         "finite optimum exists; give those columns a penalty, or select fewer"
     ),
     Status.STALLED: (
@@ -51,11 +52,18 @@ class ConvergenceWarning(UserWarning):
     """A fit did not meet its certificate, or a choice of lambda cannot be trusted."""
 
 
+def is_no_failure(status: Any) -> Any:
+    """Whether a fit converged, or stopped at the size that it was given."""
+    return (status == Status.CONVERGED.value) | (status == Status.MAX_FEATURES.value)
+
+
 def describe_failures(status: ArrayLike, noun: str) -> list[str]:
     """One line for each kind of failure among `status`, with its count."""
     status = np.asarray(status)
     return [
-        f"{count} of {status.size} {noun} did not converge ({kind.name}): {kind.message}."
+        f"{count} of {status.size} {noun} "
+        f"{'reached max_features' if kind == Status.MAX_FEATURES else 'did not converge'} "
+        f"({kind.name}): {kind.message}."
         for kind in Status
         if kind != Status.CONVERGED and (count := np.count_nonzero(status == kind))
     ]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsparse._families.metrics import Metric
 from jaxsparse._inputs.buckets import padded
@@ -15,16 +16,25 @@ from jaxsparse._inputs.checks import Array, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
-from jaxsparse._numerics.status import POSTPONED
+from jaxsparse._numerics.status import POSTPONED, Status
 from jaxsparse._path.grid import Grid, first_point
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate, explained
 from jaxsparse._path.plan import Plan, plan_path, seldom_needs_general
 from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.reach import (
+    GridEnd,
+    judge_curve,
+    leaves_signal,
+    moved,
+    stretch_while_wanted,
+    stretched,
+)
 from jaxsparse._path.records import Keep, Kept, Path, for_scores, in_brief
 from jaxsparse._path.walk import Course
 from jaxsparse._path.warm import route_is_free, warm_start
+from jaxsparse._penalties.penalty import MIN_L1_RATIO
 from jaxsparse._runtime.batching import map_members, map_numbers
 from jaxsparse._runtime.compiling import in_stages, is_rehearsal, stage
 from jaxsparse._runtime.policy import batch_width
@@ -38,6 +48,9 @@ class HeldOut(Protocol):
 
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
+
+    def curves(self, scores: jax.Array, data: Data) -> tuple[jax.Array, jax.Array]:
+        """Each repeat's mean of the folds' scores, and its standard error."""
 
     @property
     def count(self) -> int:
@@ -61,6 +74,13 @@ class Batch:
     keeps_path: bool = dataclasses.field(default=True, metadata={"static": True})
     keeps_folds: bool = dataclasses.field(default=False, metadata={"static": True})
     predicts: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Keep`
+    # Whether the aim is to reach `max_features`, for which a default grid then goes on.
+    fills_up: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the grid's end depends on what is found."""
+        return self.grid.goes_on and (self.fills_up or self.folds is not None)
 
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
@@ -105,12 +125,22 @@ class _Group(NamedTuple):
 
 
 def _search(task: Task) -> Solution:
+    first = _adapted(_pose_group(task, np.int32(0)), task)
+
+    def attempt(reach: Array) -> tuple[Solution, jax.Array]:
+        return _look_beyond(task, _walk(task, first, reach), reach)
+
+    if not task.request.goes_on:
+        return _walk(task, first, None)
+    return stretch_while_wanted(attempt, np.ones(2, task.rows.weight.dtype))
+
+
+def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
     batch, recipe = task.request, task.options.recipe
     plan, course = batch.plan, course_of(task)
     n_models = plan.group if batch.keeps_folds else int(batch.keeps_path)
     score = batch.folds and batch.folds.metric.score
-    first = _adapted(_pose_group(task, np.int32(0)), task)
-    lambdas, decreasing = _lay_out(task, first)
+    lambdas, decreasing = _lay_out(task, first, reach)
     if batch.guess is not None:
         start = warm_start(first.problem, first.start, batch.guess, task.columns.unit, decreasing)
         first = first._replace(start=start)
@@ -127,6 +157,27 @@ def _search(task: Task) -> Solution:
 
     paths, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
     return _collect(batch, first, lambdas, paths, models)
+
+
+@stage()
+def _look_beyond(task: Task, found: Solution, reach: jax.Array) -> tuple[Solution, jax.Array]:
+    """The solution with its `grid_end`, and the reach that its grid should have."""
+    rows, folds, end = task.rows, task.request.folds, found.end
+    exists = found.status == Status.CONVERGED.value
+    if folds is None:
+        return found, moved(reach, False, exists[-1] & leaves_signal(end, rows.n_features))
+    exists &= jnp.all(found.extra.status == Status.CONVERGED.value, axis=0)
+    mean, se = (curve.mean(axis=0) for curve in folds.curves(found.extra.kept.score, rows))
+    loss = jnp.where(exists, -mean if folds.metric.higher_is_better else mean, jnp.inf)
+    if loss.ndim == 2:  # at the best of the gammas that are tried
+        best = jnp.argmin(loss, axis=1, keepdims=True)
+        loss, se = (jnp.take_along_axis(curve, best, axis=1)[:, 0] for curve in (loss, se))
+    rises, falls, matters = judge_curve(loss, se, end, rows.outcome == "quantities")
+    is_unresolved = matters & ~end.is_resolved
+    grid_end = jnp.where(is_unresolved, np.int32(GridEnd.UNRESOLVED), np.int32(GridEnd.ENOUGH))
+    # Only a ridge has anything left to shrink at its first lambda.
+    rises &= (task.options.l1_ratio < MIN_L1_RATIO) & (mean.ndim == 1)
+    return found._replace(grid_end=grid_end), moved(reach, rises, falls & end.is_resolved)
 
 
 def course_of(task: Task) -> Course:
@@ -168,11 +219,13 @@ def start_of(problem: Problem, null: Point, task: Task) -> tuple[Problem, Point]
 
 
 @stage()
-def _lay_out(task: Task, first: _Group) -> tuple[jax.Array, jax.Array]:
+def _lay_out(task: Task, first: _Group, reach: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """The lambdas in the user's order, and in the walk's."""
     grid = task.request.grid
-    lambdas = grid.lay_out(first.problem, first.start, task.rows.n_features)
-    lambdas = jnp.where(task.valid, lambdas, jnp.nan)
+    lambdas = grid.lay_out(first.problem, first.start, task.rows)
+    lambdas = jnp.where(
+        task.valid, lambdas if reach is None else stretched(lambdas, reach), jnp.nan
+    )
     return lambdas, lambdas if grid.is_decreasing else -jnp.sort(-lambdas)
 
 
@@ -192,7 +245,7 @@ def _collect(
     members, folds = jax.tree.map(by_member, paths), None
     if batch.folds is not None:
         end = 1 + batch.folds.count
-        folds = jax.tree.map(lambda leaf: leaf[1:end], members)
+        folds = jax.tree.map(lambda leaf: leaf[1:end], members._replace(end=None))
 
     X, coef, ratio = first.problem.X.first_member(), None, None
     if batch.keeps_path:
@@ -200,8 +253,9 @@ def _collect(
         coef = X.uncentred(own.reshape(-1, X.shape[0]))
         null = first.problem.total(first.problem.loss.deviance(first.null.eta))
         ratio = explained(null[0], deviance)
-    kkt, status, n_steps = (field[0] for field in members[1:])
-    return Solution(lambdas, coef, ratio, kkt, status, n_steps, X.inverse_scale[0], folds)
+    kkt, status, n_steps = (field[0] for field in members[1:-1])
+    last = jax.tree.map(lambda field: field[0, -1], members.end)
+    return Solution(lambdas, coef, ratio, kkt, status, n_steps, X.inverse_scale[0], folds, last)
 
 
 def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
@@ -213,7 +267,9 @@ def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
     rows, safe, grid = harmless_unless(valid, (task.rows, options, batch.grid))
     moving = Task(task.columns, rows, safe, dataclasses.replace(batch, grid=grid), valid)
     problem, null, start, *_ = _pose_member(moving, rows.weight)
-    lambdas = grid.lay_out(problem, start, rows.n_features)
+    lambdas = grid.lay_out(problem, start, rows)
+    if batch.goes_on:  # the reach stays as it was found
+        lambdas *= lax.stop_gradient(jnp.where(valid, found.lambdas / lambdas, 1))
 
     def own(found: Solution) -> jax.Array:
         return problem.X.first_member().centred(jnp.where(valid, found.coef, 0))

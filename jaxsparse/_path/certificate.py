@@ -13,6 +13,8 @@ from jaxsparse._numerics.sums import over_classes
 
 # The certificate's C: however small lambda is, a violation of C * eps * g0 is accepted.
 ROUNDING_ALLOWANCE = 200
+# Where rounding may take more of the threshold than this, a solver cannot aim for the rest.
+_HOPELESS = 0.7
 
 
 class Certificate(NamedTuple):
@@ -24,6 +26,9 @@ class Certificate(NamedTuple):
     # The status of every point where the problem itself is in doubt, as when its columns are not
     # `resolved`; else CONVERGED.
     doubt: jax.Array
+    size: jax.Array  # (G, P): each column's root mean square, as the products meet it
+    lopsided: jax.Array  # the largest such over a column's deviation
+    expected_error: jax.Array  # `Problem.rounding_error` near the points that are being sought
 
     def threshold(self, lam: jax.Array) -> jax.Array:
         """The largest violation at which a point counts as converged."""
@@ -34,9 +39,15 @@ class Certificate(NamedTuple):
     def target(self, lam: jax.Array) -> jax.Array:
         """What solvers aim for: enough below the threshold for a recomputation to confirm it."""
         threshold = self.threshold(lam)
-        return jnp.maximum(
+        usual = jnp.maximum(
             0.95 * threshold - 64 * jnp.finfo(lam.dtype).eps * self.g0, threshold / 2
         )
+        error = jnp.where(self.is_hopeless(lam, self.expected_error), 0, self.expected_error)
+        return jnp.minimum(usual, 0.95 * (threshold - error))
+
+    def is_hopeless(self, lam: jax.Array, error: jax.Array) -> jax.Array:
+        """Whether the working precision is too coarse to aim for the rule."""
+        return error > _HOPELESS * self.threshold(lam)
 
 
 def null_gradient(X: Centred, loss: Loss, eta: jax.Array, gradient: jax.Array) -> jax.Array:

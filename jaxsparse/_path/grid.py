@@ -17,6 +17,7 @@ from jaxsparse._inputs.checks import (
     require,
     require_range,
 )
+from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._path.implicit import follow
@@ -37,6 +38,8 @@ class Grid:
     # What the host knows of the lambdas spares the code for sorting, and for separation.
     is_decreasing: bool = dataclasses.field(default=True, metadata={"static": True})
     is_positive: bool = dataclasses.field(default=True, metadata={"static": True})
+    # Whether the user left its end to us.
+    is_default: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @classmethod
     def given(cls, lambdas: Array) -> "Grid":
@@ -45,19 +48,27 @@ class Grid:
         is_decreasing = len(lambdas) == 1 or (known and bool(np.all(np.diff(lambdas) <= 0)))
         return cls(lambdas, None, len(lambdas), is_decreasing, known and bool(lambdas.all()))
 
-    def lay_out(self, problem: Problem, start: Point, p: jax.Array) -> jax.Array:
+    @property
+    def goes_on(self) -> bool:
+        """Whether a call that tunes may stretch it."""
+        return self.is_default and self.lambdas is None and self.size > 1
+
+    def lay_out(self, problem: Problem, start: Point, rows: Data) -> jax.Array:
         """The lambdas in the user's order. An automatic grid is the first member's."""
         if self.lambdas is not None:
             return self.lambdas
-        return problem.lambda_max(start)[0] * self.shares(problem.loss.weight[0], p)
+        return problem.lambda_max(start)[0] * self.shares(rows)
 
-    def shares(self, weight: jax.Array, p: jax.Array) -> jax.Array:
+    def shares(self, rows: Data) -> jax.Array:
         """An automatic grid over its first lambda."""
-        ratio = self.min_ratio
-        if ratio is None:
-            n = jnp.sum(weight > 0, dtype=jnp.int32)
-            ratio = jnp.where(n < p, 0.01, 1e-4).astype(weight.dtype)
-        return ratio ** jnp.asarray(np.linspace(0, 1, self.size, dtype=weight.dtype))
+        ratio, dtype = self.min_ratio, rows.weight.dtype
+        if ratio is None and self.is_default:
+            ratio = default_ratio(rows.n_events(), rows.n_features, rows.outcome)
+        elif ratio is None:  # glmnet's rule, which the paper's protocol takes
+            ratio = jnp.where(
+                jnp.sum(rows.weight > 0, dtype=jnp.int32) < rows.n_features, 0.01, 1e-4
+            )
+        return ratio.astype(dtype) ** jnp.asarray(np.linspace(0, 1, self.size, dtype=dtype))
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
@@ -68,6 +79,18 @@ class Grid:
         if self.lambdas is not None:
             return jnp.all(_is_penalty(self.lambdas))
         return jnp.bool_(True) if self.min_ratio is None else _is_ratio(self.min_ratio)
+
+
+class DefaultRatio(float):
+    """A `lambda_min_ratio` that stands in for ours, so that the grid may still go on."""
+
+
+def default_ratio(n_events: Array, p: Array, outcome: str) -> Array:
+    """A path can near the unpenalised fit only if that exists, which takes enough events."""
+    xp: Any = jnp if is_traced(n_events, p) else np
+    if outcome == "events":
+        return xp.where(n_events < 2 * p, 0.05, 1e-4)
+    return xp.where(n_events < p, 0.01, 1e-4)
 
 
 def prepare_grid(lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, dtype: np.dtype) -> Grid:
@@ -81,11 +104,12 @@ def prepare_grid(lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, dtype: np.
             )
         require("lambdas", lambdas, _is_penalty, "finite and non-negative")
         return Grid.given(lambdas)
+    is_default = lambda_min_ratio is None or isinstance(lambda_min_ratio, DefaultRatio)
     if lambda_min_ratio is not None:
         lambda_min_ratio = as_scalar(
             "lambda_min_ratio", lambda_min_ratio, dtype, _is_ratio, "above 0 and at most 1"
         )
-    return Grid(None, lambda_min_ratio, as_count("n_lambdas", n_lambdas, 1))
+    return Grid(None, lambda_min_ratio, as_count("n_lambdas", n_lambdas, 1), is_default=is_default)
 
 
 def single_lambda(lam: Any, dtype: np.dtype) -> Grid:

@@ -7,6 +7,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.data import Data
@@ -15,6 +16,7 @@ from jaxsparse._path.batch import Batch, course_of, start_of
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Task, explained, report, set_up
 from jaxsparse._path.posing import pose
+from jaxsparse._path.reach import GridEnd
 from jaxsparse._path.records import Keep
 
 
@@ -37,14 +39,15 @@ def _search(task: Task, weights: jax.Array) -> Solution:
     problem, null = pose(task.columns, rows, weights, task.options)
     problem, start = start_of(problem, null, task)
     if grid.lambdas is None:
-        top, shares = problem.lambda_max(start), grid.shares(rows.weight, rows.n_features)
+        first = dataclasses.replace(rows, y=rows.y[0], weight=weights[0])  # all go as far
+        top, shares = problem.lambda_max(start), grid.shares(first)
     else:
         top, shares = jnp.ones_like(weights[:, 0]), grid.lambdas
     order, keep = jnp.argsort(-shares), Keep(len(weights))
     path = task.options.recipe.solve(
         problem.in_units_of(top), start, shares[order], keep, course_of(task)
     )
-    kept, kkt, status, n_steps = jax.tree.map(
+    kept, kkt, status, n_steps, _ = jax.tree.map(
         lambda leaf: leaf[jnp.argsort(order)].swapaxes(0, 1), path
     )
     return Solution(
@@ -53,4 +56,5 @@ def _search(task: Task, weights: jax.Array) -> Solution:
         explained(problem.loss.deviance(null.eta)[:, None], kept.deviance),
         *(kkt, status, n_steps),
         problem.X.inverse_scale,
+        grid_end=jnp.full(len(top), np.int32(GridEnd.GIVEN)),
     )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxsparse._design.columns import make_columns
@@ -22,6 +23,7 @@ from jaxsparse._numerics.status import Status
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.posing import recentred_outcome
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.reach import GridEnd
 from jaxsparse._runtime.batching import with_bounded_vmap
 from jaxsparse._runtime.compiling import stage
 from jaxsparse._runtime.policy import require_budget
@@ -38,6 +40,8 @@ class Solution(NamedTuple):
     n_steps: jax.Array
     inverse_scale: jax.Array  # (P,)
     extra: Any = None  # whatever else the solver has to report
+    end: Any = None  # a path's `End`
+    grid_end: Any = np.int32(GridEnd.GIVEN)
 
     @classmethod
     def of(
@@ -120,6 +124,7 @@ class Estimate(NamedTuple):
     # design, and the level that the outcome lost.
     units: tuple[Columns, jax.Array]
     baseline: Baseline | None  # of Cox's models, if they were kept
+    grid_end: jax.Array  # a `GridEnd`
 
 
 def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> Estimate:
@@ -165,6 +170,7 @@ def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
         found.extra,
         (task.columns._replace(design=None), level),  # type: ignore[arg-type]
         _baseline(found, task),
+        jnp.copy(found.grid_end),
     )
 
 

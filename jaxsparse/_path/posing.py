@@ -12,7 +12,7 @@ from jaxsparse._design.centred import Centred
 from jaxsparse._design.dense import typical_row
 from jaxsparse._design.design import Columns, Moments
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._families.loss import loss_of
+from jaxsparse._families.loss import Loss, loss_of
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._numerics.status import Status
@@ -44,6 +44,7 @@ def pose(
     loss, moments = loss_of(rows, weights, options.family), columns.design.moments(weights)
     if (n_classes := options.family.n_members) > 1:
         moments = jax.tree.map(lambda field: jnp.repeat(field, n_classes, axis=0), moments)
+    moments = _without_idle_columns(columns, moments, loss)
     X, penalty, lam_scale = _standardise(columns, moments, options)
 
     intercept = jnp.where(options.fit_intercept, loss.null_intercept(), 0)[:, None]
@@ -53,8 +54,21 @@ def pose(
 
     g0 = null_gradient(X, loss, eta, null.gradient)
     doubt = jnp.where(moments.resolved, np.int32(Status.CONVERGED), np.int32(Status.STALLED))
-    certificate = lax.stop_gradient(Certificate(g0, lam_scale, options.tol, doubt))
-    return Problem(X, loss, penalty, certificate), null
+    size = jnp.hypot(*lax.stop_gradient((moments.mean, moments.deviation)))
+    lopsided = jnp.max(size * X.inverse_scale, axis=1)
+    certificate = Certificate(g0, lam_scale, options.tol, doubt, size, lopsided, 0 * g0)
+    return Problem(X, loss, penalty, lax.stop_gradient(certificate)), null
+
+
+def _without_idle_columns(columns: Columns, moments: Moments, loss: Loss) -> Moments:
+    """One that the loss cannot see, such as a property of Cox's strata, counts as constant."""
+    design, (mean, deviation, _), loss = lax.stop_gradient((columns.design, moments, loss))
+    if (probes := loss.probes(jnp.zeros_like(loss.weight))) is None:
+        return moments
+    seen = jnp.abs(Centred.of(design, mean, deviation, True).correlate(probes))
+    typical = jnp.linalg.norm(probes, axis=-1, keepdims=True) * deviation[None]
+    is_idle = jnp.all(seen <= jnp.finfo(seen.dtype).eps ** (2 / 3) * typical, axis=0)
+    return moments._replace(deviation=jnp.where(is_idle, 0, moments.deviation))
 
 
 def _standardise(

@@ -98,6 +98,29 @@ class Problem(NamedTuple):
         """Each member's largest violation, (G,)."""
         return self.worst(jnp.max(self.violations(point.coef, point.gradient, point.lam), axis=-1))
 
+    def rounding_error(self, point: Point) -> jax.Array:
+        """How much larger each member's violation may be in exact arithmetic, (G,).
+
+        A linear predictor errs by a rounding of its terms, however far they cancel. Over the rows
+        that partly averages out, but the error of centring is the same in all. The factors are the
+        largest that were met in float32, with a margin.
+        """
+        curvature = self.loss.curvature(point.eta)
+
+        def norm(values: jax.Array) -> jax.Array:
+            return jnp.sqrt(self.inner(values, values))
+
+        error = 1.5 * norm(point.coef * self.certificate.size) * norm(curvature)
+        error *= self.certificate.lopsided
+        if self.loss.family.has_intercept:
+            error += norm(point.coef * self.X.mean) * self.worst(jnp.sum(curvature, axis=1))
+        return jnp.finfo(error.dtype).eps * self.worst(error)
+
+    def near(self, point: Point) -> "Problem":
+        """The problem whose solvers leave room for the rounding of points like this one."""
+        error = self.rounding_error(point)
+        return self._replace(certificate=self.certificate._replace(expected_error=error))
+
     def pull(self, start: Point) -> jax.Array:
         """`Penalty.pull`, less what the certificate cannot tell from 0, which is rounding."""
         pull = self.penalty.pull(start.gradient)
@@ -126,7 +149,8 @@ class Problem(NamedTuple):
 
     def restrict(self, index: jax.Array) -> "Problem":
         """The problem on a working set of coordinates."""
-        return self._replace(X=self.X.restrict(index), penalty=self.penalty.restrict(index))
+        certificate = self.certificate._replace(size=self.certificate.size[:, index])
+        return Problem(self.X.restrict(index), self.loss, self.penalty.restrict(index), certificate)
 
     def repeated(self, count: int) -> "Problem":
         """A group of so many copies of this one's only fit."""

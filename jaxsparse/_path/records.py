@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._path.problem import Point, Problem
 
 
@@ -63,6 +64,29 @@ def in_brief(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
     return problem.by_fit(less)
 
 
+class End(NamedTuple):
+    """What is left for a lambda below a path's last to fit."""
+
+    gain: jax.Array  # the most that one more step in one coefficient takes off the total deviance
+    dispersion: jax.Array  # about what a column of noise would take off
+    is_resolved: jax.Array  # whether the certificate can tell that step from none
+
+    @classmethod
+    def of(cls, problem: Problem, last: Point) -> "End":
+        """For each member."""
+        penalty, loss = problem.penalty, problem.loss
+        may_move = jnp.where(
+            last.gradient > 0, last.coef > penalty.lower, last.coef < penalty.upper
+        )
+        pull = jnp.where(may_move, jnp.abs(last.gradient) * problem.X.inverse_scale, 0)
+        pull = problem.worst(jnp.max(pull, axis=1))
+        n = jnp.sum(loss.weight > 0, axis=1).astype(pull.dtype)
+        gain = n * divide_or_zero(pull**2, jnp.sum(loss.curvature(last.eta), axis=1))
+        has_units = loss.family.outcome == "quantities"
+        dispersion = loss.deviance(last.eta) if has_units else jnp.ones_like(gain)
+        return cls(gain, dispersion, pull > 2 * problem.certificate.threshold(last.lam))
+
+
 class Path(NamedTuple):
     """A group's certified points. Every array starts with the axes (lambdas, fits)."""
 
@@ -70,3 +94,4 @@ class Path(NamedTuple):
     kkt: jax.Array
     status: jax.Array
     n_steps: jax.Array
+    end: Any = None  # an `End`, the same at every lambda

@@ -31,7 +31,7 @@ def solve_generally(
     to_tol: bool = False,
 ) -> Verdict:
     """The solution at `start.lam`, by the general solver alone."""
-    point, failure, n_steps = proximal_newton(problem, start, max_steps)
+    point, failure, n_steps = proximal_newton(problem.near(start), start, max_steps)
     judged = judge(problem, point, failure, may_separate=may_separate, to_tol=to_tol)
     return Verdict(point, *judged, n_steps)
 
@@ -45,7 +45,7 @@ def judge(
     """
     violation, certificate = problem.violation(point), problem.certificate
     enough = certificate.tol * certificate.g0 if to_tol else certificate.threshold(point.lam)
-    converged = violation <= enough
+    converged = violation + problem.rounding_error(point) <= enough
     as_block = jax.tree.map(lambda leaf: leaf[None], point)
     status = block_status(problem, as_block, converged[None], failure[None], may_separate)[0]
     return violation / certificate.g0, status

@@ -26,7 +26,7 @@ from jaxsparse._numerics.status import POSTPONED, Status
 from jaxsparse._path.itinerary import Leg, next_leg
 from jaxsparse._path.plan import BLOCK
 from jaxsparse._path.problem import Point, Problem
-from jaxsparse._path.records import Keep, Path
+from jaxsparse._path.records import End, Keep, Path
 from jaxsparse._path.screening import choose_step, common_capacity, next_kind, screen
 from jaxsparse._path.steps.step import ANY, Block, Proposal, Step
 from jaxsparse._path.verdict import block_status
@@ -118,13 +118,13 @@ def advance(
         coming, n_wanted, is_detour = _leg(problem, lambdas, walk)
         limits = (course.max_steps, walk.spent, course.max_features)
         block = Block(coming, n_wanted, *limits, walk.last, walk.before)
-        steps = [course.steps[number] for number in numbers]
+        steps, nearby = [course.steps[number] for number in numbers], problem.near(walk.last)
         working = WorkingSet.of(steps, walk.score, problem.penalty.is_separable)
 
         def propose(number: int, chosen: jax.Array) -> Proposal:
             # Under vmap, a member that only tags along asks for nothing, and so gets nowhere.
             request = block._replace(n_wanted=jnp.where(chosen, n_wanted, 0))
-            return working.ask(course.steps[number], problem, request)
+            return working.ask(course.steps[number], nearby, request)
 
         proposal = working.nothing(block)
         for number in numbers:
@@ -174,9 +174,15 @@ def _certify(
     def point_at(row: jax.Array) -> Point:
         return working.whole(jax.tree.map(lambda field: field[row], proposed))
 
-    converged = violation <= jax.vmap(problem.certificate.threshold)(points.lam)
+    threshold = jax.vmap(problem.certificate.threshold)(points.lam)
+    error = working.rounding_error(problem, proposed)
+    converged = violation + error <= threshold
+    is_hopeless = jax.vmap(problem.certificate.is_hopeless)(points.lam, error)
+    failure = jnp.where(
+        is_hopeless & (violation <= threshold), Status.STALLED.value, proposal.failure
+    )
     rows = np.arange(len(block.lambdas), dtype=np.int32)
-    stands = jnp.all(converged | (proposal.failure != 0), axis=1) & (rows < proposal.solved)
+    stands = jnp.all(converged | (failure != 0), axis=1) & (rows < proposal.solved)
     n_final = jnp.min(jnp.where(stands, len(rows), rows))
     n_kept, n_steps = n_final, proposal.n_steps
     if is_detour is not False:  # its steps count for the lambda that it leads to
@@ -184,7 +190,7 @@ def _certify(
         at_first = jnp.where(rows == 0, jnp.sum(n_steps, dtype=jnp.int32), 0)
         n_steps = jnp.where(is_detour, at_first, n_steps)
 
-    status = block_status(problem, points, converged, proposal.failure, course.may_separate)
+    status = block_status(problem, points, converged, failure, course.may_separate)
     earlier = lax.dynamic_slice_in_dim(walk.path.n_steps, walk.position, len(rows))
     found = Path(
         jax.vmap(functools.partial(keep.of, problem))(points),
@@ -252,10 +258,14 @@ def _track_limit(
 @stage()
 def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk) -> Path:
     path = jax.tree.map(lambda leaf: leaf[: len(lambdas)], walk.path)
-    path = Path(path.kept, *(field[:, :: problem.n_classes] for field in path[1:]))
+    path = Path(path.kept, *(field[:, :: problem.n_classes] for field in path[1:-1]))
     if walk.limit is not None:
         path = _repeat_last_valid(problem, lambdas, keep, path, walk.limit)
-    return path._replace(status=jnp.where(walk.step == _ARRIVED, path.status, POSTPONED))
+    end = jax.tree.map(
+        lambda field: jnp.broadcast_to(field[:: problem.n_classes], path.status.shape),
+        End.of(problem, walk.last),
+    )
+    return path._replace(status=jnp.where(walk.step == _ARRIVED, path.status, POSTPONED), end=end)
 
 
 def _repeat_last_valid(

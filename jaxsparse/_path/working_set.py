@@ -61,6 +61,11 @@ class WorkingSet(NamedTuple):
         zeros = points._replace(coef=jnp.zeros_like(points.gradient))
         return jnp.maximum(inside, jax.vmap(problem._replace(X=X).violation)(zeros))
 
+    def rounding_error(self, problem: Problem, points: Point) -> jax.Array:
+        """Of each proposed point, (K, G)."""
+        problem = problem.restrict(self.ranking) if self.is_compact else problem
+        return jax.vmap(problem.rounding_error)(points)
+
     def _spread(self, coef: jax.Array) -> jax.Array:
         zeros = jnp.zeros((*coef.shape[:-1], len(self.score)), coef.dtype)
         return zeros.at[..., self.ranking[: coef.shape[-1]]].set(coef, unique_indices=True)

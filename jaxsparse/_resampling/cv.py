@@ -14,6 +14,7 @@ from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import as_choice, require_memory
 from jaxsparse._inputs.data import Data, along_rows
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.batch import Batch, fit_batch
@@ -80,6 +81,9 @@ def validate(
     """`cross_validate`, from arguments that are checked but not yet padded."""
     plan = plan_cv(data, options, grid, folds.count)
     require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
+    # Each fold keeps a score and, for `held_out`, its predictions at every lambda.
+    kept = 2 * folds.count * grid.size * (4 + min(data.X.shape)) * data.offset[0].nbytes
+    require_memory(kept, f"lower {spelled('n_repeats')} or n_lambdas")
     if outside_any_transform():
         numbers = padded(jax.device_get(folds.numbers), plan.shape[0])
         folds = dataclasses.replace(folds, numbers=numbers)

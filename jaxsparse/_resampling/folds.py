@@ -6,13 +6,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxsparse._families.metrics import Metric
 from jaxsparse._inputs.buckets import bucket, unpadded
-from jaxsparse._inputs.checks import Array, as_count, as_key, as_numbers, require, require_length
+from jaxsparse._inputs.checks import (
+    Array,
+    as_count,
+    as_key,
+    as_numbers,
+    require,
+    require_length,
+    require_memory,
+)
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._numerics.derivatives import safe_sqrt
+from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._runtime.compiling import stage
 
 UNUSED = 2**30
@@ -39,6 +50,8 @@ def check_folds(data: Data, n_folds: int, n_repeats: int, folds: Any) -> tuple[A
     n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
     if folds is None:
         require_enough_rows(data, n_folds)
+        masks = 16 * n_repeats * n_folds * len(data.y)
+        require_memory(masks, f"lower {spelled('n_repeats')} or {spelled('n_folds')}")
         return None, n_folds, n_repeats
     if data.row_groups is not None:
         raise ValueError("pass folds or row_groups, not both")
@@ -52,6 +65,7 @@ def with_row_groups(data: Data, row_groups: Any) -> Data:
     """The data with its groups, numbered from 0 in their order of appearance."""
     if row_groups is None:
         return data
+    data = dataclasses.replace(data, schema=dataclasses.replace(data.schema, has_row_groups=True))
     if is_traced(row_groups):
         require_length("row_groups", row_groups, len(data.y), "row")
         return dataclasses.replace(data, row_groups=row_groups)
@@ -140,6 +154,12 @@ class Folds:
         weight = held_out(self.numbers, self.n_folds).astype(data.y.dtype) * data.weight[None]
         return self.metric.weigh(data, weight).reshape(-1, self.n_folds)
 
+    def curves(self, scores: jax.Array, data: Data) -> tuple[jax.Array, jax.Array]:
+        """From (count, ...) scores, each repeat's mean and its standard error, (n_repeats, ...)."""
+        weight = self.weights(data)
+        mean, se = _summarise(scores.reshape(*weight.shape, -1), weight[..., None])
+        return mean.reshape(-1, *scores.shape[1:]), se.reshape(-1, *scores.shape[1:])
+
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
         valid = jnp.all((self.numbers >= 0) & (self.numbers < self.n_folds))
@@ -147,6 +167,18 @@ class Folds:
         if self.stratified or self.metric.counts_rows:
             valid &= jnp.all(has_whole_classes(data))
         return valid & jnp.all(jnp.any(self.weights(data) > 0, axis=1))
+
+
+def _summarise(scores: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The weighted mean over axis 1, and its standard error as glmnet defines it."""
+    share = weight / jnp.sum(weight, axis=1, keepdims=True)
+    scores = jnp.where(weight > 0, scores, 0)
+    mean = jnp.sum(share * scores, axis=1)
+    # Squaring after scaling keeps a squared error in large units within range.
+    unit = jnp.maximum(lax.stop_gradient(jnp.abs(mean)), jnp.finfo(mean.dtype).tiny)
+    spread = jnp.sum(share * ((scores - mean[:, None]) / unit[:, None]) ** 2, axis=1)
+    variance = divide_or_zero(spread, jnp.sum(weight > 0, axis=1).astype(mean.dtype) - 1)
+    return mean, unit * safe_sqrt(variance)
 
 
 def _trainable(training: Array, data: Data) -> Array:

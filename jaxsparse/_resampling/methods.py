@@ -22,8 +22,9 @@ from jaxsparse._path.batch import Batch, fit_batch
 from jaxsparse._path.grid import Grid
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import Plan, plan_path
+from jaxsparse._path.reach import GridEnd
 from jaxsparse._resampling.choice import choose, median_pick
-from jaxsparse._resampling.curves import draw_curves, summarise_folds
+from jaxsparse._resampling.curves import draw_curves
 from jaxsparse._resampling.folds import Folds, draw_folds
 from jaxsparse._resampling.splits import SplitRows
 from jaxsparse._rvm.options import RVMOptions
@@ -119,9 +120,13 @@ class Method(abc.ABC):
         tests = folds.masks(np.arange(folds.count, dtype=np.int32))
         keys = jax.random.split(key, folds.count)
         scores, status, n_steps = lax.map(lambda fold: of_fold(*fold), (tests, keys))
-        weight = folds.weights(data)
-        score = summarise_folds(scores.reshape(weight.shape), weight)[0].mean()
+        score = folds.curves(scores, data)[0].mean()
         return Scored(score, status.max(), jnp.sum(n_steps, dtype=jnp.int32))
+
+    @property
+    def has_own_limit(self) -> bool:
+        """Whether any `max_features` that it may reach is the user's."""
+        return True
 
     def describe(self, n: int, p: int) -> tuple[str, ...]:
         """Its solver's steps, in words."""
@@ -140,7 +145,7 @@ class Method(abc.ABC):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Penalised(Method):
-    """Each repeat of cross-validation picks a lambda, and the model is fitted at their median."""
+    """Lambda is chosen by cross-validation, as in `fit_cv`."""
 
     options: PathOptions
     grid: Grid  # decreasing
@@ -150,6 +155,8 @@ class Penalised(Method):
     postpones: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Plan`
     is_rough: bool = dataclasses.field(default=False, metadata={"static": True})  # as in `Step`
     budget: int | None = dataclasses.field(default=None, metadata={"static": True})
+    # The paper's rule: each repeat picks a lambda, and the model is fitted at their median.
+    takes_median: bool = dataclasses.field(default=False, metadata={"static": True})
 
     reads_sparse = True
 
@@ -182,7 +189,8 @@ class Penalised(Method):
         found = fit_batch(train, self.options, Batch(self.grid, plan, folds, keeps_path=False))
         choice = choose(found, draw_curves(found, folds, train), metric)
         curves, lambdas = choice.curves, found.lambdas
-        lam = median_pick(choice, lambdas)
+        lam = median_pick(choice, lambdas) if self.takes_median else choice.best.lam
+        is_last = (lam == lambdas[-1]) & (lam < lambdas[0]) & (lam > 0)
 
         # The median may lie between two points of the grid.
         down_to_lam = dataclasses.replace(self.grid, lambdas=jnp.maximum(lambdas, lam))
@@ -194,7 +202,9 @@ class Penalised(Method):
             curves.n_steps + jnp.sum(model.n_steps, dtype=jnp.int32),
             lam,
             options.gamma if options.recipe.has_gamma else np.nan,
-            at_grid_end=(lam == lambdas[-1]) & (lam < lambdas[0]) & (lam > 0),
+            at_grid_end=found.grid_end == GridEnd.UNRESOLVED.value
+            if self.grid.goes_on
+            else is_last,
         )
         return with_folds(fitted, curves.status, choice.eligible)
 
@@ -225,7 +235,8 @@ class Penalised(Method):
         folds = f"{self.n_folds}-fold cross-validation"
         metric = "deviance" if self.metric == "deviance" else self.metric.upper()
         if self.n_repeats > 1:
-            folds = f"the median pick of {self.n_repeats} repeats of {folds}"
+            rule = "the median pick" if self.takes_median else "the mean curve"
+            folds = f"{rule} of {self.n_repeats} repeats of {folds}"
         return Account(
             kind,
             f"penalised regression: {name}, with lambda chosen from {self.grid.size} values "
@@ -263,6 +274,10 @@ class RVM(Method):
     def thorough(self) -> Method | None:
         return RVM(self.options) if self.postpones else None
 
+    @property
+    def has_own_limit(self) -> bool:
+        return self.options.model_size.max_features is not None
+
     def plan(self, n: int, p: int) -> RVMPlan:
         """For a split's training rows."""
         return plan_rvm((n, p), self.options, pads=False, postpones=self.postpones)
@@ -297,6 +312,10 @@ class Forward(Method):
     @property
     def family(self) -> Family:
         return self.options.family
+
+    @property
+    def has_own_limit(self) -> bool:
+        return self.search.model_size.max_features is not None
 
     def fit(self, train: Data, key: jax.Array) -> Fitted:
         found = solve_forward(train, self.options, self.search)

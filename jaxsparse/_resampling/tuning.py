@@ -96,16 +96,26 @@ def _descend(
     """The loss at each point visited; the best of them; and the folds' status there."""
     optimizer = optax.with_extra_args_support(optimizer)
 
+    def objective(point: Any) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        # Past a dominant feature the loss falls by decades, and so would its own slope.
+        found = loss(point)
+        return jnp.log(jnp.maximum(found[0], jnp.finfo(found[0].dtype).tiny)), found
+
     def step(state: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], tuple]:
         point, memory = state
-        (value, status), gradient = jax.value_and_grad(loss, has_aux=True)(point)
+        (value, (deviance, status)), gradient = jax.value_and_grad(objective, has_aux=True)(point)
         with jax.numpy_dtype_promotion("standard"):  # optax mixes its step count with floats
             updates, memory = optimizer.update(
-                gradient, memory, point, value=value, grad=gradient, value_fn=lambda x: loss(x)[0]
+                gradient,
+                memory,
+                point,
+                value=value,
+                grad=gradient,
+                value_fn=lambda x: objective(x)[0],
             )
         moved = optax.apply_updates(point, updates)
         sound = jnp.isfinite(optax.tree.norm(moved))
-        return (select(sound, moved, point), memory), (value, point, status)
+        return (select(sound, moved, point), memory), (deviance, point, status)
 
     _, (history, *visited) = lax.scan(step, (start, optimizer.init(start)), length=n_steps + 1)
     best, status = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(history)], visited)

@@ -1,12 +1,12 @@
 """Regress outcomes on their own predictions (Cox, 1958). A calibrated model gives the identity."""
 
-import functools
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsparse._families.family import Family
+from jaxsparse._runtime.compiling import stage
 
 # Predictions that vary by less than this, in the link's units, differ only by rounding.
 _CONSTANT = 1e-5
@@ -78,6 +78,6 @@ def _maximise(
     return coef
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@stage(static=["family"])
 def _derivatives(family: Family, y: jax.Array, eta: jax.Array) -> tuple[jax.Array, jax.Array]:
     return family.slope(y, eta), family.curvature(y, eta)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families.family import Family
-from jaxsparse._inputs.alignment import warn_if_misaligned
 from jaxsparse._results.linear import Linear
 
 
@@ -40,7 +39,6 @@ class ClassLinear(Linear):
 
     def _logits(self, X: Any, offset: Any) -> jax.Array:
         """(..., n, L, K), about the origin, so that a large common part costs no digits."""
-        warn_if_misaligned(X, offset=offset)
         eta = self._flat.without_offset(X)
         eta = eta.reshape(*eta.shape[:-1], *self.level.shape[-2:])
         offset = self.checked_offset(offset, (eta.shape[-3], eta.shape[-1]))

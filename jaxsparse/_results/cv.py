@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._numerics.status import Status, describe_failures
+from jaxsparse._numerics.status import Status, describe_failures, is_no_failure
+from jaxsparse._path.reach import GridEnd
 from jaxsparse._resampling.choice import Pick, separation
 from jaxsparse._results.calibration import Calibration
 from jaxsparse._results.held_out import NOT_RECORDED, HeldOutRows, Predictions
@@ -19,6 +20,10 @@ from jaxsparse._results.report import Composite, by_class, require_one, table
 from jaxsparse._runtime.compiling import stage
 
 SHORT_GRID = "the small end of the grid, so a smaller one may be better"
+UNRESOLVED = (
+    "The grid has gone as far as rounding allows, and weaker features may lie beyond it; turn on "
+    'float64 with jax.config.update("jax_enable_x64", True) and pass X as float64, or lower tol.'
+)
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +52,7 @@ class CVFit(Composite):
     n_steps: jax.Array
     path: PathFit
     _predictions: Predictions | None
+    _grid_end: jax.Array | None  # a `GridEnd`; None, where it was not kept, counts as GIVEN
     metric: str = dataclasses.field(metadata={"static": True})
 
     @property
@@ -86,17 +92,27 @@ class CVFit(Composite):
         """The intercept of `best`."""
         return self.best.intercept
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+    def linear_predictor(
+        self, X: Any, offset: Any = None, *, allow_unseen: bool = False
+    ) -> jax.Array:
         """The linear predictor of `best`, (n,)."""
-        return self.best.linear_predictor(X, offset)
+        return self.best.linear_predictor(X, offset, allow_unseen=allow_unseen)
 
-    def predict(self, X: Any, offset: Any = None) -> jax.Array:
+    def predict(self, X: Any, offset: Any = None, *, allow_unseen: bool = False) -> jax.Array:
         """The expected outcome under `best`, (n,)."""
-        return self.best.predict(X, offset)
+        return self.best.predict(X, offset, allow_unseen=allow_unseen)
 
-    def survival(self, X: Any, times: Any, offset: Any = None, *, strata: Any = None) -> jax.Array:
+    def survival(
+        self,
+        X: Any,
+        times: Any,
+        offset: Any = None,
+        *,
+        strata: Any = None,
+        allow_unseen: bool = False,
+    ) -> jax.Array:
         """For Cox's model: the survival curves under `best`, (n, T)."""
-        return self.best.survival(X, times, offset, strata=strata)
+        return self.best.survival(X, times, offset, strata=strata, allow_unseen=allow_unseen)
 
     @property
     def held_out(self) -> jax.Array:
@@ -137,9 +153,10 @@ class CVFit(Composite):
 
     @property
     def converged(self) -> jax.Array:
-        """Whether every fold, and `path`, meets its certificate at every `eligible` lambda."""
-        folds = jnp.all(self.fold_status == Status.CONVERGED.value, axis=(-3, -2))
-        sound = jnp.all((folds & self.path.converged) | ~self.eligible, axis=-1)
+        """Whether every fold, and `path`, meets its certificate at every `eligible` lambda that is
+        within `max_features`."""
+        folds = jnp.all(is_no_failure(self.fold_status), axis=(-3, -2))
+        sound = jnp.all((folds & is_no_failure(self.path.status)) | ~self.eligible, axis=-1)
         return sound & self.best_1se.converged if self._has_two_gammas else sound
 
     def to_frame(self) -> Any:
@@ -162,6 +179,7 @@ class CVFit(Composite):
     def _counted(self) -> tuple[np.ndarray, np.ndarray]:
         """The statuses of `path` and each fold's worst, over the `eligible` lambdas."""
         status, folds = np.asarray(self.path.status), np.asarray(self.fold_status)
+        folds = np.where(is_no_failure(folds), 0, folds)
         if not any(np.any(field == Status.SEPARATED) for field in (status, folds)):
             return status, folds.max(axis=-1)  # which spares a first call one program
         eligible = np.asarray(self.eligible)
@@ -177,9 +195,10 @@ class CVFit(Composite):
             problems = describe_failures(self.best_1se.status, "fits at lambda_1se")
         problems += describe_failures(folds, "folds")
         lambdas, chosen = np.asarray(self.lambdas), np.asarray(self.lambda_min)
-        if np.any(
-            (chosen == lambdas.min(axis=-1)) & (chosen < lambdas.max(axis=-1)) & (chosen > 0)
-        ):
+        end = np.asarray(GridEnd.GIVEN if self._grid_end is None else self._grid_end)
+        is_last = (chosen == lambdas.min(axis=-1)) & (chosen < lambdas.max(axis=-1)) & (chosen > 0)
+        problems += [UNRESOLVED] * bool(np.any(end == GridEnd.UNRESOLVED))
+        if np.any(is_last & (end == GridEnd.GIVEN)):
             remedy = f"{spelled('lambda_min_ratio')}, {spelled('or extend lambdas')}"
             problems.append(f"lambda_min is at {SHORT_GRID}; lower {remedy}.")
         return problems
@@ -188,6 +207,28 @@ class CVFit(Composite):
 def tuned_gamma(cv: CVFit) -> bool:
     """Whether it chose gamma as well as lambda."""
     return cv._has_two_gammas
+
+
+def held_together(cv: CVFit) -> tuple[Any, Any]:
+    """The `row_groups` that it was given, or None; and likewise its `folds`.
+
+    Where that was not kept, its folds stand in for both, since they divide no group.
+    """
+    rows = cv._predictions
+    if rows is None or rows.has_own_folds is None or rows.has_own_folds:
+        return None, np.asarray(cv.folds)
+    return jax.device_get(rows.row_groups), None
+
+
+def has_outcomes(cv: CVFit, y: np.ndarray) -> bool:
+    """Whether these, as `Data` holds them, may be its rows' own, and in their order."""
+    if cv.folds.shape[-1] != len(y):
+        return False
+    if (rows := cv._predictions) is None:
+        return True
+    counted = np.asarray(rows.weight) > 0
+    ours, theirs = (own[counted] - own[counted][0] for own in (np.asarray(rows.y), y))
+    return np.allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(ours).max())
 
 
 def at_own_gamma(path: PathFit, pick: Pick) -> tuple[GLMFit, jax.Array, jax.Array]:

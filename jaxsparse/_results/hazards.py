@@ -11,18 +11,20 @@ from jax import lax
 
 from jaxsparse._design.design import Predictor
 from jaxsparse._families.cox import Baseline
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array, as_numbers, cast, require, require_length
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.survival import as_labels
+from jaxsparse._inputs.survival import TIED, as_days, as_labels
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.linear import Linear
+from jaxsparse._runtime.compiling import stage
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Hazards(Linear):
-    """With the fields of a `Baseline`. `level` only centres the predictors, and is not reported."""
+    """With the fields of a `Baseline`. `level` gives the mean training row a predictor of 0."""
 
     log_hazard: jax.Array
     time: jax.Array
@@ -49,6 +51,10 @@ class Hazards(Linear):
     def predictor(self, X: Any, offset: Any) -> jax.Array:
         return self._centred.predictor(X, offset) - self._centred.intercept[..., None, :]
 
+    def expected(self, family: Family, X: Any, offset: Any) -> jax.Array:
+        """At x = 0, a column such as a calendar year would put every risk out of range."""
+        return self._centred.expected(family, X, offset)
+
     def cumulative_hazard(self, X: Any, times: Any, offset: Any, strata: Any) -> jax.Array:
         """(..., n, L, T) for these rows."""
         eta = self._centred.predictor(X, offset)
@@ -58,6 +64,14 @@ class Hazards(Linear):
         """(..., L, T) the same at x = 0."""
         strata = None if stratum is None else stratum[None] if is_traced(stratum) else [stratum]
         eta = self._centred.intercept[..., None, :]
+        if not is_traced(eta) and (farthest := np.abs(eta).max()) > 0.9 * -np.log(
+            np.finfo(eta.dtype).tiny
+        ):
+            raise ValueError(
+                f"the log risk at x = 0 lies {farthest:.0f} from the mean training row's, so its "
+                f"hazard is beyond the range of {eta.dtype}; take -log(survival(...)) of a real "
+                "row, or centre columns such as a calendar year"
+            )
         return self._at(eta, times, self._numbered(strata, 1))[..., 0, :, :]
 
     @property
@@ -72,10 +86,12 @@ class Hazards(Linear):
         return Linear(self.coef, self.level, self.origin, self.n_rows, self.has_offset, self.schema)
 
     def _at(self, eta: jax.Array, times: Any, strata: Array | None) -> jax.Array:
-        times = cast(as_numbers("times", times), self.time.dtype)
+        times = cast(as_numbers("times", as_days("times", times)), self.time.dtype)
         if times.ndim != 1:
             raise ValueError(f"times must be a vector, but its shape is {times.shape}")
-        require("times", times, lambda t: t >= 0, "non-negative")
+        if not is_traced(self.time):
+            are_signed = np.min(np.asarray(self.time)) < 0
+            require("times", times, lambda t: (t >= 0) | (are_signed & (t < 0)), "non-negative")
         stratum = jnp.zeros(self.time.shape, jnp.int32) if self.stratum is None else self.stratum
         strata = np.zeros(1, np.int32) if strata is None else strata
         return _hazards(times, strata, eta, self.log_hazard, self.time, stratum)
@@ -97,7 +113,7 @@ class Hazards(Linear):
         return np.array([number[label] for label in labels.tolist()], np.int32)
 
 
-@jax.jit
+@stage()
 @functools.partial(jnp.vectorize, signature="(n,l),(l,m),(m),(m)->(n,l,t)", excluded={0, 1})
 def _hazards(
     times: jax.Array,
@@ -110,8 +126,10 @@ def _hazards(
     """Bisect each row's own stratum for the last of its times that has come."""
     first, end = (jnp.searchsorted(stratum, strata, side)[:, None] for side in ("left", "right"))
 
+    latest = times + TIED * jnp.abs(times) * (times % 1 != 0).astype(times.dtype)
+
     def advance(reached: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
-        has_come = (reached + stride <= end) & (time[reached + stride - 1] <= times[None])
+        has_come = (reached + stride <= end) & (time[reached + stride - 1] <= latest[None])
         return jnp.where(has_come, reached + stride, reached), None
 
     strides = 2 ** np.arange(len(time).bit_length(), dtype=first.dtype)[::-1]

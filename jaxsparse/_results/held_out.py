@@ -110,14 +110,16 @@ class Predictions:
     y: jax.Array  # (n,), as are the next two
     weight: jax.Array
     baseline: jax.Array
+    row_groups: jax.Array | None
+    has_own_folds: jax.Array | None  # whether the user gave them; None if that was not kept
 
     @classmethod
-    def of(cls, eta: jax.Array, data: Data, offset: Any) -> "Predictions":
+    def of(cls, eta: jax.Array, data: Data, offset: Any, has_own_folds: bool) -> "Predictions":
         """From a solver's, which may be padded, and the user's `offset`."""
         rows = (data.y, data.weight, cast(data.baseline(offset), data.y.dtype))
         eta = unpadded(eta, *data.offset.shape)
         device = eta.device if not is_traced(eta) and eta.committed else None
-        return cls(eta, *jax.device_put(rows, device))
+        return cls(eta, *jax.device_put((*rows, data.row_groups, np.bool_(has_own_folds)), device))
 
     def mean(self, family: Family) -> jax.Array:
         """The expected outcomes, on the user's scale."""

@@ -1,7 +1,6 @@
 """A fitted linear predictor, held so that neither it nor its predictions lose digits."""
 
 import dataclasses
-import functools
 from typing import Any, ClassVar, Self
 
 import jax
@@ -11,11 +10,12 @@ import numpy as np
 from jaxsparse._design.design import Predictor
 from jaxsparse._design.sparse import Sparse
 from jaxsparse._families.family import Family
-from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import Array, as_numbers, cast, require_finite, require_range
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.missing import name_cell
 from jaxsparse._inputs.origin import subtract_origin
 from jaxsparse._inputs.schema import Schema
@@ -31,6 +31,7 @@ from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.linalg import dot
 from jaxsparse._results.report import sparsity_ratio
+from jaxsparse._runtime.compiling import stage
 
 
 @jax.tree_util.register_dataclass
@@ -120,6 +121,17 @@ class Linear:
         if shape[1:] != (p := self.coef.shape[-1],):
             raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {shape}")
 
+    def new_rows(self, X: Any, allow_unseen: bool, **per_row: Any) -> tuple[Any, ...]:
+        """X, and then each of the others in the order of its rows. A series is one row."""
+        require_own_process()
+        if hasattr(X, "iloc") and X.ndim == 1:
+            X = X.to_frame().T.infer_objects()
+            per_row = {name: _for_one_row(values) for name, values in per_row.items()}
+        per_row = in_row_order(X := as_pandas(X), **per_row)
+        if allow_unseen and is_frame(X) and any(self.schema.levels):
+            X = self.schema.encode(X, self.used, allow_unseen=True)
+        return X, *per_row.values()
+
     def _read(self, X: Any) -> Array:
         """New rows as a matrix, encoded and filled as the training rows were."""
         schema, used = self.schema, self.used
@@ -147,7 +159,6 @@ class Linear:
 
     def predictor(self, X: Any, offset: Any) -> jax.Array:
         """The linear predictor of each model, (..., n, L)."""
-        warn_if_misaligned(X, offset=offset)
         eta = self.without_offset(X)
         checked = self.checked_offset(offset, eta.shape[-2:-1])
         return eta if offset is None else eta + jnp.broadcast_to(checked[:, None], eta.shape)
@@ -197,11 +208,19 @@ class Linear:
         return cast(offset, self.coef.dtype)
 
 
+def _for_one_row(values: Any) -> Any:
+    """A value, or one for each class, as a row of them."""
+    if hasattr(values, "iloc") and values.ndim == 1 and len(values) > 1:
+        return values.to_frame(0).T
+    is_row = values is None or np.shape(values)[:1] == (1,)
+    return values if is_row else values[None] if is_traced(values) else [values]
+
+
 def _first_origin(origin: jax.Array) -> np.ndarray:
     return np.asarray(origin).reshape(-1, *origin.shape[-2:])[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@stage(static=["storage"])
 def _of_sharded(
     storage: Storage, coef: jax.Array, level: jax.Array, origin: jax.Array, X: jax.Array
 ) -> jax.Array:
@@ -220,7 +239,7 @@ def _of_sharded(
     return parts(coef, origin, X) + level[..., None, :]
 
 
-@jax.jit
+@stage()
 def _predictor(
     coef: jax.Array, level: jax.Array, centred: jax.Array, apart: jax.Array
 ) -> jax.Array:

@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxsparse._design.design import Predictor
 from jaxsparse._families.family import Family
+from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.buckets import unpadded
+from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.schema import FileLayout
@@ -69,29 +71,50 @@ class Fit(Summarised):
         fill = self._linear.schema.fill
         return None if fill is None else np.array(fill)
 
-    def survival(self, X: Any, times: Any, offset: Any = None, *, strata: Any = None) -> jax.Array:
+    def survival(
+        self,
+        X: Any,
+        times: Any,
+        offset: Any = None,
+        *,
+        strata: Any = None,
+        allow_unseen: bool = False,
+    ) -> jax.Array:
         """For Cox's model: the chance of no event up to each time, (n, T); on a path, (n, L, T).
 
         Each row keeps its features from time 0 on. Past the last event, the curve stays level.
         `strata` is (n,), and is needed if the fit had them.
         """
+        X, offset, strata = self._linear.new_rows(X, allow_unseen, offset=offset, strata=strata)
         return self._per_row(jnp.exp(-self._hazards.cumulative_hazard(X, times, offset, strata)))
 
     def baseline_hazard(self, times: Any, *, stratum: Any = None) -> jax.Array:
         """For Cox's model: the cumulative hazard at x = 0, (T,); on a path, (L, T)."""
         return self._per_model(self._hazards.baseline_hazard(times, stratum))
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> jax.Array:
+    def linear_predictor(
+        self, X: Any, offset: Any = None, *, allow_unseen: bool = False
+    ) -> jax.Array:
         """`offset + intercept + X @ coef`, from the selected columns alone.
 
         It is (n,); a path adds an axis of length L, and a multinomial fit then one of length K.
+        A text column's level that the fit never saw is an error; with `allow_unseen`, it sets none
+        of the indicators.
         """
-        return self._per_row(self._linear.predictor(X, offset))
+        return self._per_row(self._linear.predictor(*self._new_rows(X, offset, allow_unseen)))
 
-    def predict(self, X: Any, offset: Any = None) -> jax.Array:
-        """The expected outcome, in that shape: the positive class's probability for a binomial
-        fit, each class's for a multinomial one, and the relative risk for Cox's model."""
-        return self._per_row(self._linear.expected(self._family, X, offset))
+    def predict(self, X: Any, offset: Any = None, *, allow_unseen: bool = False) -> jax.Array:
+        """The expected outcome, in that shape: the probability of `classes[1]` for a binomial fit,
+        each class's for a multinomial one, and for Cox's model the risk relative to that of the
+        mean training row."""
+        rows = self._new_rows(X, offset, allow_unseen)
+        return self._per_row(self._linear.expected(self._family, *rows))
+
+    def _new_rows(self, X: Any, offset: Any, allow_unseen: bool) -> tuple[Any, Any]:
+        X, offset = self._linear.new_rows(X, allow_unseen, offset=as_pandas(offset))
+        if self._family.n_members > 1 and is_frame(offset):
+            offset = in_class_order("offset", offset, self.classes or ())
+        return X, offset
 
     def _per_model(self, values: jax.Array, axis: int = 0) -> jax.Array:
         """As the user gets values that have the models on this axis, after any of a batch."""

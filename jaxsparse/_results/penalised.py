@@ -1,20 +1,21 @@
 """What `fit_path` and `fit_glm` return."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._inputs.checks import as_numbers, cast, require_finite
+from jaxsparse._inputs.alignment import in_row_order
+from jaxsparse._inputs.checks import Array, as_numbers, cast, require_finite
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.preparing import prepare_data
-from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._inputs.unpenalised import warn_if_unpenalised
 from jaxsparse._methods.options import EVERYTHING, recipe_named
-from jaxsparse._numerics.status import describe_failures
+from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._path.batch import fit_alone
 from jaxsparse._path.grid import single_lambda
 from jaxsparse._path.options import PathOptions
@@ -31,6 +32,8 @@ from jaxsparse._results.report import (
 )
 from jaxsparse._results.settings import Settings
 from jaxsparse._runtime.compiling import stage
+
+_NEAR = 0.055  # so every lambda within a default grid has a point near it
 
 
 @jax.tree_util.register_dataclass
@@ -97,14 +100,25 @@ class PathFit(Fit):
         return self._linear.n_nonzero
 
     def at(self, lam: Any) -> GLMFit:
-        """The fit at the point of the grid nearest to `lam`. A batch may give one for each fit."""
+        """The fit at the point of the grid nearest to `lam`. A batch may give one for each fit.
+
+        That point must be within about 5% of `lam`, unless the model is empty there; `refit` takes
+        any other. Inside `jit` or `vmap`, such a `lam` gives the status `INVALID_INPUT`.
+        """
         lam = cast(as_numbers("lam", lam), self.lambdas.dtype)
         require_finite("lam", lam)
         if lam.shape not in ((), self._batch_shape):
             raise ValueError(f"lam must be a single number, but its shape is {lam.shape}")
-        if not is_traced(self, lam):
-            self._warn_if_off_the_grid(lam)
-        return self._nearest(lam)
+        fit, is_off = self._nearest(lam), self._is_off_the_grid(lam)
+        if is_traced(is_off):
+            return _invalid_where(is_off, fit)
+        if is_off.any():
+            lam, nearest = (np.broadcast_to(own, is_off.shape)[is_off][0] for own in (lam, fit.lam))
+            raise ValueError(
+                f"lam is {lam:.4g}, but the nearest point of the grid is {nearest:.4g}, which has "
+                "another fit; for the one at lam itself, use path.refit(X, y, lam)"
+            )
+        return fit
 
     def refit(
         self, X: Any, y: Any, lam: Any, *, sample_weight: Any = None, offset: Any = None
@@ -115,7 +129,9 @@ class PathFit(Fit):
         `max_features` does not apply.
         """
         require_one(self, "refit")
-        data, options = self._posed_again(X, y, sample_weight, offset)
+        require_own_process()
+        rows = in_row_order(X, y=y, sample_weight=sample_weight, offset=offset)
+        data, options = self._posed_again(X, *rows.values())
         grid = single_lambda(lam, data.X.dtype)
         if not is_traced(options.fit_intercept):
             warn_if_unpenalised(
@@ -123,7 +139,7 @@ class PathFit(Fit):
             )
         guess = cast(nearest_point(self, lam).coef, data.X.dtype)
         fit = glm_fit(fit_alone(data, options, grid, guess), data, options)
-        warn_of_problems(fit)
+        warn_of_problems(fit, data, options.penalty_factor)
         return fit
 
     def _posed_again(self, X: Any, y: Any, weight: Any, offset: Any) -> tuple[Data, PathOptions]:
@@ -147,20 +163,16 @@ class PathFit(Fit):
         data = data.filled_with(self._linear.schema.fill)
         return data, settings.as_options(data, self._family, recipe_named(self.penalty), self.gamma)
 
-    def _warn_if_off_the_grid(self, lam: np.ndarray) -> None:
-        lambdas = np.asarray(self.lambdas)
-        low, high = lambdas.min(axis=-1), lambdas.max(axis=-1)
-        # A printed end is rounded. Once the model is empty, a larger lambda changes nothing.
-        off = (lam < 0.99 * low) | (
-            (lam > 1.01 * high) & np.all(np.asarray(self.n_nonzero) > 0, axis=-1)
-        )
-        if off.any():
-            lam, low, high = (np.broadcast_to(x, off.shape)[off][0] for x in (lam, low, high))
-            warnings.warn(
-                f"lam is {lam:.4g}, but the grid runs from {high:.4g} to {low:.4g}, so this is the "
-                "fit at its nearer end; for the fit at lam itself, use refit or fit_glm",
-                stacklevel=3,
-            )
+    def _is_off_the_grid(self, lam: Array) -> Array:
+        xp: Any = np if outside_any_transform() else jnp
+        lambdas, selected = xp.asarray(self.lambdas), xp.asarray(self._linear.selected)
+        lam = xp.broadcast_to(lam, self._batch_shape)[..., None]
+        if self._settings is not None:  # a model of kept features alone is empty too
+            selected = selected & (xp.asarray(self._settings.per_feature)[..., :1, :] > 0)
+        # Once the model is empty, a larger lambda changes nothing.
+        is_empty = ~selected.any(axis=-1) & (xp.asarray(self.status) == Status.CONVERGED.value)
+        is_near = abs(lambdas - lam) <= _NEAR * lam
+        return ~(is_near | (is_empty & (lambdas <= lam)) | xp.isnan(lambdas)).any(axis=-1)
 
     def to_frame(self) -> Any:
         """The coefficients as a pandas frame, with a row for each feature and a column a lambda.
@@ -206,17 +218,29 @@ class PathFit(Fit):
         rank = 1 + np.argsort(np.argsort(lambdas))
         entry = np.max(np.where(np.asarray(self._linear.selected), rank[:, None], 0), axis=0)
         first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
+        within = np.asarray(self.status) != Status.MAX_FEATURES
         return [
             f"Path ({describe_penalty(self)}) of {len(lambdas)} lambdas on "
             f"{len(self._scale)} features",
             *table(["point", "lambda", "selected", "deviance explained"], rows),
             f"First to enter: {first}",
-            f"{np.count_nonzero(self.converged)} of {len(lambdas)} points converged; "
-            f"largest kkt {np.max(self.kkt):.1e}",
+            f"{np.count_nonzero(self.converged)} of {within.sum()} points converged; "
+            f"largest kkt {np.max(np.asarray(self.kkt)[within], initial=0):.1e}",
         ]
 
     def _problems(self) -> list[str]:
         return describe_failures(self.status, "points of the path")
+
+
+def _invalid_where(is_invalid: jax.Array, fit: GLMFit) -> GLMFit:
+    def blank(field: jax.Array) -> jax.Array:
+        mask = jnp.expand_dims(is_invalid, range(is_invalid.ndim, field.ndim))
+        return jnp.where(mask, jnp.nan, field)
+
+    linear = fit._linear
+    linear = dataclasses.replace(linear, coef=blank(linear.coef), level=blank(linear.level))
+    status = jnp.where(is_invalid, Status.INVALID_INPUT.value, fit.status)
+    return dataclasses.replace(fit, _linear=linear, status=status)
 
 
 def nearest_point(path: PathFit, lam: Any) -> GLMFit:

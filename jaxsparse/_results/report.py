@@ -2,7 +2,6 @@
 
 import abc
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,12 @@ import numpy as np
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.spelling import warn_caller
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._numerics.status import ConvergenceWarning
+from jaxsparse._numerics.status import ConvergenceWarning, Status
+from jaxsparse._results.separators import name_separators
 
 # The lasso needs about 2 s log(p) rows to find s features, however strong (Wainwright, 2009).
 LARGEST_SPARSITY_RATIO = 0.5
@@ -196,7 +198,18 @@ def describe_sparsity(ratio: float) -> str:
     return f"s log(p) / n is {ratio:.2f}{verdict}"
 
 
-def warn_of_problems(result: Any) -> None:
-    """Warn once, at the user's line, of all that went wrong in a concrete result."""
-    if not is_traced(result) and (problems := result._problems()):
-        warnings.warn("\n".join(problems), ConvergenceWarning, stacklevel=3)
+def warn_of_problems(
+    result: Any, data: Data | None = None, penalty_factor: Any = None, *, has_limit: bool = False
+) -> None:
+    """Warn once, at the user's line, of all that went wrong in a concrete result.
+
+    With the `data`, separation names its columns. Where the user `has_limit` on the model's size,
+    to reach it is no problem.
+    """
+    problems = [] if is_traced(result) else result._problems()
+    if has_limit:
+        problems = [line for line in problems if Status.MAX_FEATURES.message not in line]
+    if data is not None and any(Status.SEPARATED.message in line for line in problems):
+        problems += name_separators(result, data, penalty_factor)
+    if problems:
+        warn_caller("\n".join(problems), ConvergenceWarning)

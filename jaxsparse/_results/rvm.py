@@ -18,6 +18,7 @@ from jaxsparse._numerics.derivatives import safe_sqrt
 from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._results.models import Model, common_fields
+from jaxsparse._runtime.compiling import stage
 from jaxsparse._rvm.basis import in_own_class
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import RVMEstimate
@@ -69,11 +70,14 @@ class RVMFit(Model):
         """How many are `barred`."""
         return jnp.sum(self.barred.reshape(*self._batch_shape, -1), axis=-1, dtype=jnp.int32)
 
-    def predict(self, X: Any, offset: Any = None, *, moderated: bool = False) -> jax.Array:
+    def predict(
+        self, X: Any, offset: Any = None, *, moderated: bool = False, allow_unseen: bool = False
+    ) -> jax.Array:
         """The expected outcome, (n,) or (n, K): at the mode, or averaged over the posterior.
 
         For K classes that average is over 1024 fixed draws, and so is within about 0.01.
         """
+        X, offset = self._new_rows(X, offset, allow_unseen)
         if not moderated:
             return super().predict(X, offset)
         eta = self.linear_predictor(X, offset)
@@ -85,12 +89,12 @@ class RVMFit(Model):
             eta += self.predict_std(X) ** 2 / 2
         return self._family.mean(eta)
 
-    def predict_std(self, X: Any) -> jax.Array:
+    def predict_std(self, X: Any, *, allow_unseen: bool = False) -> jax.Array:
         """The linear predictor's posterior deviation, (n,): with the intercept, without noise.
 
         For K classes it is (n, K): of each class's predictor less the mean over all of them.
         """
-        count = self._family.n_members
+        (X,), count = self._linear.new_rows(X, allow_unseen), self._family.n_members
         std = _predictor_std(count, self._slot_values(X), self._slots, self._root)
         return std[..., 0] if count == 1 else std
 
@@ -154,7 +158,7 @@ def rvm_fit(found: RVMEstimate, data: Data, options: RVMOptions) -> RVMFit:
     )
 
 
-@jax.jit
+@stage()
 @functools.partial(jnp.vectorize, signature="(p),(m)->(n,m)", excluded={0})
 def _slot_values(centred: jax.Array, apart: jax.Array, slots: jax.Array) -> jax.Array:
     features = centred[:, slots - 1] - apart[None, slots - 1]
@@ -167,7 +171,7 @@ def _shares(slots: jax.Array, n_classes: int, dtype: Any) -> jax.Array:
     return own - (n_classes > 1) / n_classes
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@stage(static=["n_classes"])
 @functools.partial(jnp.vectorize, signature="(n,m),(m),(m,m)->(n,k)", excluded={0})
 def _predictor_std(n_classes: int, rows: jax.Array, slots: jax.Array, root: jax.Array) -> jax.Array:
     # NaN goes round the product, so that an invalid member cannot spoil the gradient of X.
@@ -181,7 +185,7 @@ def _predictor_std(n_classes: int, rows: jax.Array, slots: jax.Array, root: jax.
     return jnp.where(invalid, jnp.nan, safe_sqrt(variances))
 
 
-@jax.jit
+@stage()
 @functools.partial(jnp.vectorize, signature="(n,m),(m),(m,m),(n,k)->(n,k)")
 def _mean_softmax(rows: jax.Array, slots: jax.Array, root: jax.Array, eta: jax.Array) -> jax.Array:
     shares = _shares(slots, eta.shape[1], eta.dtype)
@@ -194,7 +198,7 @@ def _mean_softmax(rows: jax.Array, slots: jax.Array, root: jax.Array, eta: jax.A
     return jax.lax.scan(add_pair, jnp.zeros_like(eta), draws)[0] / (2 * _N_PAIRS)
 
 
-@jax.jit
+@stage()
 @functools.partial(jnp.vectorize, signature="(),()->()")
 def _mean_probability(eta: jax.Array, std: jax.Array) -> jax.Array:
     """P(eta + std * normal > logistic), by the trapezoid rule over the narrower of the two."""

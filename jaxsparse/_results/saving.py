@@ -39,7 +39,7 @@ from jaxsparse._results.study import Study
 from jaxsparse._results.tuning import TunedPenalty
 from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
 
-VERSION = 4
+VERSION = 5
 RESULTS = (
     GLMFit,
     PathFit,
@@ -62,11 +62,12 @@ _PARTS = (
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 # For each record, the version that added a field for which nothing can stand in.
 _ADDED = {
-    "Schema": {"layout": 2},
-    "CVFit": {"predictions": 2},
+    "Schema": {"layout": 2, "has_row_groups": 5},
+    "CVFit": {"predictions": 2, "grid_end": 5},
+    "Predictions": {"row_groups": 5, "has_own_folds": 5},
     "StabilitySelection": {"n_short": 2},
     "MethodResult": {"rows": 2, "account": 2},
-    "Study": {"setup": 2},
+    "Study": {"setup": 2, "kept": 5},
     "PathFit": {"settings": 3},
     "Settings": {"slope_weights": 4},
 }

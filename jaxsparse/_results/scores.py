@@ -72,7 +72,7 @@ class MethodResult:
         status: `Status` values. A split is converged when its fit and all its folds are.
         n_steps: The solver's steps, summed over the split's fit and folds.
         n_failed_folds: How many of the split's folds did not converge.
-        at_grid_end: Whether `lam` is the grid's smallest.
+        at_grid_end: Whether a `lam` beyond the grid's end may be better.
         split_seconds: The time that one core or accelerator spent on the split's batch, divided
             by the batch's size. On a CPU, a batch is one split, or up to 16 quick ones.
         seconds: The wall-clock time of all splits together, without compiling.

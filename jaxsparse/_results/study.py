@@ -11,6 +11,7 @@ import numpy as np
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._numerics.status import describe_failures
 from jaxsparse._resampling.methods import TITLES, Account
 from jaxsparse._results.clusters import filled_features, gather_clusters
@@ -56,7 +57,7 @@ class Study(Summarised):
         compile_seconds: The time spent compiling, for all methods.
         methods: The methods' names.
         family: The name of the likelihood.
-        balanced: Whether the larger class was undersampled.
+        balanced: Whether the larger classes were undersampled.
         feature_names: The names that were given, if any.
     """
 
@@ -67,6 +68,7 @@ class Study(Summarised):
     _y: np.ndarray  # (n,), with 1 for the positive class
     _weight: np.ndarray
     _labels: Labels | None
+    _kept: np.ndarray | None  # (p,) a mask of the features that every model held
     methods: tuple[str, ...] = dataclasses.field(metadata={"static": True})
     family: str = dataclasses.field(metadata={"static": True})
     balanced: bool = dataclasses.field(metadata={"static": True})
@@ -178,10 +180,12 @@ class Study(Summarised):
 
     def _lines(self) -> list[str]:
         splits = f"{len(self.train)} splits" if len(self.train) > 1 else "1 split"
+        counts = outcome_counts(self).items()
         lines = [
             f"Monte Carlo cross-validation ({describe_outcome(self.family, self._labels)})",
             f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
             f"with {self._results[0].coef.shape[-1]} features",
+            *["Rows: " + ", ".join(f"{count:,} {kind}" for kind, count in counts)] * bool(counts),
             "",
             "Mean ± standard deviation over splits",
             *self._score_table(),
@@ -286,7 +290,7 @@ class Study(Summarised):
             if count := result.at_grid_end.sum():
                 problems.append(
                     f"In {count} of {len(result.lam)} {name} splits, lambda is at {SHORT_GRID}; "
-                    "lower lambda_min_ratio."
+                    f"lower {spelled('lambda_min_ratio')}, or if that was not set, turn on float64."
                 )
         return problems
 
@@ -358,9 +362,23 @@ def most_selected(study: Study, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def marked(study: Study, j: int, name: str) -> str:
-    """A feature's name, with a mark if it is known to be true."""
-    truth = true_coef_of(study)
-    return name if truth is None or not truth[j] else f"{name} (true)"
+    """A feature's name, with a mark if it was kept, or is known to be true."""
+    masks = {"kept": study._kept, "true": true_coef_of(study)}
+    marks = [mark for mark, mask in masks.items() if mask is not None and mask[j]]
+    return f"{name} ({', '.join(marks)})" if marks else name
+
+
+def has_kept(study: Study) -> bool:
+    """Whether every model held some features."""
+    return study._kept is not None and bool(study._kept.any())
+
+
+def outcome_counts(study: Study) -> dict[Any, Any]:
+    """Of the rows with weight: how many each class has, or how many had an event; else nothing."""
+    y = study._y[study._weight > 0]
+    if FAMILIES[study.family].outcome == "events":
+        return {"events": np.count_nonzero(y), "censored": np.count_nonzero(y == 0)}
+    return {label: np.count_nonzero(y == k) for k, label in enumerate(study.classes or ())}
 
 
 def held_out_rows(result: MethodResult | CVFit) -> HeldOutRows:

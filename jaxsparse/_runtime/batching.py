@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -31,19 +30,28 @@ def _blas(_has_lapack: bool) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-_blas_lock, _blas_limits = threading.Lock(), list[Any]()
+# threadpoolctl lets only the thread that set a limit lift it, so one thread does so for all calls.
+_blas_keeper, _blas_limits = ThreadPoolExecutor(1, "jaxsparse-blas"), list[Any]()
+
+
+def _limit_blas() -> None:
+    limit = _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+    _blas_limits.append(limit.__enter__())
+
+
+def _release_blas() -> None:
+    _blas_limits.pop().__exit__(None, None, None)  # the last one out undoes the first
 
 
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
     """LAPACK's own threads would fight XLA's. The limit is the process's, and calls may overlap."""
-    with _blas_lock:
-        _blas_limits.append(_blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
+    limiting = _blas_keeper.submit(_limit_blas)
     try:
+        limiting.result()
         yield
     finally:
-        with _blas_lock:
-            _blas_limits.pop().restore_original_limits()  # the last one out undoes the first
+        _blas_keeper.submit(_release_blas).result()
 
 
 @contextlib.contextmanager

@@ -16,11 +16,11 @@ import jax
 import numpy as np
 
 from jaxsparse import __version__
-from jaxsparse._inputs.spelling import spelled
+from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._runtime.archive import DAMAGE, read_archive, replacing, write_archive
 from jaxsparse._runtime.devices import Chunk
 
-VERSION = 2
+VERSION = 3
 _SETTINGS = "settings.json"
 _LIBRARIES = {"jaxsparse": __version__, "jax": jax.__version__}
 
@@ -80,6 +80,9 @@ class Checkpoint:
             raise ValueError(f"{path} is damaged, or is no checkpoint's ({error})") from None
         if newer:
             raise ValueError(f"checkpoint {self._folder} is from a newer jaxsparse, so upgrade it")
+        if changed and (protocol := old["protocol"]) != new["protocol"]:
+            remedy = f"To resume it, pass {setting('protocol', protocol)}"
+            raise self.refusal(f"it ran under the {protocol} protocol", remedy)
         if changed:
             raise self.refusal(changed)
         self._record = record
@@ -90,7 +93,7 @@ class Checkpoint:
     def _in_common(self, record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """A record's settings and this call's, without the methods that only one of them has."""
         old = {k: v for k, v in record["settings"].items() if not k.startswith("method")}
-        new = dict(self._shared)
+        old, new = {"protocol": "paper"} | old, dict(self._shared)  # the only one before version 3
         for name, settings in _stored(record).items():
             if name in self._methods:
                 start = f"{setting_of(name)}: "
@@ -98,11 +101,11 @@ class Checkpoint:
                 new |= self._methods[name]
         return old, new
 
-    def refusal(self, changed: str) -> ValueError:
+    def refusal(self, changed: str, remedy: str = "Use the same data and settings") -> ValueError:
         """The error for a study that differs in this way."""
         return ValueError(
             f"checkpoint {self._folder} is of another study, and is left as it is: {changed}. "
-            "Use the same data and settings, or another folder"
+            f"{remedy}, or use another folder"
         )
 
     def claim(self) -> None:

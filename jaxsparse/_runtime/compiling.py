@@ -10,12 +10,15 @@ rehearsal, on shapes alone, in which each stage compiles while the next is trace
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import jax
 
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.memory import platform
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._runtime.policy import cores
@@ -59,24 +62,24 @@ def stage(
     """Like `jax.jit`, for positional arguments. `has_loops` marks where a fit spends its time."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        nested = jax.jit(function, static_argnames=static)  # JAX refuses options in a nested jit
-        sparing, compiling = _without_copies(function), list[Future]()
-
-        @functools.cache
-        def program(is_small: bool, _default_device: Any) -> Any:
-            options = compiler_options(is_small=is_small, has_loops=has_loops)
-            return jax.jit(sparing, static_argnames=static, compiler_options=options)
+        compiling = list[Future]()
+        places = [
+            i for i, name in enumerate(inspect.signature(function).parameters) if name in static
+        ]
 
         def start_compiling(traced: Any) -> None:
             compiling.append(in_background(traced.lower().compile))
 
         @functools.wraps(function)
         def call(*arguments: Any) -> T:
+            require_own_process()
+            given, signature = _signature(arguments, places)
             if not outside_any_transform():
-                return nested(*arguments)
-            given = jax.tree.leaves(arguments)
+                return _nested(function, tuple(places), signature)(*arguments)
             is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
-            jitted = program(is_small, jax.default_device.value)
+            options = compiler_options(is_small=is_small, has_loops=has_loops)
+            kept = _with_loops if has_loops else _without_loops
+            jitted = kept(function, tuple(places), signature, tuple(options.items()))
             if (later := _rehearsal.get()) is not None:
                 traced = jitted.trace(*arguments)
                 if has_loops:  # it takes longest, so it goes first
@@ -98,22 +101,52 @@ def stage(
 
 def in_stages(function: Callable[..., T]) -> Callable[..., T]:
     """Run eagerly as it is. Under `vmap` or `grad`, be one program that is compiled once."""
-    whole, rehearsed = jax.jit(function), set[Any]()
 
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
+        leaves, signature = _signature(arguments)
         if not outside_any_transform():
-            return whole(*arguments)
-        leaves, structure = jax.tree.flatten(arguments)
-        signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        if signature not in rehearsed:
-            rehearsed.add(signature)
+            return _whole(function, (), signature)(*arguments)
+        if next(_calls(function, signature)) == 0:  # noqa: SIM102
             # A program belongs to its arguments' device, and shapes alone name the default one.
             if not (is_rehearsal() or any(getattr(leaf, "committed", False) for leaf in leaves)):
                 contextvars.copy_context().run(_rehearse, function, arguments)
         return function(*arguments)
 
     return call
+
+
+def _signature(arguments: tuple, static: Sequence[int] = ()) -> tuple[list[Any], tuple]:
+    """The leaves, and what decides their program."""
+    leaves, structure = jax.tree.flatten(arguments)
+    shapes = ((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
+    return leaves, (structure, *shapes, *(arguments[place] for place in static))
+
+
+def _jitted(
+    function: Callable[..., Any],
+    static: tuple[int, ...],
+    _signature: tuple,
+    options: tuple | None = None,
+) -> Any:
+    """JAX keeps a program for as long as its function lives, so each signature gets a new one."""
+    if options is None:  # JAX refuses options in a nested jit
+        return jax.jit(
+            functools.wraps(function)(lambda *given: function(*given)), static_argnums=static
+        )
+    return jax.jit(_without_copies(function), static_argnums=static, compiler_options=dict(options))
+
+
+# A program holds memory, and some of the 65,530 mappings that Linux allows a process: hundreds if
+# it has loops, and thousands if it is a whole fit. So only the latest are kept.
+_without_loops, _nested, _with_loops, _whole = (
+    functools.lru_cache(most)(_jitted) for most in (192, 192, 32, 8)
+)
+
+
+@functools.lru_cache(32)
+def _calls(_function: Callable[..., Any], _signature: tuple) -> Iterator[int]:
+    return itertools.count()
 
 
 def _rehearse(function: Callable[..., Any], arguments: tuple) -> None:

@@ -8,15 +8,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsparse._inputs.alignment import warn_if_misaligned
+from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.checks import (
     as_names,
     as_numbers,
     as_vector,
 )
+from jaxsparse._inputs.forking import require_own_process
+from jaxsparse._inputs.identifiers import refuse_record_numbers
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import is_sparse
-from jaxsparse._inputs.survival import Survival
+from jaxsparse._inputs.survival import refuse_survival
 from jaxsparse._results.models import Model, linear_of
 
 
@@ -39,6 +41,7 @@ class Estimator(BaseEstimator, abc.ABC):
         """Fit, and keep what is particular to the method."""
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        refuse_survival(y)
         return validate_data(self, X, y, ensure_min_samples=2, **self._accepted)
 
     def _encode(self, y: Any) -> Any:
@@ -56,8 +59,10 @@ class Estimator(BaseEstimator, abc.ABC):
         return self._fit(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **per_row: Any) -> Self:
-        outcome = vars(y) if isinstance(y, Survival) else {"y": y}
-        warn_if_misaligned(X, **outcome, sample_weight=sample_weight, **per_row)
+        require_own_process()
+        per_row = in_row_order(X, y=y, sample_weight=sample_weight, **per_row)
+        y, sample_weight = per_row.pop("y"), per_row.pop("sample_weight")
+        refuse_record_numbers(X, y, self.keep, getattr(self, "penalty_factor", None))
         X, y = self._validated(X, y)
         weight = np.ones(X.shape[0]) if sample_weight is None else sample_weight
         weight = as_vector("sample_weight", weight, X.shape[0], "row")
@@ -85,9 +90,13 @@ class Estimator(BaseEstimator, abc.ABC):
         self.converged_ = bool(model.converged)
         self.fill_values_ = model.fill_values
 
-    def _linear_predictor(self, X: Any) -> np.ndarray:
+    def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **self._accepted)
+        is_row = hasattr(X, "iloc") and X.ndim == 1 and len(X) == self.n_features_in_
+        return validate_data(self, X.to_frame().T if is_row else X, reset=False, **self._accepted)
+
+    def _linear_predictor(self, X: Any) -> np.ndarray:
+        X = self._new_rows(X)
         selected = np.flatnonzero(np.atleast_2d(self.coef_).any(axis=0))
         X = X[:, selected]
         if is_sparse(X) and not np.isnan(X.data).any():

@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from jaxsparse._api.cv import fit_cv
 from jaxsparse._api.path import fit_glm
+from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import (
     as_choice,
     require,
@@ -17,18 +18,15 @@ from jaxsparse._inputs.checks import (
 )
 from jaxsparse._inputs.sparse import as_compressed, is_sparse
 from jaxsparse._inputs.survival import Survival
+from jaxsparse._path.grid import DefaultRatio, default_ratio
 from jaxsparse._path.options import MAX_STEPS
 from jaxsparse._results.models import Model
 from jaxsparse.estimators._base import Estimator
-from jaxsparse.estimators._outcomes import OfClasses, OfQuantity, OfSurvival
+from jaxsparse.estimators._outcomes import OfClasses, OfQuantity
+from jaxsparse.estimators._survival import OfSurvival
 
 
 class _Lasso(Estimator):
-    # For a pickle from before these arguments.
-    penalty: str = "lasso"
-    gamma: Any = None
-    slope_weights: Any = None
-
     def __init__(
         self,
         lam: float | None = None,
@@ -92,7 +90,7 @@ class _Lasso(Estimator):
             fit = fit_glm(X, y, self.lam, **options)
         else:
             weight, ratio = options["sample_weight"], self.lambda_min_ratio
-            ratio = _default_ratio(X[weight > 0]) if ratio is None else ratio
+            ratio = _default_ratio(X, y, weight, self._family) if ratio is None else ratio
             options |= {"metric": self.metric, "n_lambdas": self.n_lambdas}
             options |= self._folds(X, y, weight, groups)
             cv = fit_cv(X, y, lambda_min_ratio=ratio, **options)
@@ -285,11 +283,17 @@ class LassoCox(OfSurvival, _Lasso):
         return super()._solve(X, y, ties=self.ties, **options)
 
 
-def _default_ratio(X: Any) -> float:
+def _default_ratio(X: Any, y: Any, weight: np.ndarray, family: str) -> DefaultRatio:
     """That of `fit_path`, but counting distinct rows: a repeat then acts as a weight does."""
     if is_sparse(X):
         by_row = as_compressed(X.T)
         rows = np.split(np.c_[by_row.indices, by_row.data], by_row.indptr[1:-1])
     else:
         rows = X
-    return 0.01 if len({hash(row.tobytes()) for row in rows}) < X.shape[1] else 1e-4
+    codes, counted = np.array([hash(row.tobytes()) for row in rows]), weight > 0
+    if isinstance(y, Survival):
+        kinds = [y.event == 1]
+    else:
+        kinds = [counted] if family == "gaussian" else [y == own for own in pd.unique(y[counted])]
+    n_events = min(len(np.unique(codes[counted & kind])) for kind in kinds)
+    return DefaultRatio(default_ratio(n_events, X.shape[1], FAMILIES[family].outcome))

@@ -1,24 +1,18 @@
-"""How an estimator reads and predicts classes, a quantity, or a time to an event."""
+"""How an estimator reads and predicts classes, or a quantity."""
 
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsparse._families.concordance import concordance
-from jaxsparse._families.cox import Cox
+from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.checks import (
     require,
 )
-from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.survival import as_survival
-from jaxsparse._methods.options import EVERYTHING, prepare
 from jaxsparse._results.models import Model
 from jaxsparse.estimators._base import Estimator
 
@@ -86,6 +80,10 @@ class OfClasses(ClassifierMixin, Estimator):
         """The logarithm of `predict_proba`."""
         return log_softmax(self._logits(X), axis=1)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return super().score(X, **in_row_order(X, y=y, sample_weight=sample_weight))
+
 
 class OfQuantity(RegressorMixin, Estimator):
     """Least squares."""
@@ -99,44 +97,6 @@ class OfQuantity(RegressorMixin, Estimator):
         """The expected outcome, (n,)."""
         return self._linear_predictor(X)
 
-
-class OfSurvival(Estimator):
-    """Cox's model."""
-
-    _family = "cox"
-
-    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
-        X = validate_data(self, X, ensure_min_samples=2, **self._accepted)
-        return X, as_survival(y, X.shape[0], allows_gaps=self.missing is not None)
-
-    def _keep(self, model: Model) -> None:
-        super()._keep(model)
-        self._model = jax.device_get(model)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The logarithm of the relative risk, (n,). A greater one means an earlier event."""
-        return self._linear_predictor(X)
-
-    def predict_survival(self, X: Any, times: Any, strata: Any = None) -> np.ndarray:
-        """The chance of no event up to each time, (n, T). `strata` is needed if the fit had any."""
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **self._accepted)
-        with jax.enable_x64(self._model.coef.dtype == np.float64):
-            return np.array(self._model.survival(X, times, strata=strata))
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Harrell's concordance index."""
-        risk = np.unique(self.predict(X), return_inverse=True)[1].astype(np.float32)
-        options = {"family": "cox", "sample_weight": sample_weight}
-        data = prepare(risk[:, None], y, EVERYTHING, **options)[0]
-        return float(_concordance(data.nameless(), risk))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
-
-@jax.jit
-def _concordance(data: Data, risk: jax.Array) -> jax.Array:
-    return concordance(Cox().observed(data), risk, data.weight)
+        """R²."""
+        return super().score(X, **in_row_order(X, y=y, sample_weight=sample_weight))
