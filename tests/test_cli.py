@@ -405,7 +405,7 @@ def as_text(frame, **layout):
     ],
 )
 def test_new_rows_are_read_as_the_training_file_was(write, flags, fitted):
-    predict = fitted(write(DOUBTFUL), "--target", "y", *flags)
+    predict = fitted(write(DOUBTFUL), *["--target", "y"] * ("--target" not in flags), *flags)
     expected = js.fit_rvm(DOUBTFUL.drop(columns="y"), y).predict(DOUBTFUL)
     for n_rows in (1, 2, 120):
         scores, _ = predict(write(DOUBTFUL[:n_rows]))

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from jaxsparse import __version__
+from jaxsparse.cli.parsing import Parser
 
 FILE_SPLITS, DEMO_SPLITS = 1000, 20
 _FILE = "a CSV, TSV, xlsx, Parquet, svmlight or npz file"
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+_STRATA: dict[str, Any] = _SEVERAL | {"action": "columns", "metavar": "COL"}
 
 # The library's messages name its arguments. Here the same remedies are flags.
 FLAGS = {
@@ -45,7 +47,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"jaxsparse {__version__}")
     commands = parser.add_subparsers(
-        title="commands", dest="command", required=True, metavar="COMMAND"
+        title="commands", dest="command", required=True, metavar="COMMAND", parser_class=Parser
     )
     for name, purpose, add_flags in (
         ("fit", "fit a model, and print the selected features", _fit),
@@ -59,8 +61,8 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="FILE", help=_FILE)
+def _fit(parser: Parser) -> None:
+    parser.add_file("data", metavar="FILE", help=_FILE)
     parser.add_argument(
         "--method",
         choices=["lasso", "slope", "rvm"],
@@ -77,9 +79,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _model(parser)
 
 
-def _predict(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=_path, help="a model from fit --out")
-    parser.add_argument("data", metavar="FILE", type=_path, help=_FILE)
+def _predict(parser: Parser) -> None:
+    parser.add_file("model", metavar="MODEL", help="a model from fit --out")
+    parser.add_file("data", metavar="FILE", help=_FILE)
     parser.add_argument(
         "--threshold",
         type=float,
@@ -88,12 +90,15 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--times",
         type=_times,
+        action="extend",
         default=[],
         metavar="T,T",
         help="for Cox's model: also write the chance of no event up to these times",
     )
-    parser.add_argument("--strata", metavar="COL", help="with --times, if the model has strata")
-    parser.add_argument("--id", metavar="COL", help="copy this column into the output")
+    parser.add_argument("--strata", help="with --times, if the model has strata", **_STRATA)
+    parser.add_argument(
+        "--id", action="append", default=[], metavar="COL", help="copy this column into the output"
+    )
     parser.add_argument(
         "--out",
         type=_path,
@@ -102,10 +107,10 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _compare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def _compare(parser: Parser) -> None:
+    parser.add_file(
         "data",
-        nargs="?",
+        required=False,
         metavar="FILE",
         help=f"{_FILE}, or the name of a data set such as arcene (default: a simulated design)",
     )
@@ -202,7 +207,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--event", metavar="COL", help="1 or true for an event; --positive names any other mark"
     )
     group.add_argument("--start", metavar="COL", help="a row is at risk only after this time")
-    group.add_argument("--strata", metavar="COL", help="each value has its own baseline hazard")
+    group.add_argument("--strata", help="each combination has its own baseline hazard", **_STRATA)
     group.add_argument(
         "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
     )
@@ -215,12 +220,22 @@ def _file_layout(parser: argparse.ArgumentParser, follows_model: bool) -> None:
     group.add_argument(
         "--header-row", type=_row, metavar="N", help="the row of names, from 1; 0 if there is none"
     )
-    group.add_argument(
+    either = group.add_mutually_exclusive_group()
+    either.add_argument(
         "--transpose",
-        action=argparse.BooleanOptionalAction if follows_model else "store_true",
+        action="store_const",
+        const=True,
         help="features are in rows, and samples in columns"
         + " (default: as in the training file)" * follows_model,
     )
+    if follows_model:
+        either.add_argument(
+            "--no-transpose",
+            action="store_const",
+            const=False,
+            dest="transpose",
+            help="samples are in rows",
+        )
     group.add_argument("--sheet", help="the workbook's sheet")
     group.add_argument("--encoding", help="of a text file (default: UTF-8)")
 

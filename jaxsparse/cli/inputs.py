@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,18 @@ from jaxsparse._inputs.cells import levels_of, numbers, texts
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._inputs.survival import Survival
-from jaxsparse.cli.outcomes import class_named, classes_as_written, survival_columns, survival_of
+from jaxsparse.cli.outcomes import (
+    class_named,
+    classes_as_written,
+    strata_of,
+    survival_columns,
+    survival_of,
+)
 from jaxsparse.cli.readers.headings import Names
 from jaxsparse.cli.readers.samples import read_labels, with_labels
 from jaxsparse.cli.readers.spreadsheets import Dialect
 from jaxsparse.cli.readers.tables import (
+    Table,
     features_and_outcome,
     read_table,
     refuse_to_transpose,
@@ -70,9 +78,9 @@ class Training(NamedTuple):
 
 def read_training(options: argparse.Namespace) -> Training:
     """What `fit` or `compare` was given."""
-    apart = survival_columns(options)  # by flag, the columns that are read but are no features
-    apart |= {"--row-groups": options.row_groups} if options.row_groups else {}
-    as_written = [*options.categorical, *filter(None, (options.row_groups, options.strata))]
+    named = survival_columns(options)  # by flag, the columns that are read but are no features
+    named |= {"--row-groups": [options.row_groups]} if options.row_groups else {}
+    as_written = [*options.categorical, *named.get("--row-groups", ()), *options.strata]
     target, has_codes = options.target, options.family == "multinomial"
     as_written += [target] if target and has_codes else []
     labels = options.labels and read_labels(options.labels, options.encoding, as_written)
@@ -84,37 +92,56 @@ def read_training(options: argparse.Namespace) -> Training:
         samples = labels.values.columns[0] if labels else None
         table = read_table(Path(options.data), dialect._replace(samples=samples))
     if labels:
-        others, strict = [*as_written, *options.keep, *apart.values()], not options.missing
+        others, strict = [*as_written, *options.keep, *chain(*named.values())], not options.missing
         table, target = with_labels(table.unpacked(), labels, target, others, strict)
-    apart = {flag: Names(table.columns).find(name, flag) for flag, name in apart.items()}
-    X, y = features_and_outcome(
-        table, target, [*options.drop, *apart.values()], options.categorical
-    )
-    frame = table.unpacked([*apart.values()]).frame
-    columns = {flag: frame[name] for flag, name in apart.items()}
+    apart = {flag: _columns_of(flag, names, table) for flag, names in named.items()}
+    no_features = [*chain(*apart.values())]
+    X, y = features_and_outcome(table, target, [*options.drop, *no_features], options.categorical)
+    frame = table.unpacked(no_features).frame
+    columns = {
+        flag: strata_of(frame[names]) if flag == "--strata" else frame[names[0]]
+        for flag, names in apart.items()
+    }
     if has_codes and isinstance(y, pd.Series) and y.name in frame:
         y = classes_as_written(frame[y.name], y)
     if options.family == "cox":
         y = survival_of(y, columns, options.positive)
     keep = _kept_features(options, X.columns)
-    for reference in options.reference:
-        _put_first(X, reference, keep)
+    _put_references_first(X, options.reference, keep)
     return Training(X, y, keep, texts(columns["--row-groups"]) if options.row_groups else None)
 
 
-def _put_first(X: Any, reference: str, keep: list[str]) -> None:
-    """Make a level its column's first, which is the reference."""
-    name, equals, level = reference.partition("=")
-    if not equals:
-        raise ValueError(f"--reference must be like stage=II, but it is {reference!r}")
-    name = Names(X.columns).find(name, "--reference")
-    if not isinstance(X, pd.DataFrame) or (levels := levels_of(X[name])) is None:
-        raise ValueError(f"--reference names {name!r}, which holds numbers; add --categorical")
-    if (first := Names(levels).match(level)) is None:
-        raise ValueError(f"--reference is {reference!r}, but the levels are {listing(levels)}")
-    if len(levels) > 2 and name not in keep:
-        raise ValueError(f"{name!r} is penalised, so it has no reference level; add it to --keep")
-    X[name] = pd.Categorical(texts(X[name]), list(dict.fromkeys([first, *levels])))
+def _columns_of(flag: str, given: list[str], table: Table) -> list[str]:
+    """Those that a flag sets apart. A namesake would stay behind as a feature."""
+    names = Names(table.columns)
+    found = names.find_all(given, flag) if flag == "--strata" else [names.find(given[0], flag)]
+    for name in found:
+        if f"{name} (2)" in table.frame:
+            raise ValueError(f"{flag} is {name!r}, but several columns have that name; rename one")
+    return found
+
+
+def _put_references_first(X: Any, references: list[str], keep: list[str]) -> None:
+    """Make each level its column's first, which is the reference."""
+    chosen: dict[str, str] = {}
+    for reference in references:
+        name, equals, level = reference.partition("=")
+        if not equals:
+            raise ValueError(f"--reference must be like stage=II, but it is {reference!r}")
+        name = Names(X.columns).find(name, "--reference")
+        if not isinstance(X, pd.DataFrame) or (levels := levels_of(X[name])) is None:
+            raise ValueError(f"--reference names {name!r}, which holds numbers; add --categorical")
+        if (first := Names(levels).match(level)) is None:
+            raise ValueError(f"--reference is {reference!r}, but the levels are {listing(levels)}")
+        if chosen.setdefault(name, first) != first:
+            raise ValueError(
+                f"--reference gives {name!r} both {chosen[name]!r} and {first!r}; keep one"
+            )
+        if len(levels) > 2 and name not in keep:
+            raise ValueError(
+                f"{name!r} is penalised, so it has no reference level; add it to --keep"
+            )
+        X[name] = pd.Categorical(texts(X[name]), list(dict.fromkeys([first, *levels])))
 
 
 def lasso_arguments(options: argparse.Namespace) -> dict[str, Any]:

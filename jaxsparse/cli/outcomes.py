@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsparse._inputs.cells import as_text, numbers, texts
+from jaxsparse._inputs.cells import as_text, looks, numbers, texts
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.survival import Survival
-from jaxsparse.cli.readers.headings import Names
+from jaxsparse.cli.readers.headings import Names, name_key
 from jaxsparse.cli.readers.layout import parse_number
 
 _IS_EVENT = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
@@ -32,10 +32,11 @@ def classes_as_written(column: pd.Series, y: pd.Series) -> pd.Series:
     return y if written.equals(texts(y)) else written
 
 
-def survival_columns(options: argparse.Namespace) -> dict[str, str]:
+def survival_columns(options: argparse.Namespace) -> dict[str, list[str]]:
     """The columns that Cox's model reads besides its time, by their flags."""
-    named = {f"--{flag}": getattr(options, flag) for flag in ("event", "start", "strata")}
-    named = {flag: name for flag, name in named.items() if name is not None}
+    single = {"--event": options.event, "--start": options.start}
+    named = {flag: [name] for flag, name in single.items() if name is not None}
+    named |= {"--strata": options.strata} if options.strata else {}
     if options.family == "cox" and options.event is None:
         raise ValueError("--family cox needs --event, the column that says which rows had one")
     if options.family != "cox" and (named or options.ties != "efron"):
@@ -56,9 +57,18 @@ def survival_of(time: Any, columns: dict[str, pd.Series], positive: str | None) 
             f"a time must be later than its start, but row {row} has {time.name} {time[row]:g} "
             f"and {start.name} {start[row]:g}"
         )
-    return Survival(
-        time, _events(event, positive), start, None if strata is None else texts(strata)
-    )
+    return Survival(time, _events(event, positive), start, strata)
+
+
+def strata_of(columns: pd.DataFrame) -> pd.Series:
+    """A label for each combination, which is missing where any of its values is."""
+    if columns.shape[1] == 1:
+        return texts(columns.iloc[:, 0])
+    # With the columns' names in the labels, `predict` may give them in any order.
+    cells = pd.DataFrame({name: texts(columns[name]) for name in sorted(columns, key=name_key)})
+    keys = [name_key(name) for name in cells]
+    labels = [" ".join(map("{}={!r}".format, keys, row)) for row in cells.to_numpy()]
+    return pd.Series(labels, cells.index, object).where(cells.notna().all(axis=1))
 
 
 def _times(column: pd.Series) -> pd.Series:
@@ -76,6 +86,11 @@ def _events(column: pd.Series, positive: str | None) -> pd.Series:
     if positive is not None:
         is_event = marks == (mark := class_named(positive, marks))
         others = marks[~is_event].dropna().unique()
+        if alike := [other for other in others if looks(other) == looks(mark)]:
+            raise ValueError(
+                f"--positive is {mark!r}, but {column.name!r} also holds {listing(alike, 5)}, "
+                "which would be censored; spell the event in one way"
+            )
         if len(others) > 1:
             warnings.warn(
                 f"only {mark!r} is an event, so {listing(others, 5)} are all censored", stacklevel=2

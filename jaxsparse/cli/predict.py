@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxsparse._results.report import is_batch
 from jaxsparse._results.saving import load
 from jaxsparse._results.tuning import TunedPenalty
 from jaxsparse.cli.inputs import dialect_of, progress, require_writable
+from jaxsparse.cli.outcomes import strata_of
 from jaxsparse.cli.outputs import as_csv, require_table_suffix, write_table
 from jaxsparse.cli.readers.headings import Names
 from jaxsparse.cli.readers.layout import MISSING
@@ -31,20 +33,19 @@ def run(options: argparse.Namespace) -> None:
     """Write one row of CSV for each row of data, in the file's order."""
     model = _one_model(load(options.model), options.model)
     check_flags(options, model)
-    ids, strata = ([] if name is None else [name] for name in (options.id, options.strata))
     require_table_suffix(options.out)
-    table, features = _read(options, model, ids + strata)
+    table, features = _read(options, model, options.id + options.strata)
     require_writable(options.out, options.data, options.model)
 
     names = Names(table.columns)
-    ids, strata = names.find_all(ids, "--id"), [names.find(name, "--strata") for name in strata]
+    ids, strata = names.find_all(options.id, "--id"), names.find_all(options.strata, "--strata")
     frame = table.unpacked(ids + strata).frame
-    result = scores(options, model, features, frame[strata[0]] if strata else None)
+    result = scores(options, model, features, strata_of(frame[strata]) if strata else None)
     if unknown := result["prediction"].isna().sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)
     if skipped := np.ptp(frame.index) + 1 - len(result):
         warnings.warn(f"the output skips the file's {skipped:,} blank rows", stacklevel=1)
-    for name in ids:
+    for name in reversed(ids):
         result.insert(0, name, _identifiers(frame[name]), allow_duplicates=True)
     if options.out is None:
         sys.stdout.write(as_csv(result))
@@ -61,7 +62,9 @@ def _read(options: argparse.Namespace, model: Model, ids: list[str]) -> tuple[Ta
     def read(places: Sequence[str]) -> Table:
         text = [name for name, levels in zip(places, schema.levels, strict=True) if levels]
         dialect = dialect_of(options, text + ids)._replace(precedent=precedent)
-        return read_table(options.data, dialect._replace(transpose=dialect.transpose or inherited))
+        return read_table(
+            Path(options.data), dialect._replace(transpose=dialect.transpose or inherited)
+        )
 
     try:
         table = features = read(precedent.columns)

@@ -32,7 +32,7 @@ def scores(
 ) -> pd.DataFrame:
     """A row for each of X's. `prediction` is empty where a value is missing."""
     if model.family == "cox":
-        return _of_hazards(model, X, options.times, strata)
+        return _of_hazards(model, X, list(dict.fromkeys(options.times)), strata)
     mean = np.asarray(model.predict(X))
     if model.classes is None:
         return pd.DataFrame({"prediction": mean})
@@ -70,6 +70,6 @@ def _as_in_the_fit(model: Model, strata: pd.Series | None) -> list[Any] | None:
     if len(unknown := labels[~labels.isin([*known])]):
         raise ValueError(
             f"row {unknown.index[0]} has the stratum {unknown.iloc[0]!r}, but those of the model "
-            f"are {listing([*known])}"
+            f"are {listing([*known])}; --strata must name the same columns as in the fit"
         )
     return [known[label] for label in labels]

@@ -17,11 +17,11 @@ class Names:
         self._columns = list(columns)
         self._alike: dict[str, list[str]] = {}
         for column in self._columns:
-            self._alike.setdefault(_key(column), []).append(column)
+            self._alike.setdefault(name_key(column), []).append(column)
 
     def match(self, name: str) -> str | None:
         """The column that `name` means, if there is one."""
-        alike = self._alike.get(_key(name), [])
+        alike = self._alike.get(name_key(name), [])
         if exact := [column for column in alike if as_text(column) == as_text(name)]:
             return exact[0]
         if len(alike) > 1:
@@ -35,14 +35,15 @@ class Names:
             raise ValueError(
                 f"{flag} is {name!r}, but there is no such column"
                 f"{f' (is it {close[0]!r}?)' if close else ''}. The columns are "
-                f"{listing(self._columns)}; if those are not the names, pass --header-row{advice}"
+                f"{listing(self._columns)}; if those are not the names, pass --header-row "
+                f"or --sep{advice}"
             )
         return column
 
     def find_all(self, names: Iterable[str], flag: str) -> list[str]:
         """The columns of a flag that takes several, with commas or without."""
         parts = ([name] if self.match(name) else name.split(",") for name in names)
-        return [self.find(name, flag) for listed in parts for name in listed]
+        return list(dict.fromkeys(self.find(name, flag) for listed in parts for name in listed))
 
 
 def distinct(names: Sequence[str]) -> list[str]:
@@ -61,5 +62,6 @@ def distinct(names: Sequence[str]) -> list[str]:
     return result
 
 
-def _key(name: str) -> str:
+def name_key(name: str) -> str:
+    """What two spellings of a name have in common."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

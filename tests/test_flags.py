@@ -1,0 +1,112 @@
+"""No flag, and no part of a file that stands for one, is dropped in silence."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxsparse.cli.arguments import make_parser
+from jaxsparse.cli.inputs import read_training
+
+COX = "--family cox --target time --event dead"
+TRIAL = pd.DataFrame(
+    {
+        "time": [5, 3, 8, 3, 9, 4],
+        "dead": [1, 0, 1, 1, 0, 1],
+        "site": ["A", "A", "B", "B", "A", "B"],
+        "sex": ["F", "M", "F", "M", "F", None],
+        "age": [50, 61, 47, 50, 72, 66],
+    }
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRIAL.to_csv("d.csv", index=False)
+
+
+def parse(command):
+    return make_parser().parse_args(command.split())
+
+
+def training(command):
+    return read_training(parse(command))
+
+
+@pytest.mark.parametrize("command", ["fit", "compare"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "d.csv --strata site --strata sex",
+        "d.csv --strata site,sex",
+        "d.csv --strata Sex site sex",
+        "--strata site sex d.csv",
+        "--strata site d.csv --strata site sex",
+    ],
+)
+def test_each_combination_is_a_stratum(command, words):
+    X, y, *_ = training(f"{command} {words} {COX}")
+    assert list(X) == ["age"]
+    assert list(pd.factorize(y.strata)[0]) == [0, 1, 2, 3, 0, -1]
+    assert y.strata.iloc[0] == "sex='F' site='A'"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "m f --strata a",
+        "--strata a m f",
+        "m --strata a f",
+        "--strata a m --times 1 f",
+        "m --times 1 f --strata a",
+    ],
+)
+def test_files_may_follow_strata(words):
+    options = parse(f"predict {words}")
+    assert (options.model, options.data, options.strata) == ("m", "f", ["a"])
+
+
+def test_times_and_identifiers_add_up():
+    options = parse("predict m --times 1,2 --id a --times 3 --id b f")
+    assert (options.times, options.id, options.data) == ([1, 2, 3], ["a", "b"], "f")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        *(
+            (f"{command} d.csv --{flag} 1 --{flag} 2", f"--{flag}: takes one value.*'1' and '2'")
+            for command, flags in {
+                "fit": "target event start row-groups labels positive folds out sheet sep",
+                "compare": "target splits report",
+                "predict m": "threshold header-row",
+            }.items()
+            for flag in flags.split()
+        ),
+        ("fit d.csv --family binomial --family cox", "takes one value"),
+        ("predict m f --transpose --no-transpose", "not allowed with"),
+        ("predict m --strata a", "data file is required"),
+    ],
+)
+def test_a_second_value_is_refused(command, message, capsys):
+    with pytest.raises(SystemExit):
+        parse(command)
+    assert pd.Series(capsys.readouterr().err).str.contains(message).all()
+
+
+def test_a_column_has_one_reference():
+    with pytest.raises(ValueError, match="gives 'site' both 'A' and 'B'"):
+        training(f"fit d.csv {COX} --reference site=A --reference Site=b")
+
+
+@pytest.mark.filterwarnings("ignore:repeated column names")
+def test_a_namesake_of_the_event_is_no_feature():
+    TRIAL[[*TRIAL, "dead"]].to_csv("d.csv", index=False)
+    with pytest.raises(ValueError, match="--event is 'dead', but several columns"):
+        training(f"fit d.csv {COX}")
+
+
+def test_another_spelling_of_the_event_is_not_censored():
+    TRIAL.assign(dead=np.tile(["died", "Died", "alive"], 2)).to_csv("d.csv", index=False)
+    with pytest.raises(ValueError, match="also holds 'Died'"):
+        training(f"fit d.csv {COX} --positive died")
