@@ -1,5 +1,7 @@
 """No flag, and no part of a file that stands for one, is dropped in silence."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,3 +112,39 @@ def test_another_spelling_of_the_event_is_not_censored():
     TRIAL.assign(dead=np.tile(["died", "Died", "alive"], 2)).to_csv("d.csv", index=False)
     with pytest.raises(ValueError, match="also holds 'Died'"):
         training(f"fit d.csv {COX} --positive died")
+
+
+def write_svmlight(*qids):
+    rows = (f"{i % 2} {qid} 1:{i / 2} 3:{i // 2} # qid:9\n" for i, qid in enumerate(qids))
+    Path("d.svm").write_text("# qid:8\n\n" + "".join(rows))
+
+
+@pytest.mark.parametrize(
+    ("words", "groups", "features"),
+    [
+        ("fit", "7 0 7 0", "f1 f3"),
+        ("compare", "7 0 7 0", "f1 f3"),
+        ("fit --categorical f3", "7 0 7 0", "f1 f3"),
+        ("fit --row-groups qid", "7 0 7 0", "f1 f3"),
+        ("fit --row-groups f3", "0 0 1 1", "f1"),
+        ("fit --drop qid", None, "f1 f3"),
+        ("fit --drop qid --categorical f3", None, "f1 f3"),
+    ],
+)
+def test_qid_gives_the_row_groups(words, groups, features):
+    write_svmlight("qid:7", "qid:0", "qid:07", "qid:0")
+    X, _, _, found = training(words.replace(" ", " d.svm ", 1) + " d.svm" * (" " not in words))
+    assert (None if found is None else " ".join(found), " ".join(X.columns)) == (groups, features)
+
+
+def test_a_missing_qid_matters_only_where_rows_are_held_out():
+    write_svmlight("qid:1", "qid:2", "", "qid:2")
+    with pytest.raises(ValueError, match=r"row 3 has none.*--drop qid"):
+        training("fit d.svm")
+    assert training("fit d.svm --method rvm").row_groups is None
+
+
+@pytest.mark.parametrize("qid", ["", "qid:1"])
+def test_one_qid_for_all_makes_no_groups(qid):
+    write_svmlight(*[qid] * 4)
+    assert training("fit d.svm").row_groups is None

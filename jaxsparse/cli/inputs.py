@@ -108,7 +108,28 @@ def read_training(options: argparse.Namespace) -> Training:
         y = survival_of(y, columns, options.positive)
     keep = _kept_features(options, X.columns)
     _put_references_first(X, options.reference, keep)
-    return Training(X, y, keep, texts(columns["--row-groups"]) if options.row_groups else None)
+    return Training(X, y, keep, _row_groups(options, table, columns.get("--row-groups")))
+
+
+def _row_groups(options: argparse.Namespace, table: Table, named: pd.Series | None) -> Any:
+    """The column that `--row-groups` names, or else an svmlight file's `qid`."""
+    qid = table.qid
+    if qid is not None and "qid" in Names(table.columns).find_all(options.drop, "--drop"):
+        qid = None
+    if named is not None:
+        if qid is not None and named.name != "qid":
+            progress(f"Rows are grouped by {named.name!r}, in place of their qid.")
+        return texts(named)
+    has_folds = getattr(options, "method", None) != "rvm"
+    if qid is None or not has_folds or qid.nunique(dropna=False) == 1:
+        return None
+    if qid.hasnans:
+        raise ValueError(
+            f"rows with one qid are held out together, but row {qid.isna().idxmax()} has none; "
+            "give every row a qid, or pass --drop qid to ignore them"
+        )
+    progress(f"Rows are held out in {qid.nunique():,} groups, by qid; --drop qid ignores it.")
+    return qid
 
 
 def _columns_of(flag: str, given: list[str], table: Table) -> list[str]:

@@ -28,7 +28,8 @@ from jaxsparse.cli.readers.spreadsheets import (
 )
 from jaxsparse.cli.readers.transposing import advice
 
-_SVMLIGHT_ROW = re.compile(r"[-+.\deE]+(\s+qid:\d+)?\s+\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+_SVMLIGHT_ROW = re.compile(r"[-+.\deE]+(\s+qid:\S+)?\s+\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
+_QID = re.compile(r"\s*\S+\s+qid:0*(\S+)")
 _ARFF_DECLARATION = re.compile(r"\s*@(relation|attribute)\s", re.I)
 _IDENTIFIER = re.compile(r"(.*[\W_])?(id|index|row|rows?[._ ]?(names?|n[or]|number))", re.I)
 
@@ -40,11 +41,13 @@ class Table(NamedTuple):
     y: np.ndarray | None = None
     sparse: NamedSparse | None = None  # those of an svmlight file that are not in `frame`
     is_named: bool = True
+    qid: pd.Series | None = None  # of an svmlight file: a column that is read only by its name
 
     @property
     def columns(self) -> list[str]:
         """All the names."""
-        return [*self.frame.columns, *(self.sparse.columns if self.sparse else ())]
+        packed = self.sparse.columns if self.sparse else ()
+        return list(dict.fromkeys([*self.frame, *packed, *["qid"] * (self.qid is not None)]))
 
     def unpacked(self, names: Sequence[str] | None = None) -> "Table":
         """With these sparse columns, or all of them, moved into `frame`."""
@@ -53,6 +56,8 @@ class Table(NamedTuple):
         matrix, columns = self.sparse.matrix, pd.Index(self.sparse.columns)
         moved = columns.isin(columns if names is None else names)
         dense = pd.DataFrame(as_numbers("X", matrix[:, moved]), self.frame.index, columns[moved])
+        if self.qid is not None and "qid" in (names or ()) and "qid" not in self.frame:
+            dense["qid"] = self.qid
         rest = NamedSparse(matrix[:, ~moved], tuple(columns[~moved]))
         return self._replace(frame=pd.concat([self.frame, dense], axis=1), sparse=rest)
 
@@ -133,11 +138,16 @@ def _read_svmlight(path: Path, dialect: Dialect) -> Table:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     with open_text(path, dialect.encoding) as file:
-        X, y = load_svmlight_file(io.BytesIO(file.read().encode()), zero_based=True)
+        text = file.read()
+    X, y = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
     used, X_indices = np.unique(X.indices, return_inverse=True)
     X = type(X)((X.data, X_indices, X.indptr), (len(y), len(used))).tocsc()
     no_columns = pd.DataFrame(index=pd.RangeIndex(1, len(y) + 1))
     table = Table(no_columns, y, NamedSparse(X, tuple(f"f{j}" for j in used)))
+    if "qid:" in text:  # scikit-learn would not say which rows lack one
+        rows = filter(str.strip, (line.partition("#")[0] for line in text.split("\n")))
+        qid = pd.Series([(m := _QID.match(row)) and m[1] for row in rows], no_columns.index, object)
+        table = table._replace(qid=qid.rename("qid") if qid.notna().any() else None)
     return table if np.isfinite(X.data).all() else table.unpacked()
 
 
@@ -147,9 +157,11 @@ def features_and_outcome(
     """X and y, with a warning for each column that may be no feature."""
     names = Names(table.columns)
     dropped = names.find_all(drop, "--drop")
-    table = table.unpacked(None if categorical else [*dropped, names.match(target or "") or ""])
+    categories = names.find_all(categorical, "--categorical")
+    table = table.unpacked([*dropped, *categories, names.match(target or "") or ""])
+    table = table.unpacked() if categories else table
     frame = table.frame.copy(deep=False)
-    for name in (categories := names.find_all(categorical, "--categorical")):
+    for name in categories:
         frame[name] = cells.texts(frame[name]).astype("category")
     if table.y is not None and (target is None or names.match(target) is None):
         if target not in (None, "y"):
