@@ -418,7 +418,7 @@ def test_new_rows_may_be_saved_in_another_way(fitted):
     expected, _ = predict(european)
     for text in (as_text(DOUBTFUL), as_text(DOUBTFUL, sep=";", float_format="%.4f")):
         np.testing.assert_array_equal(predict(text)[0], expected)
-    assert "by the training file's decimal mark" in predict(as_text(DOUBTFUL, sep=";"))[1]
+    assert "pass --decimal" in predict(as_text(DOUBTFUL, sep=";"), status=1)[1]
 
 
 @pytest.mark.parametrize(
@@ -426,9 +426,9 @@ def test_new_rows_may_be_saved_in_another_way(fitted):
     [
         ("iXy", "iXy", "^$"),
         ("iXy", "X", "taken to be 'V2', 'V3'"),
-        ("iXy", "Xy", "all the 10 columns.*it has 9.*read as V1 to V9"),
-        ("Xy", "iXy", "all the 9 columns.*it has 10.*read as V1 to V10"),
-        ("yX", "X,", "ends in a separator"),
+        ("iXy", "Xy", "all the 10 columns.*it has 9. Add a header"),
+        ("Xy", "iXy", "all the 9 columns.*it has 10. Add a header"),
+        ("yX", "X,", "separator that ends each row.*Add a header"),
     ],
 )
 def test_no_width_of_a_row_without_names_is_guessed_in_silence(order, new, message, fitted):
@@ -438,13 +438,13 @@ def test_no_width_of_a_row_without_names_is_guessed_in_silence(order, new, messa
 
     flags = ["--target", "V1" if order == "yX" else f"V{len(order) + 7}", "--missing", "median"]
     predict = fitted(text(order), *flags, *["--drop", "V1"] * ("i" in order))
-    assert re.search(message, predict(text(new))[1])
+    assert re.search(message, predict(text(new), status=int("header" in message))[1])
 
 
 def test_a_header_of_v_names_does_not_say_where_its_columns_were(fitted):
     frame = pd.DataFrame(np.c_[y, X], columns=["y", *(f"V{j + 1}" for j in range(8))])
     predict = fitted(as_text(frame), "--target", "y")
-    assert "have no names, though" in predict(as_text(frame, header=False))[1]
+    assert "Add a header" in predict(as_text(frame, header=False), status=1)[1]
 
 
 @pytest.mark.parametrize("transpose", [True, False])
@@ -479,3 +479,43 @@ def test_row_numbers_in_the_labels_do_not_pass_for_the_samples_names(tmp_path, r
     np.testing.assert_array_equal(js.load(tmp_path / "m").coef, js.fit_rvm(X, y).coef)
     labels.rename(columns={"id": "who"}).to_csv(tmp_path / "l.csv", index_label="row")
     assert "'row', 'who' of --labels could each name" in run(*command, status=1).err
+
+
+@pytest.mark.parametrize(("name", "flags"), [("Length", []), ("Size", ["--drop", "Size"])])
+def test_a_dropped_column_of_a_gene_table_is_no_sample(name, flags, genes, tmp_path, run):
+    table, labels, _ = genes
+    counts = pd.read_table(table).copy()
+    counts.insert(1, name, 500 + np.arange(8) ** 2)
+    counts.to_csv(table, sep="\t", index=False)
+    command = ["fit", table, "--transpose", "--labels", labels, "--target", "ill", "--drop", name]
+    run(*command, "--method", "rvm", "--out", tmp_path / "m")
+    scores = pd.read_csv(io.StringIO(run("predict", tmp_path / "m", table, *flags).out))
+    np.testing.assert_allclose(scores.probability, js.fit_rvm(X, y).predict(X), atol=1e-6)
+
+
+def test_a_model_without_names_takes_no_named_columns_by_their_order(tmp_path, run):
+    js.save(fit := js.fit_rvm(X, y), tmp_path / "m")
+    command = ["predict", tmp_path / "m", path := tmp_path / "d.csv"]
+    frame = pd.DataFrame(X).add_prefix("x")
+    for new, header in ((frame, False), (frame.iloc[:, ::-1], True)):
+        new.to_csv(path, index=False, header=header)
+        scores = pd.read_csv(io.StringIO(run(*command).out))
+        np.testing.assert_allclose(scores.probability, fit.predict(X), atol=1e-6)
+    frame.to_csv(path, index=False, header=[*"abcdefgh"])
+    assert "fitted without names" in run(*command, status=1).err
+
+
+def test_predict_takes_the_strata_in_any_order(tmp_path, run):
+    a, b, time = np.arange(120) % 2, np.arange(120) // 2 % 2, np.arange(120) * 37 % 120 + 1
+    frame = pd.DataFrame(X).add_prefix("x").assign(a=a, b=b, time=time, dead=y)
+    frame.to_csv(path := tmp_path / "d.csv", index=False)
+    outcome = js.Survival(time, y, strata=2 * a + b)
+    flags = "--family cox --target time --event dead --strata a b --folds 3 --keep x0"
+    run("fit", path, *flags.split(), "--out", tmp_path / "m")
+    expected = js.fit_cv(X, outcome, family="cox", n_folds=3, keep=[0]).best
+    command = ["predict", tmp_path / "m", path, "--times", 60, "--strata", "B"]
+    scores = pd.read_csv(io.StringIO(run(*command, "--strata", "a", "--id", "a", "--id", "b").out))
+    assert list(scores)[:2] == ["a", "b"]
+    curves = expected.survival(X, [60], strata=outcome.strata)
+    np.testing.assert_allclose(scores[["survival[60]"]], curves, atol=1e-3)
+    assert "same columns as in the fit" in run(*command, status=1).err

@@ -7,6 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
+from jaxsparse._inputs.cells import texts
 from jaxsparse._methods.options import prepare
 from jaxsparse.cli.readers.layout import parse_number
 from jaxsparse.cli.readers.spreadsheets import Dialect
@@ -245,14 +246,18 @@ def test_a_first_row_with_an_identifier_is_data(tmp_path, rows, sep):
 
 
 @pytest.mark.parametrize(
-    ("first", "warns"),
+    ("first", "doubtful"),
     [("Ann,1.5,3", True), ("Ann,<0.1,3.5,7", True), ("name,2019,2020", False), ("id,a,5", False)],
 )
-def test_a_header_that_could_be_data_brings_a_warning(tmp_path, first, warns, recwarn):
+def test_a_header_that_could_be_data_is_never_guessed(tmp_path, first, doubtful):
     path = write(tmp_path, first + "".join(f"\n{n}" + ",2.5" * first.count(",") for n in "BC"))
-    for dialect in (Dialect(), Dialect(header_row=1)):
+    for dialect in (Dialect(header_row=1), Dialect(target=first.split(",")[0].upper())):
         assert list(read_table(path, dialect).frame) == first.split(",")
-    assert ["--header-row 0" in str(w.message) for w in recwarn] == [True] * warns
+    if doubtful:
+        with pytest.raises(ValueError, match=r"row 1 could be the names or data.*--header-row 0"):
+            read_table(path, Dialect(target="V2"))
+    else:
+        assert list(read_table(path, Dialect()).frame) == first.split(",")
 
 
 @pytest.mark.parametrize(
@@ -330,3 +335,151 @@ def test_a_transposed_table_loses_its_notes_but_never_a_sample(tmp_path):
         read_table(write(tmp_path, "id,a\n,mg\nMYC,2\n"), Dialect(transpose=True))
     with pytest.raises(ValueError, match="start with its feature's name"):
         read_table(write(tmp_path, "a,b\n1.5,2\n2.5,3\n"), Dialect(transpose=True))
+
+
+VISITS = pd.DataFrame(
+    {
+        "time": [5, 130, 22, 7, 41, 9],
+        "school": ["12-15 years", "< 12 years", "none"] * 2,
+        "tumour": ["Adenoma, NOS", "Sarcoma, NOS"] * 3,
+        "dose": [0.5, 12.25, 3.0, 0.5, 7.75, 1.5],
+        "smoker": ["yes", None, None, "no", None, "no"],
+    }
+)
+
+
+def assert_reads_as(expected, folder, text, **dialect):
+    frame = read_table(write(folder, text), Dialect(**dialect)).frame
+    assert list(frame) == list(expected)
+    assert frame.apply(texts).to_numpy().tolist() == expected.apply(texts).to_numpy().tolist()
+    return frame
+
+
+@pytest.mark.parametrize("title", ["", "Trial, 2024; a|b\nCork, Bern; c|d\n\n"])
+@pytest.mark.parametrize("columns", [slice(None), slice(2, None, 2)])
+@pytest.mark.parametrize(("sep", "within"), ["\t,", "\t;", "\t|", ";,", "|,", "|;", ",;", ",|"])
+def test_gaps_in_the_last_column_do_not_hide_the_separator(tmp_path, sep, within, columns, title):
+    table = VISITS.replace(",", within, regex=True).iloc[:, columns]
+    title = title.replace(sep, "")
+    assert_reads_as(table, tmp_path, title + table.to_csv(sep=sep, index=False))
+
+
+def test_commas_within_words_do_not_hide_the_spaces(tmp_path):
+    table = VISITS[["time", "tumour", "dose"]].replace(" ", "", regex=True)
+    assert_reads_as(table, tmp_path, table.to_csv(sep=" ", index=False, decimal=","))
+
+
+def test_a_tsv_without_its_last_tabs_is_not_cut_at_commas(tmp_path):
+    text = VISITS.to_csv(sep="\t", index=False).replace("\t\n", "\n")
+    with pytest.raises(ValueError, match="row 3 has 4 cells, but the table has 5"):
+        read_table(write(tmp_path, text), Dialect())
+
+
+@pytest.mark.parametrize("sep", ["\t", ",", ";", " "])
+@pytest.mark.parametrize("columns", [slice(4), slice(1, 3)])
+@pytest.mark.parametrize(
+    "comments",
+    [
+        ["#Name", "#About", "#STRING", "#1"],
+        ["#Name"],
+        ["!Name", ""],
+        ["Trial", "# Name", "# Unit"],
+        ["##info=<a,b,c,d,e,f,g;h>"] * 600,
+    ],
+)
+def test_comments_of_full_width_are_no_header(tmp_path, comments, columns, sep):
+    table = VISITS.iloc[:, columns]
+    width = table.shape[1]
+    lines = [
+        sep.join([line, *[line.lstrip("#! ")] * (width - 1) * (line[:1] in "#!")])
+        for line in comments
+    ]
+    text = "\n".join([*lines, table.to_csv(sep=sep, index=False)])
+    assert assert_reads_as(table, tmp_path, text).index[0] == len(comments) + 2
+
+
+@pytest.mark.parametrize("sep", ["\t", ",", " "])
+@pytest.mark.parametrize("above", ["", "##format=4.2\n##source=a,b,c,d,e\n"])
+@pytest.mark.parametrize(("mark", "name"), [("#", "#id"), ("# ", "id"), ("%", "%id")])
+@pytest.mark.parametrize(
+    "rows", ["X 5 a|1 7 b|2 7 a", "Ann 1 3|Bo 2 4", "Ann red y|Bo red n|Cy red n", "#1 5 a|2 7 b"]
+)
+def test_a_header_may_start_as_a_comment_does(tmp_path, rows, mark, name, above, sep):
+    table = pd.DataFrame([row.split() for row in rows.split("|")], columns=[name, "b", "c"])
+    text = f"{above}{mark}" + f"id b c|{rows}|".replace(" ", sep).replace("|", "\n")
+    assert_reads_as(table, tmp_path, text)
+
+
+def test_several_comments_that_could_be_the_header_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"rows 1 to 3 could hold the names.*--header-row"):
+        read_table(write(tmp_path, "#a,b\n#kg,m\n1,2\n3,4\n"), Dialect())
+
+
+def lined_up(table, side, gap, header=True):
+    cells = table.astype(object).fillna("").astype(str)
+    rows = [list(table)] * header + cells.to_numpy().tolist()
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (gap.join(f"{c:{side}{w}}" for c, w in zip(row, widths, strict=True)) for row in rows)
+    return "".join(f"{line.rstrip()}\n" for line in lines)
+
+
+@pytest.mark.parametrize("title", ["", "Visits to the clinic in the year 2024\n\n", "# a b\n"])
+@pytest.mark.parametrize(("side", "gap"), [(">", "  "), ("<", "  "), (">", " "), ("<", " ")])
+@pytest.mark.parametrize(
+    "table",
+    [
+        VISITS,
+        VISITS[:1],
+        VISITS[["time", "tumour", "dose"]],
+        VISITS[["school", "dose"]].rename(columns={"school": "ed", "dose": "daily dose"}),
+        VISITS[["time", "smoker", "dose"]],
+    ],
+)
+def test_columns_that_are_lined_up_may_hold_spaces(tmp_path, table, side, gap, title):
+    frame = assert_reads_as(table, tmp_path, title + lined_up(table, side, gap))
+    assert frame.attrs["layout"].separator == " "
+    assert frame.index[0] == title.count("\n") + 2
+
+
+def test_other_ways_to_line_up_columns(tmp_path):
+    table = VISITS[["time", "school", "dose"]]
+    numbered = table.set_axis(["V1", "V2", "V3"], axis=1)
+    assert_reads_as(numbered, tmp_path, lined_up(table, "<", "  ", header=False))
+    assert_reads_as(table.reset_index(names="V1"), tmp_path, table.to_string())
+    assert_reads_as(table, tmp_path, table.to_csv(index=False).replace(",", "  "))
+    towns = pd.DataFrame({"home town": ["New York", "Los Angeles"] * 2, "n": [1, 2, 3, 4]})
+    assert_reads_as(towns, tmp_path, lined_up(towns, "<", "  "))
+    late = pd.concat([table.assign(school="none")] * 100 + [table])
+    assert_reads_as(late, tmp_path, lined_up(late, ">", "  "))
+
+
+@pytest.mark.parametrize("towns", [["Cork", "New York", "Bern"], ["New York", "San Jose"] * 2])
+def test_spaces_that_line_nothing_up_are_named_as_the_cause(tmp_path, towns):
+    text = "n town y\n" + "".join(f"{10 ** (i % 2)} {town} 1\n" for i, town in enumerate(towns))
+    with pytest.raises(ValueError, match="which cell holds a space"):
+        read_table(write(tmp_path, text), Dialect())
+
+
+@pytest.mark.parametrize("drop", [["Size", "s2", "MYC"], ["size,S2,MYC"]])
+def test_drop_takes_the_columns_of_a_transposed_table_too(tmp_path, drop):
+    path = write(tmp_path, "id,Size,S1,S2,S3\nTP53,900,1,2,3\nMYC,700,4,5,6\n")
+    frame = read_table(path, Dialect(transpose=True, drop=drop)).frame
+    assert (list(frame.id), list(frame.TP53), frame.attrs["drop"]) == (
+        ["S1", "S3"],
+        [1, 3],
+        ["MYC"],
+    )
+    with pytest.raises(ValueError, match="both a row and a column"):
+        read_table(write(tmp_path, "id,a,b\na,1,2\n"), Dialect(transpose=True, drop=["a"]))
+
+
+def test_the_annotations_of_feature_counts_are_no_samples(tmp_path):
+    text = "# Program\nGeneid,Chr,Start,End,Strand,Length,a,b\ng,1,5,9,+,4,1,2\nh,2,3,9,-,6,3,4\n"
+    with pytest.warns(UserWarning, match="'Chr', 'Start', 'End', 'Strand', 'Length'"):
+        assert list(read_table(write(tmp_path, text), Dialect(transpose=True)).frame.g) == [1, 2]
+
+
+def test_a_sample_that_is_mostly_text_is_not_left_out(tmp_path):
+    text = "id,a,b\n" + "".join(f"g{j},1,{'n.d.' if j else 2.5}\n" for j in range(12))
+    with pytest.raises(ValueError, match=r"'b' is mostly text.*--drop"):
+        read_table(write(tmp_path, text), Dialect(transpose=True))

@@ -1,5 +1,6 @@
 """No flag, and no part of a file that stands for one, is dropped in silence."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,7 @@ def test_times_and_identifiers_add_up():
     ("command", "message"),
     [
         *(
-            (f"{command} d.csv --{flag} 1 --{flag} 2", f"--{flag}: takes one value.*'1' and '2'")
+            (f"{command} d.csv --{flag} 1 --{flag} 2", f"--{flag}: takes one value.*'1.*' and '2")
             for command, flags in {
                 "fit": "target event start row-groups labels positive folds out sheet sep",
                 "compare": "target splits report",
@@ -93,7 +94,7 @@ def test_times_and_identifiers_add_up():
 def test_a_second_value_is_refused(command, message, capsys):
     with pytest.raises(SystemExit):
         parse(command)
-    assert pd.Series(capsys.readouterr().err).str.contains(message).all()
+    assert re.search(message, capsys.readouterr().err)
 
 
 def test_a_column_has_one_reference():

@@ -100,6 +100,12 @@ def _predict(parser: Parser) -> None:
         "--id", action="append", default=[], metavar="COL", help="copy this column into the output"
     )
     parser.add_argument(
+        "--drop",
+        metavar="COL",
+        help="columns of a transposed table that are no samples",
+        **_SEVERAL,
+    )
+    parser.add_argument(
         "--out",
         type=_path,
         metavar="FILE",

@@ -51,6 +51,7 @@ def dialect_of(options: argparse.Namespace, as_written: Sequence[str]) -> Dialec
         options.sheet,
         as_written,
         bool(options.transpose),
+        drop=options.drop,
     )
 
 
@@ -83,20 +84,21 @@ def read_training(options: argparse.Namespace) -> Training:
     as_written = [*options.categorical, *named.get("--row-groups", ()), *options.strata]
     target, has_codes = options.target, options.family == "multinomial"
     as_written += [target] if target and has_codes else []
-    labels = options.labels and read_labels(options.labels, options.encoding, as_written)
+    labels = options.labels and read_labels(options.labels, options.encoding, as_written, target)
     if (arrays := load_arrays(options.data)) is not None:
         refuse_to_transpose(options.transpose, "an npz file")
         table = table_of_arrays(arrays.X, arrays.y, arrays.feature_names)
     else:
         dialect = dialect_of(options, as_written)
         samples = labels.values.columns[0] if labels else None
-        table = read_table(Path(options.data), dialect._replace(samples=samples))
+        table = read_table(Path(options.data), dialect._replace(samples=samples, target=target))
+    drop = table.frame.attrs.get("drop", options.drop)
     if labels:
         others, strict = [*as_written, *options.keep, *chain(*named.values())], not options.missing
         table, target = with_labels(table.unpacked(), labels, target, others, strict)
     apart = {flag: _columns_of(flag, names, table) for flag, names in named.items()}
     no_features = [*chain(*apart.values())]
-    X, y = features_and_outcome(table, target, [*options.drop, *no_features], options.categorical)
+    X, y = features_and_outcome(table, target, [*drop, *no_features], options.categorical)
     frame = table.unpacked(no_features).frame
     columns = {
         flag: strata_of(frame[names]) if flag == "--strata" else frame[names[0]]

@@ -1,6 +1,7 @@
 """`jaxsparse predict`: score a file's rows with a saved model."""
 
 import argparse
+import itertools
 import re
 import sys
 import warnings
@@ -37,6 +38,8 @@ def run(options: argparse.Namespace) -> None:
     table, features = _read(options, model, options.id + options.strata)
     require_writable(options.out, options.data, options.model)
 
+    if unused := table.frame.attrs.get("drop", options.drop):
+        raise ValueError(f"--drop is {unused[0]!r}, which is no column of a transposed table")
     names = Names(table.columns)
     ids, strata = names.find_all(options.id, "--id"), names.find_all(options.strata, "--strata")
     frame = table.unpacked(ids + strata).frame
@@ -105,9 +108,7 @@ def _as_in_training(table: Table, model: Model) -> Any:
                 f"without names, columns go by their order, so the file must have the model's "
                 f"{p}; it has {frame.shape[1]}"
             )
-        if table.is_named:
-            warnings.warn("the model has no names, so columns go by their order", stacklevel=1)
-        return frame.to_numpy()
+        return (_by_number(frame) if table.is_named else frame).to_numpy()
     needed = {schema.columns[schema.features[j].column] for j in selected_columns(model)[0]}
     # A column that has one of the model's names exactly cannot stand in for another of them.
     others = Names(frame.columns.difference(schema.columns))
@@ -125,6 +126,18 @@ def _as_in_training(table: Table, model: Model) -> Any:
         if levels and name in found:
             frame[name] = frame[name].mask(frame[name].isin(set(MISSING) - set(levels)))
     return frame
+
+
+def _by_number(frame: pd.DataFrame) -> pd.DataFrame:
+    """For a model without names. Only names that count the columns say which is which."""
+    for prefix, first in itertools.product(("x", "V", "X", ""), (0, 1)):
+        names = [f"{prefix}{first + j}" for j in range(frame.shape[1])]
+        if set(names) == set(frame):
+            return frame[names]
+    raise ValueError(
+        f"the model was fitted without names, so it cannot tell which of {listing(frame.columns)} "
+        "is which; fit it to a frame, or put the columns in its order and remove their names"
+    )
 
 
 def _in_sparse_training(table: Table, schema: Schema) -> Any:

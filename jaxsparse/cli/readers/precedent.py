@@ -4,7 +4,6 @@ A few rows show little of their layout. But they may come from elsewhere, so wha
 """
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,7 +47,9 @@ class Precedent(NamedTuple):
         """As in `layout`."""
         usual = self.saved.header_row
         if header_row is None and usual and self._starts_with_names(rows[usual - 1 :], transpose):
-            header_row = usual
+            # A comment may repeat the names.
+            is_plain = not layout.is_comment(layout.first_cell(rows[usual - 1]))
+            header_row = usual if is_plain or transpose else None
         return layout.find_table(rows, header_row, self.is_numbered or usual == 0)
 
     def _starts_with_names(self, rows: Sequence[Sequence[Any]], transpose: bool) -> bool:
@@ -73,24 +74,23 @@ class Precedent(NamedTuple):
         width, usual, n_used = len(present), self.saved.width, len(self.columns)
         if width == n_used:  # the outcome and the dropped columns are gone
             return list(self.columns)
-        rule = (
-            f"without names, a row must have all the {f'{usual} ' if usual else ''}columns of the "
-            f"training file, or only the model's {n_used}; it has {width}"
-        )
-        last = max(int(name[1:]) for name in self.columns)
-        if width < last and not set(present) <= set(self.columns):
-            raise ValueError(rule)
-        doubt = None
-        if self.saved.header_row:  # whose V1 need not have been its first column
-            doubt = "these columns have no names, though the training file's had"
-        elif usual not in (None, width):
-            doubt = rule.replace("must", "should")
-        elif width == last == n_used + 1 and present[-1] not in frame:
-            doubt = "each row ends in a separator, which counts as an empty last cell"
-        if doubt:
-            warnings.warn(
-                f"{doubt}. They are read as V1 to V{width}; if they are other columns, name them "
-                "in a header",
-                stacklevel=2,
+        if usual is None or self.saved.header_row:  # then V1 need not have been its first column
+            doubt = f"a row must have just the model's {n_used} columns; it has {width}"
+        elif width != usual:
+            doubt = (
+                f"a row must have all the {usual} columns of the training file, or only the "
+                f"model's {n_used}; it has {width}"
             )
-        return present
+        elif self._may_be_shifted(present, frame):
+            doubt = "the separator that ends each row may or may not stand for an empty last cell"
+        else:
+            return present
+        raise ValueError(
+            f"without names, {doubt}. Add a header that says which columns these are, such as "
+            f"{','.join(self.columns[:3])}"
+        )
+
+    def _may_be_shifted(self, present: list[str], frame: pd.DataFrame) -> bool:
+        """Whether rows of full length could also be the model's columns and a spare separator."""
+        spare = [name for name in present if name not in self.columns]
+        return len(spare) == 1 and spare[0] in frame and present[-1] not in frame

@@ -9,8 +9,9 @@ import pandas as pd
 
 from jaxsparse._inputs.cells import texts
 from jaxsparse._inputs.checks import listing
+from jaxsparse._inputs.spelling import spelling
 from jaxsparse.cli.readers.headings import Names
-from jaxsparse.cli.readers.spreadsheets import Dialect
+from jaxsparse.cli.readers.spreadsheets import HEADER_REMEDY, Dialect
 from jaxsparse.cli.readers.tables import Table, read_table
 
 
@@ -21,11 +22,15 @@ class LabelsFile(NamedTuple):
     written: pd.DataFrame
 
 
-def read_labels(path: Path, encoding: str | None, as_written: Sequence[str]) -> LabelsFile:
+def read_labels(
+    path: Path, encoding: str | None, as_written: Sequence[str], target: str | None
+) -> LabelsFile:
     """The file as any table is read, and again as it is written."""
-    values = read_table(path, Dialect(encoding, as_written=as_written)).frame
+    dialect = Dialect(encoding, as_written=as_written, target=target)
+    with spelling({HEADER_REMEDY: "give the file a header, and name its outcome with --target"}):
+        values = read_table(path, dialect).frame
     with warnings.catch_warnings(action="ignore"):  # they have been given once
-        written = read_table(path, Dialect(encoding, as_written=list(values))).frame
+        written = read_table(path, dialect._replace(as_written=list(values))).frame
     return LabelsFile(values, written[values.columns])
 
 
@@ -51,9 +56,10 @@ def with_labels(
             f"--labels names none of the samples, such as {listing(absent, 3)}{remedy}"
         )
     if absent and strict:
+        hint = ", or --drop for a column that is no sample" * ("samples" in frame.attrs)
         raise ValueError(
             f"--labels has no row for the samples {listing(absent, 5)}; add them, or pass "
-            "--missing drop to leave them out"
+            f"--missing drop to leave them out{hint}"
         )
     labels = labels[labels.index.isin(samples)]
     if len(repeated := labels.index[labels.index.duplicated()].unique()):

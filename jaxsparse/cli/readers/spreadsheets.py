@@ -1,12 +1,13 @@
 """Read delimited text and workbooks, as people save them, into frames indexed by row number."""
 
+import contextlib
 import csv
 import dataclasses
 import itertools
 import json
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -18,17 +19,23 @@ from packaging.version import Version
 from jaxsparse._inputs.cells import as_text, holds_numbers, mostly_numbers
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.schema import FileLayout
-from jaxsparse.cli.readers import layout
-from jaxsparse.cli.readers.headings import Names, distinct
+from jaxsparse._inputs.spelling import spelled
+from jaxsparse.cli.readers import aligned, layout
+from jaxsparse.cli.readers.headings import Names, distinct, name_key
 from jaxsparse.cli.readers.precedent import Precedent
 from jaxsparse.cli.readers.transposing import transposed
 
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2**21
+_SAMPLE_CHARACTERS = 2**21
 # pandas saves memory by parsing a few rows at a time, which is slow if the rows are long.
 _WIDE = 2000
 _FOOTER_ROWS = 8
 # Before 3.1, pandas reads only 17 digits by default, and counts leading zeros among them.
 _EXACT = {"float_precision": "round_trip"} if Version(pd.__version__) < Version("3.1") else {}
+HEADER_REMEDY = "pass --header-row 0 if it is data, or its number if not"
+_SPACES = (
+    "spaces separate them, and they are not lined up clearly enough to show which cell holds a "
+    'space or is empty. Write such cells as "New York" and NA, or save the table as CSV'
+)
 _FLAGS = ({"true"}, {"false"}, {"true", "false"})
 
 
@@ -44,6 +51,8 @@ class Dialect(NamedTuple):
     transpose: bool = False
     samples: str | None = None  # this column, or else the first, holds names: leave it as written
     precedent: Precedent = Precedent()
+    drop: Sequence[str] = ()  # with `transpose`, any of these columns go before it
+    target: str | None = None  # a row that holds this name is a header
 
 
 def open_text(path: Path, encoding: str | None) -> IO[str]:
@@ -57,16 +66,24 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
     precedent = dialect.precedent
     with open_text(path, dialect.encoding) as file:
         # However long the rows, look past the title and the header.
-        fewest, lines = (dialect.header_row or 0) + 12, file.readlines(_SAMPLE_CHARACTERS)
-        lines += itertools.islice(file, max(fewest - len(lines), 0))
-        del lines[max(_SAMPLE_ROWS, fewest) :]
+        above = max(dialect.header_row or 0, layout.count_comments(file))
+        file.seek(0)
+        lines = list(itertools.islice(file, above + 12))
+        lines += file.readlines(_SAMPLE_CHARACTERS)[: layout.SAMPLE_ROWS - 12]
     separator = dialect.separator or precedent.find_separator(lines)
+    if not dialect.separator and separator not in "\t " and aligned.names_lack(lines, separator):
+        separator = " "
+    if separator == " " and aligned.is_padded(lines):
+        with open_text(path, dialect.encoding) as file:
+            cells = aligned.cut(file.readlines(), dialect.header_row)
+        if cells:
+            return _read_aligned(cells, dialect)
     rows = list(layout.split(lines, separator))
-    first, has_header = precedent.find_table(rows, dialect.header_row, dialect.transpose)
+    first, has_header = _find_table(rows, dialect)
     start = first + has_header
-    header = _header(rows[first], rows[start:]) if has_header else []
+    header = _header(rows[first], rows[start:], separator) if has_header else []
     decimal = dialect.decimal or precedent.find_decimal(rows[start:], separator)
-    width = max(map(len, [header, *rows[first:]]))
+    width = max(map(len, [header, *rows[start if separator == " " else first :]]))
     found = FileLayout(separator, decimal, start * has_header, width)
     if dialect.transpose:
         _scan_rows(path, dialect, separator, start, len(header) or width)
@@ -109,17 +126,58 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
     return _finish(_numbered(frame, start, blank), names, header, found, as_written)
 
 
+def _find_table(rows: Sequence[Sequence[Any]], dialect: Dialect) -> tuple[int, bool]:
+    """As in `layout`. A header that could be data needs more to vouch for it than its looks."""
+    first, has_header = dialect.precedent.find_table(rows, dialect.header_row, dialect.transpose)
+    if has_header and layout.could_be_data(rows[first]) and not _is_vouched(rows[first], dialect):
+        raise ValueError(
+            f"row {first + 1} could be the names or data, as it holds both words and numbers; "
+            f"{spelled(HEADER_REMEDY)}"
+        )
+    return first, has_header
+
+
+def _is_vouched(header: Sequence[Any], dialect: Dialect) -> bool:
+    corner, precedent = layout.first_cell(header), dialect.precedent
+    if dialect.header_row or layout.is_comment(corner):
+        return True
+    if dialect.transpose:  # the labels check the samples' names, and a model knows its features'
+        as_in_training = precedent.transposed and precedent.saved.header_row
+        return bool(dialect.samples or (as_in_training and corner not in precedent.columns))
+    known = filter(None, (dialect.target, dialect.samples, *precedent.columns))
+    return not {name_key(as_text(cell)) for cell in header}.isdisjoint(map(name_key, known))
+
+
+@contextlib.contextmanager
+def _as_tsv(rows: Sequence[Sequence[Any]]) -> Iterator[Path]:
+    """A file of these cells, so that they are read as those of any other are."""
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder, "table")).open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter="\t").writerows(rows)
+        yield path
+
+
+def _read_aligned(rows: Sequence[Sequence[str]], dialect: Dialect) -> pd.DataFrame:
+    precedent = dialect.precedent
+    if precedent.saved.separator == " ":  # so that its decimal mark still applies
+        precedent = precedent._replace(saved=dataclasses.replace(precedent.saved, separator="\t"))
+    with _as_tsv(rows) as path:
+        dialect = dialect._replace(encoding="utf-8", separator="\t", precedent=precedent)
+        frame = read_delimited(path, dialect)
+    frame.attrs["layout"] = dataclasses.replace(frame.attrs["layout"], separator=" ")
+    return frame
+
+
 def read_transposed(
     header: list[str], rows: Sequence[Sequence[Any]], dialect: Dialect, found: FileLayout
 ) -> pd.DataFrame:
-    """By way of a file with a row for each sample, so that cells are read as in any other."""
-    with tempfile.TemporaryDirectory() as folder:
-        with (path := Path(folder, "table")).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, delimiter="\t").writerows(table := transposed(header, rows))
+    """A frame with a row for each sample. Its `attrs["drop"]` is what remains to be dropped."""
+    table, drop = transposed(header, rows, dialect.drop)
+    with _as_tsv(table) as path:
         as_written = [*dialect.as_written, table[0][0]]
         frame = read_delimited(path, Dialect("utf-8", "\t", dialect.decimal, 1, None, as_written))
     frame.attrs["layout"] = dataclasses.replace(found, transposed=True)
-    frame.attrs["samples"] = frame.columns[0]
+    frame.attrs["samples"], frame.attrs["drop"] = frame.columns[0], drop
     return frame
 
 
@@ -133,9 +191,10 @@ def _scan_rows(path: Path, dialect: Dialect, separator: str, start: int, width: 
             if not any(map(str.strip, row)):
                 blank.append(number)
             elif len(row) < width or layout.filled(row[width:]):
+                remedy = _SPACES if separator == " " else "mend the row"
                 raise ValueError(
-                    f"row {number} has {len(row)} cells, but the table has {width} columns; mend "
-                    "the row, or pass --sep or --header-row if the file was misread"
+                    f"row {number} has {len(row)} cells, but the table has {width} columns; "
+                    f"{remedy}, or pass --sep or --header-row if the file was misread"
                 )
     return blank
 
@@ -147,10 +206,10 @@ def read_workbook(path: Path, dialect: Dialect) -> pd.DataFrame:
             rows = _choose_sheet(book, dialect.sheet)
     except python_calamine.CalamineError as error:
         raise ValueError(f"it is no readable workbook ({error})") from None
-    sample = rows[: (dialect.header_row or 0) + _SAMPLE_ROWS]
-    first, has_header = dialect.precedent.find_table(sample, dialect.header_row, dialect.transpose)
+    sample = rows[: (dialect.header_row or 0) + layout.SAMPLE_ROWS]
+    first, has_header = _find_table(sample, dialect)
     start = first + has_header
-    header = _header(rows[first], []) if has_header else []
+    header = _header(rows[first], [], None) if has_header else []
     decimal = dialect.decimal or dialect.precedent.find_decimal(sample[start:], None)
     found = FileLayout(None, decimal, start * has_header, len(rows[first]))
     if dialect.transpose:
@@ -187,15 +246,19 @@ def _choose_sheet(book: Any, name: str | None) -> list[list[Any]]:
     return sheets[tables[0]] if tables else max(sheets.values(), key=len)
 
 
-def _header(row: Sequence[Any], below: Sequence[Sequence[str]]) -> list[str]:
+def _header(row: Sequence[Any], below: Sequence[Sequence[str]], separator: str | None) -> list[str]:
     """The names, up to the last that is given."""
+    rows = [cells for cells in below if layout.filled(cells)]
     # NumPy writes its header as a comment.
+    if separator == " " and row[0] == "#" and rows and len(rows[0]) < len(row):
+        row = row[1:]
     names = [as_text(cell).removeprefix("# " if j == 0 else "") for j, cell in enumerate(row)]
     while not names[-1]:
         names.pop()
     # R writes no cell at all above its row names.
-    rows = [cells for cells in below if layout.filled(cells)]
     longer = all(len(cells) == len(row) + 1 and cells[-1].strip() for cells in rows)
+    if separator == " " and len({cells[0] for cells in rows}) < len(rows):
+        longer = False  # these are no row names, so a cell holds a space
     return ["", *names] if longer and len(rows) > 1 and len(names) > 1 else names
 
 

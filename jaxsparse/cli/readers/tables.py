@@ -158,8 +158,8 @@ def features_and_outcome(
     names = Names(table.columns)
     dropped = names.find_all(drop, "--drop")
     categories = names.find_all(categorical, "--categorical")
-    table = table.unpacked([*dropped, *categories, names.match(target or "") or ""])
     table = table.unpacked() if categories else table
+    table = table.unpacked([*dropped, *categories, names.match(target or "") or ""])
     frame = table.frame.copy(deep=False)
     for name in categories:
         frame[name] = cells.texts(frame[name]).astype("category")

@@ -9,13 +9,21 @@ import pandas as pd
 from jaxsparse._inputs.cells import as_text, holds_numbers
 from jaxsparse._inputs.checks import listing
 from jaxsparse.cli.readers import layout
-from jaxsparse.cli.readers.headings import Names
+from jaxsparse.cli.readers.headings import Names, name_key
 
-_SAMPLE_ROWS = 500
+# As featureCounts and cBioPortal name them.
+_ANNOTATIONS = {"length", "genelength", "strand", "entrezgeneid"}
+_CHROMOSOME = {"chr", "chrom", "chromosome"}
+_Column = tuple[str, Sequence[Any]]
 
 
-def transposed(header: list[str], rows: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
-    """A row of the features' names, and then one for each sample, which starts with its name."""
+def transposed(
+    header: list[str], rows: Sequence[Sequence[Any]], drop: Sequence[str]
+) -> tuple[list[Sequence[Any]], list[str]]:
+    """A row of the features' names, and then one for each sample, which starts with its name.
+
+    Also what is left of `drop`, once the file's own columns that it names are gone.
+    """
     rows = [row for row in rows if any(str(cell).strip() for cell in row)]
     if not rows:
         raise ValueError("it has no rows of data")
@@ -34,23 +42,48 @@ def transposed(header: list[str], rows: Sequence[Sequence[Any]]) -> list[Sequenc
     # Only empty cells can lie beyond the shortest row.
     _, *samples = zip(*rows, strict=False)
     headings = [*header, *[""] * (len(samples) + 1)]
-    kinds = [layout.kinds(cells[:_SAMPLE_ROWS]) for cells in samples]
-    has_numbers = any(numbers for numbers, _ in kinds)
-    notes = [
-        j for j, (numbers, words) in enumerate(kinds, 1) if has_numbers and words > 9 * numbers
+    columns: list[_Column] = [
+        (headings[j] or f"V{j + 1}", cells)
+        for j, cells in enumerate(samples, 1)
+        if headings[j] or layout.filled(cells)
     ]
+    dropped, rest = _divide(drop, [name for name, _ in columns], names)
+    columns = _without_notes([column for column in columns if column[0] not in dropped])
+    return [[headings[0] or "sample", *names], *([name, *cells] for name, cells in columns)], rest
+
+
+def _divide(drop: Sequence[str], columns: list[str], rows: list[str]) -> tuple[set[str], list[str]]:
+    """The columns that `--drop` names, and its other names."""
+    across, down = Names(dict.fromkeys(columns)), Names(dict.fromkeys(rows))
+    parts = ([name] if across.match(name) or down.match(name) else name.split(",") for name in drop)
+    found = {name: across.match(name) for listed in parts for name in listed}
+    for name, column in found.items():
+        if column and down.match(name):
+            raise ValueError(f"--drop is {name!r}, which names both a row and a column; rename one")
+    return set(filter(None, found.values())), [name for name in found if not found[name]]
+
+
+def _without_notes(columns: list[_Column]) -> list[_Column]:
+    """Leave out what describes the features: text among numbers, and a gene's place and length."""
+    keys = [name_key(name) for name, _ in columns]
+    known = _ANNOTATIONS | _CHROMOSOME | ({"start", "end"} if _CHROMOSOME & {*keys} else set())
+    notes = {j for j, key in enumerate(keys) if key in known}
+    kinds = {j: layout.kinds(cells[: layout.SAMPLE_ROWS]) for j, (_, cells) in enumerate(columns)}
+    kinds = {j: counts for j, counts in kinds.items() if j not in notes}
+    has_numbers = any(numbers >= max(words, 1) for numbers, words in kinds.values())
+    for j, (numbers, words) in kinds.items():
+        if has_numbers and words > 9 * numbers:
+            name, cells = columns[j]
+            if number := next(filter(layout.is_number, map(str, cells)), None):
+                raise ValueError(
+                    f"column {name!r} is mostly text, but has numbers such as {number}; if it is "
+                    "no sample, leave it out with --drop, or else mend its cells"
+                )
+            notes.add(j)
     if notes:
-        listed = listing([headings[j] or f"V{j + 1}" for j in notes], 5)
-        warnings.warn(f"columns of text are no samples, so are left out: {listed}", stacklevel=2)
-    table = [[headings[0] or "sample", *names]]
-    return [
-        *table,
-        *(
-            [headings[j] or f"V{j + 1}", *cells]
-            for j, cells in enumerate(samples, 1)
-            if j not in notes and (headings[j] or layout.filled(cells))
-        ),
-    ]
+        listed = listing([columns[j][0] for j in sorted(notes)], 5)
+        warnings.warn(f"annotations are no samples, so are left out: {listed}", stacklevel=2)
+    return [column for j, column in enumerate(columns) if j not in notes]
 
 
 def advice(frame: pd.DataFrame, target: str | None) -> str:
