@@ -449,6 +449,10 @@ def test_other_ways_to_line_up_columns(tmp_path):
     assert_reads_as(table, tmp_path, table.to_csv(index=False).replace(",", "  "))
     towns = pd.DataFrame({"home town": ["New York", "Los Angeles"] * 2, "n": [1, 2, 3, 4]})
     assert_reads_as(towns, tmp_path, lined_up(towns, "<", "  "))
+    doses = table[["time", "dose"]].rename(columns={"dose": "daily dose"})
+    assert_reads_as(doses.reset_index(names="V1"), tmp_path, doses.to_string())
+    mixed = " n town     y\n12 New York no\n 5 San Jose yes\n 5 San Jose no\n"
+    assert list(read_table(write(tmp_path, mixed), Dialect()).frame.y) == ["no", "yes", "no"]
     late = pd.concat([table.assign(school="none")] * 100 + [table])
     assert_reads_as(late, tmp_path, lined_up(late, ">", "  "))
 

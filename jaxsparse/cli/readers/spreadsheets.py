@@ -73,7 +73,7 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
     separator = dialect.separator or precedent.find_separator(lines)
     if not dialect.separator and separator not in "\t " and aligned.names_lack(lines, separator):
         separator = " "
-    if separator == " " and aligned.is_padded(lines):
+    if separator == " " and aligned.may_be_lined_up(lines):
         with open_text(path, dialect.encoding) as file:
             cells = aligned.cut(file.readlines(), dialect.header_row)
         if cells:
