@@ -1,10 +1,12 @@
 """`jaxsparse predict`: score a file's rows with a saved model."""
 
 import argparse
+import itertools
 import re
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from jaxsparse._results.report import is_batch
 from jaxsparse._results.saving import load
 from jaxsparse._results.tuning import TunedPenalty
 from jaxsparse.cli.inputs import dialect_of, progress, require_writable
+from jaxsparse.cli.outcomes import strata_of
 from jaxsparse.cli.outputs import as_csv, require_table_suffix, write_table
 from jaxsparse.cli.readers.headings import Names
 from jaxsparse.cli.readers.layout import MISSING
@@ -31,20 +34,21 @@ def run(options: argparse.Namespace) -> None:
     """Write one row of CSV for each row of data, in the file's order."""
     model = _one_model(load(options.model), options.model)
     check_flags(options, model)
-    ids, strata = ([] if name is None else [name] for name in (options.id, options.strata))
     require_table_suffix(options.out)
-    table, features = _read(options, model, ids + strata)
+    table, features = _read(options, model, options.id + options.strata)
     require_writable(options.out, options.data, options.model)
 
+    if unused := table.frame.attrs.get("drop", options.drop):
+        raise ValueError(f"--drop is {unused[0]!r}, which is no column of a transposed table")
     names = Names(table.columns)
-    ids, strata = names.find_all(ids, "--id"), [names.find(name, "--strata") for name in strata]
+    ids, strata = names.find_all(options.id, "--id"), names.find_all(options.strata, "--strata")
     frame = table.unpacked(ids + strata).frame
-    result = scores(options, model, features, frame[strata[0]] if strata else None)
+    result = scores(options, model, features, strata_of(frame[strata]) if strata else None)
     if unknown := result["prediction"].isna().sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)
     if skipped := np.ptp(frame.index) + 1 - len(result):
         warnings.warn(f"the output skips the file's {skipped:,} blank rows", stacklevel=1)
-    for name in ids:
+    for name in reversed(ids):
         result.insert(0, name, _identifiers(frame[name]), allow_duplicates=True)
     if options.out is None:
         sys.stdout.write(as_csv(result))
@@ -61,7 +65,9 @@ def _read(options: argparse.Namespace, model: Model, ids: list[str]) -> tuple[Ta
     def read(places: Sequence[str]) -> Table:
         text = [name for name, levels in zip(places, schema.levels, strict=True) if levels]
         dialect = dialect_of(options, text + ids)._replace(precedent=precedent)
-        return read_table(options.data, dialect._replace(transpose=dialect.transpose or inherited))
+        return read_table(
+            Path(options.data), dialect._replace(transpose=dialect.transpose or inherited)
+        )
 
     try:
         table = features = read(precedent.columns)
@@ -102,9 +108,7 @@ def _as_in_training(table: Table, model: Model) -> Any:
                 f"without names, columns go by their order, so the file must have the model's "
                 f"{p}; it has {frame.shape[1]}"
             )
-        if table.is_named:
-            warnings.warn("the model has no names, so columns go by their order", stacklevel=1)
-        return frame.to_numpy()
+        return (_by_number(frame) if table.is_named else frame).to_numpy()
     needed = {schema.columns[schema.features[j].column] for j in selected_columns(model)[0]}
     # A column that has one of the model's names exactly cannot stand in for another of them.
     others = Names(frame.columns.difference(schema.columns))
@@ -122,6 +126,18 @@ def _as_in_training(table: Table, model: Model) -> Any:
         if levels and name in found:
             frame[name] = frame[name].mask(frame[name].isin(set(MISSING) - set(levels)))
     return frame
+
+
+def _by_number(frame: pd.DataFrame) -> pd.DataFrame:
+    """For a model without names. Only names that count the columns say which is which."""
+    for prefix, first in itertools.product(("x", "V", "X", ""), (0, 1)):
+        names = [f"{prefix}{first + j}" for j in range(frame.shape[1])]
+        if set(names) == set(frame):
+            return frame[names]
+    raise ValueError(
+        f"the model was fitted without names, so it cannot tell which of {listing(frame.columns)} "
+        "is which; fit it to a frame, or put the columns in its order and remove their names"
+    )
 
 
 def _in_sparse_training(table: Table, schema: Schema) -> Any:
