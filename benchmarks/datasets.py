@@ -48,7 +48,7 @@ def available(names):
 
 
 def splits(X, y, n_splits):
-    """The splits that `mccv` draws with its defaults."""
+    """The splits that `mccv` draws under the paper's protocol."""
     strata = plan_strata(prepare(X, y)[0], 0.7, balance=True)
     return draw_splits(as_key(0), strata, len(y), n_splits)
 

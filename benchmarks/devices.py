@@ -36,7 +36,9 @@ def series(device, name, method, budget):
     X, y = datasets.load(name)
     rows = []
     for n_splits in BATCHES:
-        study = js.mccv(X, y, methods=[method], n_splits=n_splits, lambda_min_ratio=0.01)
+        study = js.mccv(
+            X, y, protocol="paper", methods=[method], n_splits=n_splits, lambda_min_ratio=0.01
+        )
         result = study[method]
         rows.append(
             {

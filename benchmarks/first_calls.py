@@ -14,7 +14,7 @@ from benchmarks import datasets
 from benchmarks.timing import once
 
 NAMES = ("saheart", "colon", "arcene")
-CALLS = {"fit_path": {}, "fit_cv": {}, "fit_rvm": {}, "mccv": {"n_splits": 2}}
+CALLS = {"fit_path": {}, "fit_cv": {}, "fit_rvm": {}, "mccv": {"n_splits": 2, "protocol": "paper"}}
 
 
 def target(function, name):
@@ -49,7 +49,7 @@ def twelve_shapes():
 
 def demo():
     """The whole command, with an empty cache."""
-    command = [sys.executable, "-m", "jaxsparse", "compare"]
+    command = [sys.executable, "-m", "jaxsparse", "compare", "--protocol", "paper"]
     with tempfile.TemporaryDirectory() as cache:
         settings = {
             "env": os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},

@@ -86,7 +86,9 @@ def _one_study(seed, n, coef, methods, fresh):
     ill = pool @ coef + rng.logistic(size=4 * n) > 0
     X = np.vstack([pool[ill][: n // 2], pool[~ill][: n // 2]])
     options = {"n_splits": 40, "n_folds": 5, "n_repeats": 1, "n_lambdas": 24}
-    study = js.mccv(X, np.arange(n) < n // 2, key=seed, methods=methods, **options)
+    study = js.mccv(
+        X, np.arange(n) < n // 2, key=seed, protocol="paper", methods=methods, **options
+    )
     one, other = (_auc(chances, study[name].coef @ fresh.T).mean() for name in study)
     _, *ends, p_value = study.compare("one", "other", "auc")
     is_naive = ttest_rel(study["one"].auc, study["other"].auc).pvalue <= 0.05
@@ -136,7 +138,7 @@ def recalibration(n_sets):
     rows = []
     for name in datasets.available(["colon", "arcene"]):
         X, y = datasets.load(name)
-        study = js.mccv(X, y, methods="rvm", n_splits=n_sets, balance=False)
+        study = js.mccv(X, y, methods="rvm", n_splits=n_sets)
         y = np.asarray(y == study.classes[1], float)
         losses, etas, outcomes = [], [], []
         for seed, (train, test) in enumerate(zip(study.train, study.test, strict=True)):

@@ -32,7 +32,7 @@ def as_on_accelerator(function, memory):
 
 def prepared_study(X, y, method, n_splits, **options):
     """The data, the method and the splits, as `mccv` prepares them for the paper's protocol."""
-    options = {"lambda_min_ratio": 0.01} | options
+    options = {"protocol": "paper", "lambda_min_ratio": 0.01} | options
     call = inspect.signature(js.mccv).bind(X, y, key=as_key(0), methods=[method], n_splits=n_splits)
     call.apply_defaults()
     arguments = {k: v for k, v in call.arguments.items() if k not in _OF_THE_DRIVER}

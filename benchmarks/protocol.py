@@ -21,7 +21,7 @@ REFERENCE = {
 
 def scores(name):
     """Whether each mean is within three standard errors of the peer's, drawn on other splits."""
-    study = js.mccv(*datasets.load(name), n_splits=N_SPLITS[name])
+    study = js.mccv(*datasets.load(name), protocol="paper", n_splits=N_SPLITS[name])
     for method in study:
         result, (n_theirs, means) = study[method], REFERENCE[name, method]
         for field, theirs in means.items():
@@ -49,7 +49,9 @@ def evidence(name):
 
 
 def termination(name):
-    yield _converged("rvm", js.mccv(*datasets.load(name), methods=["rvm"], n_splits=300)["rvm"])
+    yield _converged(
+        "rvm", js.mccv(*datasets.load(name), protocol="paper", methods=["rvm"], n_splits=300)["rvm"]
+    )
 
 
 def _converged(method, result):

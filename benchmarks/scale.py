@@ -52,7 +52,7 @@ def files():
 
 def long_study(n_splits):
     warnings.simplefilter("ignore", js.ConvergenceWarning)
-    study = js.mccv(*js.load_dataset("saheart"), n_splits=n_splits)
+    study = js.mccv(*js.load_dataset("saheart"), protocol="paper", n_splits=n_splits)
     return sum(study[method].seconds for method in study), peak_gib()
 
 

@@ -39,7 +39,9 @@ def study(name, method, ratio=0.01, scale=1):
     warnings.filterwarnings("ignore", ".* is at the small end")
     X, y = datasets.load(name)
     n_splits = scale * CORES * _SPLITS_PER_CORE[method][name]
-    result = js.mccv(X, y, methods=[method], n_splits=n_splits, lambda_min_ratio=ratio)
+    result = js.mccv(
+        X, y, protocol="paper", methods=[method], n_splits=n_splits, lambda_min_ratio=ratio
+    )
     return {
         "certified": method != "lasso" or _models_are_certified(X, y, result),
         "seconds": result[method].seconds / n_splits,
@@ -65,7 +67,9 @@ def _models_are_certified(X, y, study):
 def default_compile(name):
     """The seconds of compiling both methods, as the default call does."""
     warnings.filterwarnings("ignore", ".* is at the small end")
-    return js.mccv(*datasets.load(name), n_splits=1, lambda_min_ratio=0.01).compile_seconds
+    return js.mccv(
+        *datasets.load(name), protocol="paper", n_splits=1, lambda_min_ratio=0.01
+    ).compile_seconds
 
 
 def splits_at_once(name, method, n_splits):

@@ -24,7 +24,7 @@ def methods():
     chosen["ridge"] = ("ridge", {"lambda_min_ratio": 1e-5})
     studies = {
         letter: [
-            js.mccv(X, y, true_coef=coef, key=1000 + number, **options)
+            js.mccv(X, y, protocol="paper", true_coef=coef, key=1000 + number, **options)
             for number, (X, y, coef) in enumerate(Case(letter, 100, 200).pools(20))
         ]
         for letter in "abcd"

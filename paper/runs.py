@@ -49,7 +49,7 @@ CASES = [
 
 def real_study(data, n_splits):
     """Algorithm 1, with the library's defaults."""
-    return js.mccv(*data, n_splits=n_splits, feature_names=data.feature_names)
+    return js.mccv(*data, protocol="paper", n_splits=n_splits, feature_names=data.feature_names)
 
 
 def design_studies(case, n_draws, n_splits):
@@ -58,7 +58,15 @@ def design_studies(case, n_draws, n_splits):
     Each split takes n balanced rows from twice as many, so that all draws share one program.
     """
     return [
-        js.mccv(X, y, true_coef=coef, n_samples=case.n, n_splits=n_splits, key=1000 + number)
+        js.mccv(
+            X,
+            y,
+            protocol="paper",
+            true_coef=coef,
+            n_samples=case.n,
+            n_splits=n_splits,
+            key=1000 + number,
+        )
         for number, (X, y, coef) in enumerate(case.pools(n_draws))
     ]
 
@@ -92,6 +100,7 @@ def _pool(data, n):
 def manufacturing_study(data, n, n_splits, checkpoint):
     return js.mccv(
         *_pool(data, n),
+        protocol="paper",
         true_coef=data.coef,
         n_samples=n,
         n_splits=n_splits,

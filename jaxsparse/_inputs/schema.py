@@ -31,6 +31,7 @@ class FileLayout:
     header_row: int | None = None  # counted from 1; 0 if there was none
     width: int | None = None  # the cells in a row
     transposed: bool = False
+    dropped: tuple[str, ...] | None = None  # a transposed table's columns that were no samples
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

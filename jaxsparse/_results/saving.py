@@ -63,6 +63,7 @@ _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 # For each record, the version that added a field for which nothing can stand in.
 _ADDED = {
     "Schema": {"layout": 2, "has_row_groups": 5},
+    "FileLayout": {"dropped": 5},
     "CVFit": {"predictions": 2, "grid_end": 5},
     "Predictions": {"row_groups": 5, "has_own_folds": 5},
     "StabilitySelection": {"n_short": 2},

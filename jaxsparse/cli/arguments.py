@@ -37,6 +37,10 @@ FLAGS = {
     "row_groups": "--row-groups",
     "n_splits": "--splits",
     "positive_class": "--positive",
+    "keep": "--keep",
+    "allow_unseen=True": "--allow-unseen",
+    "protocol='paper'": "--protocol paper",
+    "protocol='standard'": "--protocol standard",
 }
 
 
@@ -100,6 +104,11 @@ def _predict(parser: Parser) -> None:
         "--id", action="append", default=[], metavar="COL", help="copy this column into the output"
     )
     parser.add_argument(
+        "--allow-unseen",
+        action="store_true",
+        help="score a level that the fit never saw as none of its column's indicators",
+    )
+    parser.add_argument(
         "--drop",
         metavar="COL",
         help="columns of a transposed table that are no samples",
@@ -133,7 +142,14 @@ def _compare(parser: Parser) -> None:
         **_SEVERAL,
     )
     parser.add_argument(
-        "--repeats", type=int, default=10, help="of each split's folds (default: 10)"
+        "--protocol",
+        choices=["standard", "paper"],
+        default="standard",
+        help="take the rows as they are, and tune as fit does (default); or follow Zanon et al. "
+        "(2020), who balance the classes and tune on errors",
+    )
+    parser.add_argument(
+        "--repeats", type=int, help="of each split's folds (default: 1, or the paper's 10)"
     )
     parser.add_argument(
         "--checkpoint", type=_path, metavar="DIR", help="keep finished splits there, and resume"
@@ -165,7 +181,9 @@ def _model(parser: argparse.ArgumentParser) -> None:
         default="binomial",
         help="for two classes (default), several, a quantity, counts, or a time to an event",
     )
-    group.add_argument("--positive", metavar="CLASS", help="by default the greater or later one")
+    group.add_argument(
+        "--positive", metavar="CLASS", help="by default the greater or later one, whatever its case"
+    )
     group.add_argument("--drop", metavar="COL", help="columns that are no features", **_SEVERAL)
     group.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
     group.add_argument(
@@ -205,7 +223,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--lambda-min-ratio",
         type=float,
         metavar="RATIO",
-        help="the smallest lambda over the largest (default: 0.01 if rows are fewer, else 1e-4)",
+        help="the smallest lambda over the largest (default: as far as the data ask)",
     )
     group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
     group = parser.add_argument_group("for --family cox, whose --target is the time")

@@ -52,6 +52,7 @@ def run(options: argparse.Namespace) -> None:
             **data,
             **model_arguments(options, data["X"], data["y"]),
             key=key,
+            protocol=options.protocol,
             n_splits=n_splits,
             methods=[name for listed in options.methods for name in listed.split(",")] or None,
             n_folds=options.folds,

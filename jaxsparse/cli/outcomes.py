@@ -51,19 +51,26 @@ def survival_of(time: Any, columns: dict[str, pd.Series], positive: str | None) 
     if event.name == getattr(time, "name", None):
         raise ValueError(f"--target is the time, so it cannot be {event.name!r}, the --event")
     time = _times(time if isinstance(time, pd.Series) else pd.Series(time, event.index, name="y"))
+    if start is None and (time < 0).any():
+        raise ValueError(
+            f"{time.name!r} holds times, which cannot be negative, but row {time.idxmin()} "
+            f"has {time.min():g}"
+        )
     if start is not None and (early := time <= (start := _times(start))).any():
         row = early.idxmax()
         raise ValueError(
             f"a time must be later than its start, but row {row} has {time.name} {time[row]:g} "
             f"and {start.name} {start[row]:g}"
         )
-    return Survival(time, _events(event, positive), start, strata)
+    return Survival(
+        time, _events(event, positive), start, None if strata is None else texts(strata)
+    )
 
 
 def strata_of(columns: pd.DataFrame) -> pd.Series:
     """A label for each combination, which is missing where any of its values is."""
     if columns.shape[1] == 1:
-        return texts(columns.iloc[:, 0])
+        return columns.iloc[:, 0]
     # With the columns' names in the labels, `predict` may give them in any order.
     cells = pd.DataFrame({name: texts(columns[name]) for name in sorted(columns, key=name_key)})
     keys = [name_key(name) for name in cells]
@@ -72,13 +79,7 @@ def strata_of(columns: pd.DataFrame) -> pd.Series:
 
 
 def _times(column: pd.Series) -> pd.Series:
-    times = pd.Series(numbers(column), column.index, name=column.name)
-    if (times < 0).any():
-        raise ValueError(
-            f"{times.name!r} holds times, which cannot be negative, but row {times.idxmin()} "
-            f"has {times.min():g}"
-        )
-    return times
+    return pd.Series(numbers(column), column.index, name=column.name)
 
 
 def _events(column: pd.Series, positive: str | None) -> pd.Series:

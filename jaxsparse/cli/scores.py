@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxsparse._inputs.cells import as_text, texts
+from jaxsparse._inputs.cells import as_text, match_levels, texts
 from jaxsparse._inputs.checks import listing
 from jaxsparse._results.hazards import Hazards
 from jaxsparse._results.models import Model, linear_of
@@ -31,6 +31,7 @@ def scores(
     options: argparse.Namespace, model: Model, X: Any, strata: pd.Series | None
 ) -> pd.DataFrame:
     """A row for each of X's. `prediction` is empty where a value is missing."""
+    (X,) = linear_of(model).new_rows(X, options.allow_unseen)
     if model.family == "cox":
         return _of_hazards(model, X, list(dict.fromkeys(options.times)), strata)
     mean = np.asarray(model.predict(X))
@@ -44,9 +45,8 @@ def scores(
 
 
 def _of_hazards(model: Model, X: Any, times: list[float], strata: pd.Series | None) -> pd.DataFrame:
-    log_risk = np.asarray(model.linear_predictor(X))
-    with np.errstate(over="ignore"):
-        result = pd.DataFrame({"log_risk": log_risk, "prediction": np.exp(np.float64(log_risk))})
+    log_risk, risk = map(np.asarray, (model.linear_predictor(X), model.predict(X)))
+    result = pd.DataFrame({"log_risk": log_risk, "prediction": risk})
     if not times:
         return result
     curves = np.asarray(model.survival(X, times, strata=_as_in_the_fit(model, strata)))
@@ -59,17 +59,20 @@ def _as_in_the_fit(model: Model, strata: pd.Series | None) -> list[Any] | None:
     """A file's strata are text, and those of a model from Python need not be."""
     hazards = linear_of(model)
     assert isinstance(hazards, Hazards)
-    known = {as_text(label): label for label in hazards.known_strata}
+    known = dict(
+        zip(texts(pd.Series(hazards.known_strata, dtype=object)), hazards.known_strata, strict=True)
+    )
     if strata is None and known:
         raise ValueError("the model has strata, so name their column with --strata")
     if strata is None:
         return None
     if not known:
         raise ValueError("--strata is for a model that has strata, but this one has none")
-    labels = texts(strata).fillna(next(iter(known)))  # whose curves are then left empty
-    if len(unknown := labels[~labels.isin([*known])]):
+    places = match_levels(strata, list(known), allow_unseen=True)
+    if len(unknown := strata[places == -1]):
         raise ValueError(
             f"row {unknown.index[0]} has the stratum {unknown.iloc[0]!r}, but those of the model "
             f"are {listing([*known])}; --strata must name the same columns as in the fit"
         )
-    return [known[label] for label in labels]
+    # A gap takes the first, and its curve is then left empty.
+    return [hazards.known_strata[place] for place in np.nan_to_num(places).astype(int)]

@@ -172,11 +172,12 @@ def read_transposed(
     header: list[str], rows: Sequence[Sequence[Any]], dialect: Dialect, found: FileLayout
 ) -> pd.DataFrame:
     """A frame with a row for each sample. Its `attrs["drop"]` is what remains to be dropped."""
-    table, drop = transposed(header, rows, dialect.drop)
+    again = [name for name in dialect.precedent.saved.dropped or () if name in header]
+    table, dropped, drop = transposed(header, rows, [*dialect.drop, *again])
     with _as_tsv(table) as path:
         as_written = [*dialect.as_written, table[0][0]]
         frame = read_delimited(path, Dialect("utf-8", "\t", dialect.decimal, 1, None, as_written))
-    frame.attrs["layout"] = dataclasses.replace(found, transposed=True)
+    frame.attrs["layout"] = dataclasses.replace(found, transposed=True, dropped=dropped or None)
     frame.attrs["samples"], frame.attrs["drop"] = frame.columns[0], drop
     return frame
 

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,6 @@ from jaxsparse.cli.readers.transposing import advice
 _SVMLIGHT_ROW = re.compile(r"[-+.\deE]+(\s+qid:\S+)?\s+\d+:[-+.\deE]+(\s+\d+:\S+)*\s*(#.*)?")
 _QID = re.compile(r"\s*\S+\s+qid:0*(\S+)")
 _ARFF_DECLARATION = re.compile(r"\s*@(relation|attribute)\s", re.I)
-_IDENTIFIER = re.compile(r"(.*[\W_])?(id|index|row|rows?[._ ]?(names?|n[or]|number))", re.I)
 
 
 class Table(NamedTuple):
@@ -154,7 +153,7 @@ def _read_svmlight(path: Path, dialect: Dialect) -> Table:
 def features_and_outcome(
     table: Table, target: str | None, drop: Sequence[str], categorical: Sequence[str]
 ) -> tuple[pd.DataFrame | NamedSparse, pd.Series | np.ndarray]:
-    """X and y, with a warning for each column that may be no feature."""
+    """X and y, with a warning for each column that is left out as no feature."""
     names = Names(table.columns)
     dropped = names.find_all(drop, "--drop")
     categories = names.find_all(categorical, "--categorical")
@@ -180,7 +179,6 @@ def features_and_outcome(
             raise ValueError(f"--target is {target!r}, but several columns have that name")
         y, dropped = _outcome(frame[target]), [*dropped, target]
     if table.sparse and table.sparse.columns:
-        _warn_of_sparse_identifiers(table.sparse)
         return table.sparse, y
     X = frame.drop(columns=dropped)
     if (samples := frame.attrs.get("samples")) in X and samples not in categories:
@@ -197,17 +195,7 @@ def features_and_outcome(
     X = X.drop(columns=[*empty, *row_names]) if empty or row_names else X
     if X.shape[1] == 0:
         raise ValueError("no column is left to be a feature")
-    for name in _identifiers(X):
-        cells.warn_of_identifier(name)
     return X, y
-
-
-def _warn_of_sparse_identifiers(X: NamedSparse) -> None:
-    """Numbers that all differ hold at most one 0."""
-    full: Any = np.diff(X.matrix.indptr) >= X.matrix.shape[0] - 1
-    candidates = pd.DataFrame(X.matrix[:, full].toarray(), columns=pd.Index(X.columns)[full])
-    for name in _identifiers(candidates):
-        cells.warn_of_identifier(name)
 
 
 def _outcome(column: pd.Series) -> pd.Series:
@@ -226,24 +214,3 @@ def _is_row_names(X: pd.DataFrame, name: str) -> bool:
     if list(X.columns[:1]) != [name] or not X[name].is_unique:
         return False
     return not cells.holds_numbers(X[name].dtype) or bool((X[name] % 1 == 0).all())
-
-
-def _identifiers(X: pd.DataFrame) -> list[str]:
-    """Columns of different whole numbers that rise steadily, count the rows, or are named so."""
-    if len(X) < cells.FEWEST_TO_IDENTIFY:
-        return []
-    numeric = X.select_dtypes("number")
-    # A look at the first rows rules out nearly every column.
-    head = np.sort(numeric.iloc[:64].to_numpy(float, na_value=np.nan), axis=0)
-    likely = (head == head.round()).all(axis=0) & (head[1:] > head[:-1]).all(axis=0)
-    return [
-        name
-        for name, column in numeric.loc[:, likely].items()
-        if column.is_unique
-        and (
-            column.is_monotonic_increasing
-            or float(column.max()) - float(column.min()) < len(column)
-            or _IDENTIFIER.fullmatch(name)
-            or name.endswith(("Id", "ID"))
-        )
-    ]

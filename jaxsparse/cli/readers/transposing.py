@@ -19,10 +19,10 @@ _Column = tuple[str, Sequence[Any]]
 
 def transposed(
     header: list[str], rows: Sequence[Sequence[Any]], drop: Sequence[str]
-) -> tuple[list[Sequence[Any]], list[str]]:
+) -> tuple[list[Sequence[Any]], tuple[str, ...], list[str]]:
     """A row of the features' names, and then one for each sample, which starts with its name.
 
-    Also what is left of `drop`, once the file's own columns that it names are gone.
+    Also the file's own columns that `drop` names, which are gone, and its other names.
     """
     rows = [row for row in rows if any(str(cell).strip() for cell in row)]
     if not rows:
@@ -49,7 +49,8 @@ def transposed(
     ]
     dropped, rest = _divide(drop, [name for name, _ in columns], names)
     columns = _without_notes([column for column in columns if column[0] not in dropped])
-    return [[headings[0] or "sample", *names], *([name, *cells] for name, cells in columns)], rest
+    turned = [[name, *cells] for name, cells in columns]
+    return [[headings[0] or "sample", *names], *turned], tuple(sorted(dropped)), rest
 
 
 def _divide(drop: Sequence[str], columns: list[str], rows: list[str]) -> tuple[set[str], list[str]]:
