@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from jaxsparse._datasets.files import read_npz
+from jaxsparse._runtime.policy import accelerator_widths
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
@@ -21,6 +22,9 @@ gc.set_threshold(100_000, 20, 100)  # tracing makes many objects that live long
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+with accelerator_widths():  # its first use makes every earlier program compile again
+    pass
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -33,6 +37,8 @@ def shared_compilations(tmp_path_factory, worker_id):
     # Through the environment, subprocesses and notebooks share them too.
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(run / "compiled"))
     jax.config.update("jax_compilation_cache_dir", folder)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # most programs are small
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture
@@ -71,8 +77,8 @@ def dataset(data_file):
 
 @pytest.fixture(autouse=True)
 def few_enough_programs():
-    """Each compiled program takes memory mappings, and Linux allows a process 65,530 by default."""
+    """The tests' own `jit`s take memory mappings, and Linux allows a process 65,530 by default."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
         gc.collect()

@@ -82,8 +82,7 @@ def fit_path(
         lambdas: A grid of your own, in any order. It overrides the next two arguments.
         n_lambdas: The length of the automatic grid, which starts where all coefficients are 0.
         lambda_min_ratio: The grid's last lambda over its first. By default it is 1e-4, or 0.01
-            where the features outnumber the rows, or the rarest class's. For "cox" it is 0.05
-            with under two events for each feature.
+            where the features outnumber the rows, the rarest class's rows, or half of the events.
         sample_weight: (n,) weights. A row of weight 0 has no effect at all.
         offset: (n,) known part of the linear predictor; (n, K) for K classes.
         penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity

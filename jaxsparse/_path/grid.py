@@ -88,9 +88,8 @@ class DefaultRatio(float):
 def default_ratio(n_events: Array, p: Array, outcome: str) -> Array:
     """A path can near the unpenalised fit only if that exists, which takes enough events."""
     xp: Any = jnp if is_traced(n_events, p) else np
-    if outcome == "events":
-        return xp.where(n_events < 2 * p, 0.05, 1e-4)
-    return xp.where(n_events < p, 0.01, 1e-4)
+    per_feature = 2 if outcome == "events" else 1  # or the log risks outgrow float32
+    return xp.where(n_events < per_feature * p, 0.01, 1e-4)
 
 
 def prepare_grid(lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, dtype: np.dtype) -> Grid:

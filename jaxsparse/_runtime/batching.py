@@ -18,7 +18,7 @@ from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._numerics.control import select
 from jaxsparse._numerics.shards import on_own_shard
 from jaxsparse._runtime.compiling import is_rehearsal
-from jaxsparse._runtime.policy import batch_width, even_width, probing_budget
+from jaxsparse._runtime.policy import PRETENCE, batch_width, even_width, probing_budget
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -57,7 +57,7 @@ def _one_blas_thread() -> Iterator[None]:
 @contextlib.contextmanager
 def worker_threads(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool whose threads have the caller's precision and device, which JAX keeps by thread."""
-    settings = {jax.enable_x64: jax.enable_x64.value, jax.default_device: jax.default_device.value}
+    settings = {own: own.value for own in (jax.enable_x64, jax.default_device, *PRETENCE)}
 
     def inherit() -> None:
         for setting, value in settings.items():

@@ -22,7 +22,9 @@ _ACCELERATOR_SHARE, _HOST_SHARE = 0.85, 0.5
 _PROBING_SHARE, _PROBING_COPIES, _PROBING_FLOOR = 1 / 16, 24, 2**24
 UNLIMITED = 2**62  # a budget of all that is free
 
-_pretended: list[int] = []
+# A setting of JAX's, so that it decides which programs are reused. To add one makes every program
+# of the process compile again, so this stays empty until it is needed.
+PRETENCE: list[Any] = []
 
 cores = functools.cache(joblib.cpu_count)
 
@@ -30,18 +32,19 @@ cores = functools.cache(joblib.cpu_count)
 @contextlib.contextmanager
 def accelerator_widths(memory: int = _ASSUMED_MEMORY) -> Iterator[None]:
     """Plan as for an accelerator of so many bytes, on any backend. For tests and benchmarks."""
-    _pretended.append(memory)
-    jax.clear_caches()
-    try:
+    if not PRETENCE:
+        PRETENCE.append(jax.make_user_context())
+    with PRETENCE[0](memory):
         yield
-    finally:
-        _pretended.pop()
-        jax.clear_caches()
+
+
+def _pretended_memory() -> int | None:
+    return PRETENCE[0].value if PRETENCE else None
 
 
 def batches_are_wide() -> bool:
     """A batched loop waits for its slowest member: a loss on a CPU, and the point of a GPU."""
-    return bool(_pretended) or platform() != "cpu"
+    return bool(_pretended_memory()) or platform() != "cpu"
 
 
 def as_budget(memory_budget: Any) -> int | None:
@@ -71,7 +74,7 @@ def room(budget: int | None = None) -> int:
 
     Rounding depends on a batch's width, so what happens to be free counts only when it must.
     """
-    stated = Memory(_pretended[-1], _pretended[-1]) if _pretended else device_memory()
+    stated = Memory(size, size) if (size := _pretended_memory()) else device_memory()
     memory = stated or Memory(_ASSUMED_MEMORY, _ASSUMED_MEMORY)
     if budget is None:
         budget = int(memory.total * (_ACCELERATOR_SHARE if batches_are_wide() else _HOST_SHARE))
