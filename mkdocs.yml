@@ -53,6 +53,7 @@ nav:
       - mathematics.md
       - paper.md
       - performance.md
+      - CHANGELOG.md
   - Contributing:
       - architecture.md
       - development.md

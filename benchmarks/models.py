@@ -13,7 +13,7 @@ from benchmarks import datasets, peers
 from benchmarks.discoveries import autoregressive
 from benchmarks.markdown import table
 from benchmarks.timing import fresh, once, peak_gib
-from benchmarks.wide_problems import CASES
+from benchmarks.wide_problems import CASES, glmnets_ratio
 from tests.certificates import threshold
 from tests.joint import joint_conditions, points_of, slope_violation
 from tests.problems import standardise
@@ -67,7 +67,9 @@ def _ours(name):
     warnings.simplefilter("ignore", js.ConvergenceWarning)
     load, options = JOINT[name]
     X, y = load()
-    call = functools.partial(js.fit_cv, X := np.float32(X), y, **options)
+    call = functools.partial(
+        js.fit_cv, X := np.float32(X), y, lambda_min_ratio=glmnets_ratio(X), **options
+    )
     (_, first), (cv, seconds) = once(call), once(call)
     lambdas, *models = (field[_AUDITED] for field in points_of(cv.path))
     objective, violation, g0 = joint_conditions(X, y, lambdas, *models, **options)

@@ -10,7 +10,7 @@ import numpy as np
 import jaxsparse as js
 from benchmarks.timing import once
 from benchmarks.wide_audit import audit
-from benchmarks.wide_problems import case_named, folds_of
+from benchmarks.wide_problems import case_named, folds_of, glmnets_ratio
 
 _BUDGET = 1.0  # seconds of warm calls
 _UNTIMED = 120  # seconds to load data, or to audit
@@ -43,7 +43,8 @@ def _work(pipe, name, function, jit, lambdas):
     case = case_named(name)
     X, y = case.load()
     folds = {"folds": folds_of(y)} if function == "fit_cv" else {}
-    fit = functools.partial(getattr(js, function), lambdas=lambdas, **folds, **case.options)
+    grid = {"lambdas": lambdas, "lambda_min_ratio": glmnets_ratio(X)}
+    fit = functools.partial(getattr(js, function), **grid, **folds, **case.options)
     call = functools.partial(fit, X, y)
     if jit:
         call = functools.partial(jax.jit(fit), *jax.device_put((X, y)))

@@ -10,7 +10,7 @@ import jaxsparse as js
 from benchmarks import datasets, peers
 from benchmarks.timing import fresh
 from benchmarks.wide_audit import audit
-from benchmarks.wide_problems import case_named, folds_of
+from benchmarks.wide_problems import case_named, folds_of, glmnets_ratio
 
 FOLDER = datasets.RESULTS / "wide_peers"
 _RIVALS = {"mcp": ["skglm"], "scad": ["skglm"], "relaxed": ["glmnet"]}
@@ -37,14 +37,14 @@ def rivals(name, cap, reuse):
 
 
 def _grid(X, y, l1_ratio):
-    ratio = 0.01 if len(y) < X.shape[1] else 1e-4
-    return datasets.grid(X, y.astype(float), ratio) / max(l1_ratio, 1e-3)
+    return datasets.grid(X, y.astype(float), glmnets_ratio(X)) / max(l1_ratio, 1e-3)
 
 
 def _own_grid(name):
     """The adaptive lasso's first lambda depends on its pilot."""
     case = case_named(name)
-    return np.asarray(js.fit_path(*case.load(), **case.options).lambdas, float)
+    X, y = case.load()
+    return np.float64(js.fit_path(X, y, lambda_min_ratio=glmnets_ratio(X), **case.options).lambdas)
 
 
 def _race(Z, y, lambdas, case, cap):

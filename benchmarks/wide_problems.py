@@ -137,3 +137,8 @@ def case_named(name):
 def folds_of(y):
     """Ten folds that both sides are given, stratified by `y`."""
     return np.argsort(np.argsort(y, kind="stable")) % 10
+
+
+def glmnets_ratio(X):
+    """The end of its default grid, which both sides are given."""
+    return 0.01 if len(X) < X.shape[1] else 1e-4

@@ -11,7 +11,7 @@ from benchmarks import datasets, peers
 from benchmarks.discoveries import autoregressive
 from benchmarks.markdown import table
 from benchmarks.timing import fresh, once, timed
-from benchmarks.wide_problems import CASES, folds_of
+from benchmarks.wide_problems import CASES, folds_of, glmnets_ratio
 from tests.certificates import group_violations, path_violations, threshold
 from tests.problems import standardise
 
@@ -92,7 +92,8 @@ def _grouped(name):
     X, y = CASES[name].load()
     X = X[:, np.ptp(X, axis=0) > 0]
     groups, folds = np.arange(X.shape[1]) // _GROUP_SIZE, folds_of(y)
-    cv, ours = timed(functools.partial(js.fit_cv, X, y, feature_groups=groups, folds=folds), 1)
+    options = {"feature_groups": groups, "folds": folds, "lambda_min_ratio": glmnets_ratio(X)}
+    cv, ours = timed(functools.partial(js.fit_cv, X, y, **options), 1)
     lambdas, Z = np.asarray(cv.lambdas, float), standardise(X)
     violation, g0 = group_violations(X, y, cv.path, groups)
     sound = cv.converged and np.all(violation <= threshold(g0, lambdas, 1e-4, np.float32))

@@ -31,6 +31,7 @@ def notebook_as_markdown(path):
 
 def on_files(files, config):
     pages = {"index.md": (ROOT / "README.md").read_text("utf-8")}
+    pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text("utf-8")
     for path in (ROOT / "notebooks").glob("*.ipynb"):
         pages[f"notebooks/{path.stem}.md"] = notebook_as_markdown(path)
     for name, text in pages.items():

@@ -176,6 +176,8 @@ def test_a_damaged_chunk_runs_again_and_a_newer_checkpoint_is_refused(tmp_path, 
 def test_released_checkpoints_resume(folder, tmp_path, splits_run):
     settings = SETTINGS | {"n_splits": 2}
     shutil.copytree(folder, tmp_path / "c")
+    with pytest.raises(ValueError, match="To resume it, pass protocol='paper'"):
+        js.mccv(X, y, checkpoint=tmp_path / "c")
     study = js.mccv(
         X, y, methods=["lasso", "forward", "rvm"], checkpoint=tmp_path / "c", **settings
     )

@@ -46,7 +46,7 @@ def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
     assert list(features.feature[:4]) == ["'=1+1", "größe", 'a,"b"', "'@x"]
     for method, rows in splits.groupby("method"):
         assert list(rows.split) == [0, 1, 2, 3]
-        assert f"{rows.auc.mean():.3f} ±" in printed
+        assert f"{np.float64(np.float32(rows.auc)).mean():.3f} ±" in printed
         assert features[f"{method}_frequency"].sum() == pytest.approx(rows.n_selected.mean())
 
 
@@ -405,7 +405,7 @@ def as_text(frame, **layout):
     ],
 )
 def test_new_rows_are_read_as_the_training_file_was(write, flags, fitted):
-    predict = fitted(write(DOUBTFUL), *["--target", "y"] * ("--target" not in flags), *flags)
+    predict = fitted(write(DOUBTFUL), "--target", "y", *flags)
     expected = js.fit_rvm(DOUBTFUL.drop(columns="y"), y).predict(DOUBTFUL)
     for n_rows in (1, 2, 120):
         scores, _ = predict(write(DOUBTFUL[:n_rows]))
@@ -481,15 +481,15 @@ def test_row_numbers_in_the_labels_do_not_pass_for_the_samples_names(tmp_path, r
     assert "'row', 'who' of --labels could each name" in run(*command, status=1).err
 
 
-@pytest.mark.parametrize(("name", "flags"), [("Length", []), ("Size", ["--drop", "Size"])])
-def test_a_dropped_column_of_a_gene_table_is_no_sample(name, flags, genes, tmp_path, run):
+@pytest.mark.parametrize("name", ["Length", "Size"])
+def test_a_dropped_column_of_a_gene_table_is_no_sample(name, genes, tmp_path, run):
     table, labels, _ = genes
     counts = pd.read_table(table).copy()
     counts.insert(1, name, 500 + np.arange(8) ** 2)
     counts.to_csv(table, sep="\t", index=False)
     command = ["fit", table, "--transpose", "--labels", labels, "--target", "ill", "--drop", name]
     run(*command, "--method", "rvm", "--out", tmp_path / "m")
-    scores = pd.read_csv(io.StringIO(run("predict", tmp_path / "m", table, *flags).out))
+    scores = pd.read_csv(io.StringIO(run("predict", tmp_path / "m", table).out))
     np.testing.assert_allclose(scores.probability, js.fit_rvm(X, y).predict(X), atol=1e-6)
 
 
@@ -519,3 +519,28 @@ def test_predict_takes_the_strata_in_any_order(tmp_path, run):
     curves = expected.survival(X, [60], strata=outcome.strata)
     np.testing.assert_allclose(scores[["survival[60]"]], curves, atol=1e-3)
     assert "same columns as in the fit" in run(*command, status=1).err
+
+
+@pytest.mark.parametrize("ids", [range(100, 220), [f"p{i}" for i in range(120)]])
+@pytest.mark.parametrize("command", ["fit", "compare"])
+def test_an_identifier_is_refused_until_it_is_dropped_or_meant(ids, command, tmp_path, run):
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y).sort_values("y").assign(n=ids)
+    table.to_csv(path := tmp_path / "d.csv", index=False)
+    error = run(command, path, "--target", "y", status=1).err
+    assert re.search("'n' looks like a row identifier.*--drop.*(--keep|--categorical)", error)
+    assert "of 8 features" in run("fit", path, "--target=y", "--method=rvm", "--drop=n").out
+    assert "one column" in run(command, path, "--target=n", "--target=y", status=1).err
+
+
+def test_predict_matches_levels_and_names_its_class(tmp_path, run):
+    smoker = np.where(X[:, 0] > np.median(X[:, 0]), "yes", "no")
+    frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(smoker=smoker)
+    frame.assign(y=np.where(y, "Tumor", "normal")).to_csv(path := tmp_path / "d.csv", index=False)
+    run("fit", path, "--target", "y", "--method", "rvm", "--out", model := tmp_path / "m")
+    expected = run("predict", model, path)
+    assert "probability is that of 'Tumor'" in expected.err
+    frame.replace("yes", "YES").to_csv(path, index=False)
+    assert run("predict", model, path).out == expected.out
+    frame.replace("no", "never").to_csv(path, index=False)
+    assert re.search("'never'.*--allow-unseen", run("predict", model, path, status=1).err)
+    assert run("predict", model, path, "--allow-unseen").out == expected.out

@@ -107,7 +107,8 @@ def test_survival_curves_follow_from_the_hazard_of_each_stratum():
     assert curves.shape == (9, 20, 5)
     fit = path.at(path.lambdas[6])
     risk = np.exp(X @ np.float64(fit.coef) + offset)
-    np.testing.assert_allclose(fit.predict(X, offset), risk, rtol=1e-4)
+    typical = np.exp(X.mean(axis=0) @ np.float64(fit.coef))
+    np.testing.assert_allclose(fit.predict(X, offset), risk / typical, rtol=1e-4)
     hazard = np.zeros((9, 5))
     for t, stratum, mean, share in cox_terms(y, np.ones(len(X)), "breslow"):
         hazard += np.outer(names[:9] == stratum, times >= t) * mean / (share @ risk)
@@ -165,9 +166,8 @@ def test_concordance_pools_the_pairs_within_folds():
     for fold in range(4):
         fit = js.fit_glm(X, Y, cv.lambda_min, sample_weight=folds != fold, **COX)
         scores.append(pairs_in_order(Y, np.asarray(fit.linear_predictor(X)), folds == fold))
-        relative = np.log(fit.predict(X)) - np.mean(
-            np.asarray(fit.linear_predictor(X))[folds != fold]
-        )
+        eta = np.asarray(fit.linear_predictor(X))
+        relative = eta - eta[folds != fold].mean()
         np.testing.assert_allclose(
             np.log(cv.held_out[0])[folds == fold], relative[folds == fold], atol=5e-3
         )
@@ -249,3 +249,58 @@ def test_rows_with_gaps_can_be_left_out():
 def test_bad_input_is_refused_with_its_cause(y, options, message):
     with pytest.raises(ValueError, match=message):
         js.fit_cv(X, y, **COX | options)
+
+
+def test_risks_are_relative_to_the_mean_training_row():
+    weight = 1 + np.arange(120) % 3
+    years = X + np.r_[2015, np.zeros(7)]
+    fit = js.fit_glm(years, Y, 0.01, sample_weight=weight, **COX)
+    expected = np.exp((X - np.average(X, axis=0, weights=weight)) @ np.float64(fit.coef))
+    np.testing.assert_allclose(fit.predict(years), expected, rtol=1e-4)
+    with pytest.raises(ValueError, match="beyond the range of float32"):
+        fit.baseline_hazard([3])
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_times_that_differ_by_rounding_are_tied(late, float64):
+    entry = np.random.default_rng(0).uniform(40, 80, 120).round(1)
+    time, start = ((entry + own / 10).round(1) - entry for own in (TIME, START))
+    assert len(np.unique(time)) > len(np.unique(TIME))
+    rounded, exact = (
+        js.fit_glm(X, js.Survival(own, EVENT, *[first, STRATA] * late), 0.01, **COX)
+        for own, first in ((time, start), (TIME / 10, START / 10))
+    )
+    np.testing.assert_array_equal(rounded.coef, exact.coef)
+    at = {"times": np.arange(1, 9) / 10, "strata": STRATA if late else None}
+    np.testing.assert_allclose(rounded.survival(X, **at), exact.survival(X, **at), rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_property_of_the_strata_has_no_coefficient(seed):
+    (X, fields), rng = make_survival("tall", seed, late=True), np.random.default_rng(seed)
+    y, X[:, 7] = js.Survival(*fields), rng.normal(size=2)[fields[3]] * 10.0**seed
+    without = js.fit_glm(X * (np.arange(8) < 7), y, 0.0, **COX)
+    np.testing.assert_allclose(js.fit_glm(X, y, 0.0, **COX).coef, without.coef, atol=1e-4)
+    for fit in (js.fit_glm(X, y, 0.0, **COX), js.fit_glm(X, y, 0.05, keep=[7], **COX)):
+        assert fit.coef[7] == 0 and fit.converged
+
+
+def test_times_may_start_below_zero_or_be_durations():
+    late = js.fit_glm(X, js.Survival(TIME, EVENT, START, STRATA), 0.03, **COX)
+    shifted = js.fit_glm(X, js.Survival(TIME - 5, EVENT, START - 5, STRATA), 0.03, **COX)
+    np.testing.assert_array_equal(
+        shifted.survival(X, [-2, 4], strata=STRATA), late.survival(X, [3, 9], strata=STRATA)
+    )
+    expected = js.fit_glm(X, Y, 0.03, **COX).survival(X, [3, 9])
+    for days in (TIME.astype("timedelta64[D]"), pd.Series(pd.to_timedelta(24 * TIME, "h"))):
+        fit = js.fit_glm(X, js.Survival(days, EVENT), 0.03, **COX)
+        np.testing.assert_array_equal(fit.survival(X, pd.to_timedelta([3, 9], "D")), expected)
+    with pytest.raises(ValueError, match="time holds dates"):
+        js.fit_glm(X, js.Survival(TIME.astype("datetime64[D]"), EVENT), 0.03, **COX)
+
+
+@pytest.mark.parametrize("function", [js.fit_cv, js.fit_rvm, js.fit_many, js.mccv])
+def test_a_survival_outcome_asks_for_its_family(function):
+    for y in (Y, np.rec.fromarrays([EVENT, TIME])):
+        with pytest.raises(ValueError, match="needs family='cox'"):
+            function(X, y)

@@ -99,8 +99,8 @@ def test_support_too_large_to_factorise_and_points_past_max_features(float64):
     def fit(arguments):
         return js.fit_path(**arguments, fit_intercept=False, max_features=70, tol=1e-13)
 
-    with pytest.warns(js.ConvergenceWarning, match="1 of 4 points .*MAX_FEATURES"):
-        assert fit(arguments).n_nonzero[0] > SHAPES["wide"][0] + 4
+    assert "1 of 4 points of the path reached max_features" in repr(path := fit(arguments))
+    assert path.n_nonzero[0] > SHAPES["wide"][0] + 4
     assert_matches_differences(lambda arguments: flat(fit(arguments).coef), arguments)
 
 

@@ -104,7 +104,7 @@ def test_bad_data(function, arguments, message):
         (js.fit_cv, {"key": 0.5}, "key must be"),
         (js.mccv, {"methods": ["svm"]}, "unknown method 'svm'.*'lasso', .*'rvm'"),
         (js.mccv, {"y": np.arange(120) < 2}, "too few rows of class 1"),
-        (js.mccv, {"y": np.arange(120) < 5}, "only 8 training rows"),
+        (js.mccv, {"y": np.arange(120) < 5, "balance": True}, "only 8 training rows"),
         (js.mccv, {"train_fraction": 1}, "train_fraction"),
         (js.mccv, {"n_splits": 10**13}, "GiB.*lower n_splits"),
         (js.mccv, {"true_coef": np.ones(3)}, "true_coef"),
@@ -177,3 +177,33 @@ def test_prediction_and_lam_name_a_value_too_large_too():
         js.fit_glm(X, y, 1e39)
     with pytest.raises(ValueError, match=r"range of float32.*X\[3, 0\] is 1e\+39"):
         js.fit_glm(X, y, 0.03).predict(with_value(X, (3, 0), 1e39))
+
+
+def test_dropping_rows_is_not_offered_where_none_would_be_left():
+    gaps = np.where(np.arange(120)[:, None] % 8 == np.arange(8), np.nan, X)
+    with pytest.raises(ValueError, match="missing='median'") as error:
+        js.fit_path(gaps, y)
+    assert "'drop'" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("family", "outcome", "how"),
+    [
+        ("binomial", y, "separates the classes"),
+        ("poisson", y, "separates counts of 0"),
+        ("multinomial", y * (1 + np.arange(120) % 2), "separates a class"),
+        ("cox", js.Survival(np.arange(120), y), "puts every event at one end"),
+    ],
+)
+def test_separation_names_its_column(family, outcome, how):
+    marked = np.c_[X[:, :7], (y == 0) & (np.arange(120) % 5 == 0)]
+    with pytest.warns(js.ConvergenceWarning, match=f"Column 'x7' {how}") as caught:
+        js.fit_glm(marked, outcome, 0.03, family=family, keep=[0, 7])
+    assert family != "cox" or "class" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize("function", [js.fit_path, js.fit_rvm, js.fit_forward, js.fit_cv])
+def test_a_size_that_was_asked_for_is_no_failure(function, recwarn):
+    summary = function(X, y, max_features=2).summary()
+    assert "reached max_features" in summary and "not converge" not in summary
+    assert not recwarn

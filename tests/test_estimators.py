@@ -11,7 +11,13 @@ from packaging.version import Version
 from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LassoCV
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    TimeSeriesSplit,
+    train_test_split,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -104,7 +110,7 @@ def test_penalty_factors_go_by_their_labels():
     fit = LassoClassifier(0.03, penalty_factor=factor[::-1]).fit(frame, y)
     expected = js.fit_glm(X, y, 0.03, penalty_factor=factor.to_numpy())
     np.testing.assert_allclose(fit.coef_[0], expected.coef, atol=1e-3)
-    with pytest.warns(UserWarning, match="y has the row labels of X in another order"):
+    with pytest.raises(ValueError, match="the row labels of y are shuffled"):
         fit.fit(frame, pd.Series(y)[::-1])
 
 
@@ -189,3 +195,17 @@ def test_a_sparse_matrix_is_never_made_dense(monkeypatch):
     fit = LassoClassifier(cv=3, tol=1e-5).fit(sparse := scipy.sparse.csr_array(thin), y)
     np.testing.assert_allclose(fit.cv_mean_, expected.cv_mean_, rtol=1e-3)
     np.testing.assert_allclose(fit.predict_proba(sparse), expected.predict_proba(thin), atol=5e-3)
+
+
+def test_a_survival_of_a_frames_columns_can_be_split_and_gives_curves():
+    X, (time, event) = make_survival("tall")
+    frame = pd.DataFrame(X).add_prefix("x").assign(time=time, dead=event)
+    y = js.Survival(frame.pop("time"), frame.pop("dead"))
+    train, test, y_train, y_test = train_test_split(frame, y, test_size=10, random_state=0)
+    np.testing.assert_array_equal(y_test.time, time[test.index])
+    model = LassoCox(0.03).fit(train, y_train)
+    times = [0.5, 3, 7.5, 1000]
+    curves = [function(times) for function in model.predict_survival_function(test)]
+    np.testing.assert_allclose(curves, model.predict_survival(test, times), rtol=1e-6)
+    assert model.predict_survival_function(test, True).shape == (10, len(model.unique_times_))
+    np.testing.assert_allclose(model.predict(test.iloc[3]), model.predict(test)[3:4])

@@ -165,15 +165,6 @@ def test_text_under_another_formats_suffix(tmp_path, name):
         read(write(tmp_path, CLEAN, name))
 
 
-@pytest.mark.parametrize("ids", [range(100, 112), [f"p{i}" for i in range(12)]])
-def test_an_identifier_brings_a_warning_until_it_is_dropped(tmp_path, ids, recwarn):
-    path = write(tmp_path, TABLE.assign(patient=ids).to_csv(index=False))
-    assert read(path, drop=["Patient"]) == EXPECTED
-    assert not recwarn
-    with pytest.warns(UserWarning, match="'patient' looks like a row identifier"):
-        read(path)
-
-
 def test_numbers_can_be_declared_categories(tmp_path):
     path = write(tmp_path, CLEAN.replace(",12,", ",012,"))
     names, _, _ = read(path, drop=["site,blood pressure"], categorical=["Größe"])
@@ -209,9 +200,9 @@ def test_no_column_is_multiplied_by_a_thousand(tmp_path, content, flags):
         read_table(write(tmp_path, content), Dialect(**flags))
 
 
-def test_a_level_is_one_however_its_number_is_written(tmp_path):
+def test_codes_that_are_written_differently_stay_apart(tmp_path):
     path = write(tmp_path, CLEAN.replace(",12,", ",12.0,", 1))
-    assert read(path, categorical=["größe"])[0][1:4] == ("größe=12", "größe=3", "größe=7")
+    assert read(path, categorical=["größe"])[0][1:4] == ("größe=12", "größe=12.0", "größe=3")
 
 
 def test_rows_longer_than_a_cell_may_be(tmp_path):

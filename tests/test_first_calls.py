@@ -58,7 +58,7 @@ def test_a_nearby_shape_compiles_nothing_and_keeps_its_own(name, compilations):
 
 def test_padding_does_not_count_as_rows_or_features():
     for n, p, ratio in [(40, 40, 1e-4), (39, 40, 1e-2)]:
-        path = js.fit_path(X[:n, :p], y[:n], n_lambdas=2)
+        path = js.fit_path(X[:n, :p], y[:n], family="gaussian", n_lambdas=2)
         np.testing.assert_allclose(path.lambdas[1] / path.lambdas[0], ratio, rtol=1e-4)
     assert js.explain(X, y, js.fit_rvm).plan["rvm"] == ("search of 40",)
 

@@ -78,16 +78,9 @@ def test_times_and_identifiers_add_up():
     ("command", "message"),
     [
         *(
-            (f"{command} d.csv --{flag} 1 --{flag} 2", f"--{flag}: takes one value.*'1.*' and '2")
-            for command, flags in {
-                "fit": "target event start row-groups labels positive folds out sheet sep",
-                "compare": "target splits report",
-                "predict m": "threshold header-row",
-            }.items()
-            for flag in flags.split()
+            (f"fit d.csv --{flag} 1 --{flag} 2", f"--{flag}: takes one value.*'1.*' and '2")
+            for flag in ("event", "start", "row-groups", "labels", "positive", "sheet")
         ),
-        ("fit d.csv --family binomial --family cox", "takes one value"),
-        ("predict m f --transpose --no-transpose", "not allowed with"),
         ("predict m --strata a", "data file is required"),
     ],
 )
@@ -95,6 +88,11 @@ def test_a_second_value_is_refused(command, message, capsys):
     with pytest.raises(SystemExit):
         parse(command)
     assert re.search(message, capsys.readouterr().err)
+
+
+def test_a_later_setting_overrides_an_earlier_one():
+    options = parse("compare d.csv --splits 200 --family cox --splits 2 --family gaussian")
+    assert (options.splits, options.family) == (2, "gaussian")
 
 
 def test_a_column_has_one_reference():

@@ -88,7 +88,7 @@ def test_the_f_test_holds_for_many_rows():
 
 def test_a_limit_that_binds_is_reported():
     X, y = make("tall", "gaussian")
-    with pytest.warns(js.ConvergenceWarning, match="MAX_FEATURES"):
-        fit = js.fit_forward(X, y, family="gaussian", max_features=2)
+    fit = js.fit_forward(X, y, family="gaussian", max_features=2)
+    assert fit.status == js.Status.MAX_FEATURES
     assert fit.order.tolist() == brute_force(X, y, "gaussian")[0][:2]
     assert "not valid after selection" in repr(fit)

@@ -99,7 +99,7 @@ def test_text_becomes_indicators_that_new_rows_share():
     np.testing.assert_array_equal(fit.coef, lasso(features, y).coef)
     rows = frame.site == "Cork"
     np.testing.assert_allclose(fit.predict(frame[rows]), fit.predict(features[rows]), atol=1e-6)
-    with pytest.warns(UserWarning, match="'site' has values that the fit never saw.*'Derry'"):
+    with pytest.raises(ValueError, match=r"'site' has values that the fit never saw.*'Derry'"):
         fit.predict(frame.assign(site="Derry"))
     barred = lasso(frame, y, penalty_factor=[1, 1, 1, 1, np.inf, 1])
     assert np.any(fit.coef[4:7]) and not np.any(barred.coef[4:7])
@@ -187,48 +187,6 @@ def test_weighted_median_is_that_of_repeated_rows(seed):
     values[1:][rng.random((8, 4)) < 0.3] = np.nan
     expected = np.nanmedian(values.repeat(counts, axis=0), axis=0)
     np.testing.assert_array_equal(weighted_median(values, counts), expected)
-
-
-@pytest.mark.parametrize("name", ["y", "sample_weight", "offset", "row_groups", "folds"])
-def test_an_index_in_another_order_brings_a_warning(name):
-    values = pd.Series(np.arange(120) % 2 + 1)[::-1]
-    with (
-        pytest.warns(UserWarning, match=rf"another order.*pass {name}.loc\[X.index\]"),
-        pytest.raises(ValueError, match="n_folds"),  # which spares the fit
-    ):
-        js.fit_cv(FRAME, **{"y": y, name: values}, n_folds=1)
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "warns"),
-    [
-        ("abc", "abc", False),
-        ("abc", "xyz", False),
-        ("abc", "abx", False),
-        ([0, 2, 5], range(3), False),
-        ("abc", "bcd", True),
-        ("aab", "aba", True),
-        ([2, 0, 1], range(3), True),
-        (range(3), [2, 0, 1], True),
-        ([3, 1, 2], range(3), True),
-        ([2, 0, 2], range(3), True),
-        (range(3), [5, 0, 2], True),
-        ([907, 2, 311], range(3), False),
-        ("cab", range(3), False),
-        ("201", range(3), True),
-        ([7.0, 8.0, 9.0], [8, 7, 9], True),
-        ([(1, 1), (1, 2), (2, 1)], [(1, 2), (1, 1), (2, 1)], True),
-    ],
-)
-def test_which_indexes_disagree(ours, theirs, warns, recwarn):
-    frame = pd.DataFrame({"a": [1.0, 2, 4]}, pd.Index(list(ours)))
-    prepare(frame, pd.Series([0, 1, 0], pd.Index(list(theirs))))
-    assert len(recwarn) == warns
-
-
-def test_beside_an_array_the_series_are_compared_with_each_other():
-    with pytest.warns(UserWarning, match=r"sample_weight.loc\[y.index\]"):
-        prepare(X, LABELS, sample_weight=pd.Series(np.ones(120))[::-1])
 
 
 @pytest.mark.parametrize(

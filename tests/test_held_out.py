@@ -227,11 +227,11 @@ def test_every_method_can_be_recalibrated(name):
     assert model.converged and 0.5 < model.slope < 1.5
 
 
-def test_options_that_were_left_out_bring_a_warning(recwarn):
+def test_options_that_were_left_out_are_asked_for(recwarn):
     fit = js.fit_glm(X, y, 0.1, l1_ratio=0.1)
     js.calibrate(fit, X, y, l1_ratio=0.1, n_repeats=1)
     assert not recwarn
-    with pytest.warns(UserWarning, match="pass the options that it was fitted with"):
+    with pytest.raises(ValueError, match="pass the options that it was fitted with"):
         js.calibrate(fit, X, y, n_repeats=1)
 
 

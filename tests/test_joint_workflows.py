@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,10 +45,10 @@ def run(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("family", OUTCOMES)
 def test_a_study_scores_each_split_by_its_own_fit(family, tmp_path):
     y, options = OUTCOMES[family], {"n_folds": 3, "n_repeats": 1, "n_lambdas": 20}
-    study = js.mccv(FRAME, y, family=family, n_splits=3, **options)
+    study = js.mccv(FRAME, y, family=family, n_splits=3, keep=["h"], **options)
     lasso = study["lasso"]
     for split, (train, test) in enumerate(zip(study.train, study.test, strict=True)):
-        fit = js.fit_glm(X, y, lasso.lam[split], family=family, sample_weight=train)
+        fit = js.fit_glm(X, y, lasso.lam[split], family=family, keep=[7], sample_weight=train)
         np.testing.assert_allclose(lasso.coef[split], fit.coef, atol=5e-3)
         eta = np.asarray(fit.linear_predictor(X))
         if family == "cox":
@@ -58,7 +59,10 @@ def test_a_study_scores_each_split_by_its_own_fit(family, tmp_path):
     chosen = np.any(lasso.coef.reshape(3, -1, 8) != 0, axis=1)
     np.testing.assert_allclose(study.to_frame().lasso_frequency, chosen.mean(axis=0))
     study.report(tmp_path / "r.html", FRAME)
-    assert family in (tmp_path / "r.html").read_text("utf-8").lower()
+    page = (tmp_path / "r.html").read_text("utf-8")
+    counts = f"{EVENT.sum()} events" if family == "cox" else f"liver</b> ({sum(y == 'liver')} rows)"
+    assert family in page.lower() and counts in page and "h (kept)" in page
+    assert not re.search(r"a quantity|MSE|\(positive|AUC|Calibration", page)
     js.save(study, tmp_path / "s")
     assert repr(js.load(tmp_path / "s")) == repr(study)
     for draw in (plot.selection_frequency, plot.model_sizes, plot.split_times):

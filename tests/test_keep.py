@@ -45,10 +45,10 @@ def test_a_labelled_series_goes_by_its_labels(name):
 
 
 @pytest.mark.parametrize("respell", [str.upper, " {}".format])
-def test_respelled_labels_in_another_order_bring_a_warning(respell):
-    frame = pd.DataFrame(X, columns=list("abcdefgh"))
-    with pytest.warns(UserWarning, match="goes by position.*used for 'a', not for 'h'"):
-        lasso(frame, y, penalty_factor=pd.Series(1.0, list(map(respell, "hgfedcba"))))
+def test_respelled_labels_in_another_order_are_matched(respell):
+    factor = pd.Series(np.linspace(0.1, 3, 8), list(map(respell, "hgfedcba")))
+    expected = lasso(X, y, penalty_factor=factor.to_numpy()[::-1]).coef
+    np.testing.assert_array_equal(lasso(FRAME, y, penalty_factor=factor).coef, expected)
 
 
 def test_the_irrepresentable_value_goes_by_labels():
@@ -56,10 +56,11 @@ def test_the_irrepresentable_value_goes_by_labels():
     assert js.irrepresentable(FRAME, coef[::-1]) == js.irrepresentable(X, coef.to_numpy())
 
 
-def test_a_position_that_is_another_columns_name_brings_a_warning():
-    with pytest.warns(UserWarning, match="for the column of that name, write '5'"):
-        fit = lasso(pd.DataFrame(X, columns=range(1, 9)), y, lam=10.0, keep=[5])
-    assert np.flatnonzero(fit.coef).tolist() == [5]
+def test_a_position_that_is_another_columns_name_is_refused():
+    frame = pd.DataFrame(X, columns=range(1, 9))
+    with pytest.raises(ValueError, match="for that name write '5', and for that position '6'"):
+        lasso(frame, y, keep=[5])
+    assert np.flatnonzero(lasso(frame, y, lam=10.0, keep=["5"]).coef).tolist() == [4]
 
 
 @pytest.mark.parametrize("fit", [js.fit_path, js.fit_rvm, js.fit_forward])
@@ -128,6 +129,7 @@ def test_a_kept_column_that_is_constant_cedes_no_place_in_stability_selection():
     ("labels", "message"),
     [
         ("Hgfedcba", "has labels that X lacks: 'H'; and has no value for: 'h'"),
+        ("stuvwxyz", "has labels that X lacks: 's'"),
         ("ab", "has no value for: 'c', 'd'"),
         ("abcdefghi", "has labels that X lacks: 'i'"),
         ("aabcdefgh", "cannot match the repeated: 'a'"),
@@ -138,8 +140,8 @@ def test_a_series_that_matches_only_some_columns_is_refused(name, labels, messag
         lasso(FRAME, y, **{name: pd.Series(False, list(labels))})
 
 
-def test_a_series_that_shares_no_label_goes_by_position_and_one_of_names_by_value():
-    for keep in (pd.Series(np.arange(8) == 6, list("stuvwxyz")), pd.Series(["g"], ["a"])):
+def test_a_series_without_labels_goes_by_position_and_one_of_names_by_value():
+    for keep in (pd.Series(np.arange(8) == 6), pd.Series(["g"], ["a"])):
         assert np.flatnonzero(lasso(FRAME, y, lam=10.0, keep=keep).coef).tolist() == [6]
 
 

@@ -100,8 +100,8 @@ def test_bands_are_classes_in_their_own_order(family, count):
 
 
 def test_a_limit_counts_features_and_a_warm_start_changes_nothing():
-    with pytest.warns(js.ConvergenceWarning, match="MAX_FEATURES"):
-        path = js.fit_path(X, Y, max_features=4, n_lambdas=20, **MANY)
+    path = js.fit_path(X, Y, max_features=4, n_lambdas=20, **MANY)
+    assert path.status[-1] == js.Status.MAX_FEATURES
     assert path.n_nonzero.max() <= 4 < np.count_nonzero(path.coef[-1])
     assert path.to_frame().shape == (8, 60)
     cold = js.fit_glm(X, Y, 0.03, **MANY)

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxsparse as js
-from tests.certificates import assert_certified, path_violations
+from tests.certificates import assert_certified, path_violations, threshold
+from tests.joint import joint_conditions, points_of
 from tests.problems import SHAPES, make
 
 each_shape = pytest.mark.parametrize("shape", SHAPES)
@@ -101,8 +102,7 @@ def test_offset_is_needed_to_predict_after_a_fit_with_one():
 def test_max_features_repeats_the_last_valid_fit(shape):
     X, y = make(shape)
     first_over = np.argmax(js.fit_path(X, y).n_nonzero > 3)
-    with pytest.warns(js.ConvergenceWarning, match="max_features"):
-        path = js.fit_path(X, y, max_features=3)
+    path = js.fit_path(X, y, max_features=3)
     assert np.all(path.converged[:first_over])
     assert np.all(path.status[first_over:] == js.Status.MAX_FEATURES.value)
     assert np.all(np.asarray(path.coef[first_over:]) == np.asarray(path.coef[first_over - 1]))
@@ -145,3 +145,24 @@ def test_status_numbers_never_change():
 def test_rounding_selects_nothing_at_lambda_max(shape, seed, tol):
     X, y = make(shape, seed=seed)
     assert js.fit_path(X, y, tol=tol, lambda_min_ratio=0.5).n_nonzero[0] == 0
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["uncentred", "collinear", "few events"])
+def test_converged_holds_in_float64_where_large_terms_cancel(kind, seed):
+    rng = np.random.default_rng(seed)
+    Z, options = rng.normal(size=(120, 30)), {"fit_intercept": kind != "uncentred"}
+    eta, grid = Z[:, :3] @ [1, -1, 0.5], {"lambda_min_ratio": 1e-4}
+    if kind == "few events":
+        X, time = Z[:, :1] + Z / 5, rng.exponential(np.exp(-eta))
+        y = js.Survival(time.clip(max=np.sort(time)[7]), time < np.sort(time)[7])
+        path = js.fit_path(X, y, family="cox", **grid)
+        _, violation, g0 = joint_conditions(X, y, *points_of(path), family="cox")
+    else:
+        X = Z + 100 if kind == "uncentred" else Z[:, :1] + Z / 100
+        y = eta + rng.logistic(size=120) > 0
+        path = js.fit_path(X, y, **grid, **options)
+        violation, g0 = path_violations(X, y, path.lambdas, path.intercept, path.coef, **options)
+    holds, converged = violation <= threshold(g0, path.lambdas, 1e-4, np.float32), path.converged
+    assert holds[np.asarray(converged)].all() and converged[:40].all()

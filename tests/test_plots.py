@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
 X, y = make("tall")
 TRUTH = np.array([1.5, -1.2, 0.8, -0.5, 0, 0, 0, 0])
 NAMES = ["$x_{$", "=1+1", "two\nlines", "long " * 40, "e", "f", "g", "h"]
-SETTINGS = {"n_splits": 7, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
+SETTINGS = {"protocol": "paper", "n_splits": 7, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
 COLOURS = {"lasso": "#0072b2", "RVM": "#d55e00"}
 
 

@@ -69,11 +69,11 @@ def test_a_batch_is_indexed_like_an_array_and_counts_its_converged():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_lambda_off_the_grid_gets_a_warning():
+def test_a_lambda_off_the_grid_is_refused():
     path, short = js.fit_path(X, y), js.fit_path(X, y, lambdas=np.geomspace(0.05, 0.01, 100))
-    for fit, lam, end in [(path, 1e-7, -1), (path, 0, -1), (short, 0.1, 0)]:
-        with pytest.warns(UserWarning, match="nearer end.*fit_glm"):
-            assert fit.at(lam).lam == fit.lambdas[end]
+    for fit, lam in [(path, 1e-7), (path, 0), (short, 0.1)]:
+        with pytest.raises(ValueError, match=r"nearest point of the grid.*refit"):
+            fit.at(lam)
     assert path.at(100).n_nonzero == 0
     assert short.at(0.01).lam == short.lambdas[-1]
 

@@ -22,7 +22,7 @@ from tests.certificates import assert_certified
 from tests.problems import make
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
-SETTINGS = {"n_splits": 7, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
+SETTINGS = {"protocol": "paper", "n_splits": 7, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
 TRUTH = np.arange(8) < 4
 X, y = make("tall")
 
@@ -203,3 +203,20 @@ def test_devices_and_batch_widths_do_not_change_the_results(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "three.npy"), expected, atol=1e-7)
     with accelerator_widths():
         np.testing.assert_allclose(tight_study(), expected, atol=1e-5)
+
+
+def test_by_default_a_split_holds_the_fit_that_fit_cv_gives():
+    rare = X[:, 0] + np.random.default_rng(0).logistic(size=120) > np.quantile(X[:, 0], 0.9)
+    study = js.mccv(X, rare, methods="lasso", n_splits=3)
+    assert np.all(study.train ^ study.test) and not study.balanced
+    assert np.all(study.train[:, rare].sum(axis=1) == round(0.7 * rare.sum()))
+    keys = jax.device_get(_randomness(jax.random.key(0), 0, 120)[1])
+    for train, key, lam, coef in zip(
+        study.train, keys, study["lasso"].lam, study["lasso"].coef, strict=False
+    ):
+        rows = prepare(X[train], rare[train])[0].nameless()
+        folds = np.zeros(120, int)
+        folds[train] = draw_folds(jax.random.wrap_key_data(key), rows, 10, 1)[0]
+        cv = js.fit_cv(X, rare, folds=folds, sample_weight=train)
+        np.testing.assert_allclose(lam, cv.lambda_min, rtol=1e-4)
+        np.testing.assert_allclose(coef, cv.coef, atol=2e-3)

@@ -69,23 +69,24 @@ def _row_order(first: str, ours: Any, name: str, theirs: Any) -> list[int] | Non
     given = _respelled(given, wanted)
     if given == wanted or set(given).isdisjoint(wanted):
         return None
-    if faults := _faults(given, wanted, f"those of {first}"):
+    if faults := _faults(given, wanted, first):
         raise ValueError(f"{name} is labelled by the rows of {first}, but it {faults}. {remedy}")
     return _places(given, wanted)
 
 
 def in_named_order(
-    name: str, values: Any, kind: str, *choices: Sequence[Any], axis: int = 0
+    name: str, values: Any, kind: str, owner: str, *choices: Sequence[Any], axis: int = 0
 ) -> Any:
     """A series or a frame, with that axis in the order of whichever names its labels are.
 
-    `kind` is what they name, such as "the columns of X".
+    `kind` is what they name, such as "the columns", and `owner` what has those.
     """
     if not hasattr(values, "iloc") or values.ndim <= axis:
         return values
-    given = _texts(values.axes[axis])
+    given, kind = _texts(values.axes[axis]), f"{kind} of {owner}"
     spelled = [[as_text(own) for own in names] for names in choices]
     names = max(spelled, key=lambda names: len({*_respelled(given, names)} & {*names}))
+    given = _respelled(given, names) if set(given).isdisjoint(names) else given
     if given == names or (_is_default(given) and sorted(given) != sorted(names)):
         return values
     by_position = f"to match by position, pass {name}.to_numpy()"
@@ -100,9 +101,9 @@ def in_named_order(
             f"{kind} are numbered out of order, and the labels of {name} count from 0, so either "
             f"labels or positions could be meant. Put them in the same order; or {by_position}"
         )
-    if faults := _faults(given := _respelled(given, names), names, kind):
+    if faults := _faults(given, names, owner):
         raise ValueError(
-            f"{name} is labelled, and so is matched with {kind}, but it {faults}. Mend its "
+            f"{name} is labelled and so is matched with {kind}, but it {faults}. Mend its "
             f"labels; or {by_position}"
         )
     return values.take(_places(given, names), axis=axis)
@@ -110,7 +111,7 @@ def in_named_order(
 
 def in_class_order(name: str, values: Any, classes: Sequence[Any], axis: int = 1) -> Any:
     """A frame that has a column for each class, or a row, in the order of those."""
-    return in_named_order(name, values, "the classes", classes, axis=axis)
+    return in_named_order(name, values, "the classes", "y", classes, axis=axis)
 
 
 def _texts(index: Any) -> list[str]:
@@ -145,7 +146,7 @@ def _respelled(given: list[str], wanted: list[str]) -> list[str]:
 def _faults(given: list[str], wanted: list[str], owner: str) -> str:
     ours, theirs = Counter(wanted), Counter(given)
     faults = {
-        f"has labels that are not among {owner}": [own for own in theirs if own not in ours],
+        f"has labels that {owner} lacks": [own for own in theirs if own not in ours],
         "has no value for": [own for own in ours if own not in theirs],
         "cannot match the repeated": [own for own in ours if max(ours[own], theirs[own]) > 1],
     }

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.memory import device_memory, host_memory
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.tracing import is_traced
@@ -152,9 +153,12 @@ def as_count(name: str, value: Any, least: int) -> int:
         raise ValueError(
             f"{spelled(name)} must be a whole number of at least {least}, but it is {value!r}"
         )
-    if value > (most := _MOST.get(name, math.inf)):
-        raise ValueError(f"{spelled(name)} is {value:,}, but the most is {most:,}")
-    return int(value)
+    if (value := int(value)) > (most := _MOST.get(name, math.inf)):
+        size = f", which would take over {value >> 27:,} GiB" * (value >= 2**27)  # 8 bytes each
+        raise ValueError(
+            f"{spelled(name)} is {value:,}{size}; lower {spelled(name)} to at most {most:,}"
+        )
+    return value
 
 
 def as_stopping_rule(tol: Any, max_steps: Any, dtype: np.dtype) -> tuple[Array, Array]:
@@ -180,6 +184,7 @@ def as_choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def as_key(key: Any) -> jax.Array:
     """A typed JAX key, from a key of either style or an integer seed."""
+    require_own_process()
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if key.ndim == 0:
             return key

@@ -93,7 +93,7 @@ class Schema:
     def in_order(self, name: str, values: Any, axis: int = 0) -> Any:
         """What is labelled by column or by feature on that axis, in their order; else as it is."""
         choices = (self.columns or (), self.feature_names or ())
-        return in_named_order(name, values, "the columns of X", *choices, axis=axis)
+        return in_named_order(name, values, "the columns", "X", *choices, axis=axis)
 
     def spread(self, name: str, values: Any, p: int) -> Array:
         """(p,) values, given for each feature or for each of the frame's columns."""

@@ -16,7 +16,7 @@ from jaxsparse._inputs.tracing import is_traced
 
 _LAST = 2**30 - 1  # the rank and the stratum of padding
 # Times are tied if they differ by no more than this share of their mean size, as in R's coxph.
-TIED = 2.0**-26
+_TIED = 2.0**-26
 
 
 @jax.tree_util.register_dataclass
@@ -184,7 +184,8 @@ def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array
     ]
     if y.start is None:
         time, start = _tied(_widened(y.time), counted), None
-        rules.append(("time", y.time, y.time >= 0, "non-negative, unless it has a start"))
+        rule = "finite and non-negative"  # with a start, the origin is the user's to choose
+        rules.insert(0, ("time", y.time, (y.time >= 0) & (y.time < np.inf), rule))
     else:
         both = xp.append(_widened(y.time), _widened(y.start))
         time, start = xp.split(_tied(both, xp.tile(counted, 2)), 2)
@@ -221,10 +222,13 @@ def _tied(times: Array, counted: Array) -> Array:
     """With times that only rounding tells apart at the least of them. Whole numbers are exact."""
     xp: Any = jnp if is_traced(times, counted) else np
     size = xp.where(counted, abs(times), 0).sum() / counted.sum().astype(times.dtype)
+    # Far from 0, as Unix times are, their range is what counts.
+    latest, earliest = (xp.where(counted, sign * times, -np.inf).max() for sign in (1, -1))
+    size = xp.clip(latest + earliest, size / 2**20, size)
     order = xp.argsort(times)
     rising = times[order]
     is_whole = rising % 1 == 0
-    is_new = xp.pad((xp.diff(rising) > TIED * size) | (is_whole[1:] & is_whole[:-1]), (1, 0))
+    is_new = xp.pad((xp.diff(rising) > _TIED * size) | (is_whole[1:] & is_whole[:-1]), (1, 0))
     run = xp.cumsum(is_new, dtype=np.int32)
     return rising[xp.searchsorted(run, run)][xp.argsort(order)]
 

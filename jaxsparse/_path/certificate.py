@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
 from jaxsparse._numerics.linalg import weighted_sum
+from jaxsparse._numerics.status import Status
 from jaxsparse._numerics.sums import over_classes
 
 # The certificate's C: however small lambda is, a violation of C * eps * g0 is accepted.
 ROUNDING_ALLOWANCE = 200
 # Where rounding may take more of the threshold than this, a solver cannot aim for the rest.
-_HOPELESS = 0.7
+_HOPELESS = 0.85
 
 
 class Certificate(NamedTuple):
@@ -42,12 +43,21 @@ class Certificate(NamedTuple):
         usual = jnp.maximum(
             0.95 * threshold - 64 * jnp.finfo(lam.dtype).eps * self.g0, threshold / 2
         )
-        error = jnp.where(self.is_hopeless(lam, self.expected_error), 0, self.expected_error)
-        return jnp.minimum(usual, 0.95 * (threshold - error))
+        error = jnp.where(self.expected_error > _HOPELESS * threshold, 0, self.expected_error)
+        return jnp.minimum(usual, 0.95 * threshold - error)
 
-    def is_hopeless(self, lam: jax.Array, error: jax.Array) -> jax.Array:
-        """Whether the working precision is too coarse to aim for the rule."""
-        return error > _HOPELESS * self.threshold(lam)
+    def judge(
+        self, lam: jax.Array, violation: jax.Array, error: jax.Array, failure: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Whether a point meets the rule with room for its rounding `error`, and its solver's
+        `failure`, which is now 0 wherever another try could help."""
+        threshold = self.threshold(lam)
+        is_close, is_hopeless = violation <= threshold, error > _HOPELESS * threshold
+        aimed_too_high = is_close & (self.expected_error < 0.9 * error)
+        failure = jnp.where(
+            is_close & is_hopeless, Status.STALLED.value, jnp.where(aimed_too_high, 0, failure)
+        )
+        return violation + error <= threshold, failure
 
 
 def null_gradient(X: Centred, loss: Loss, eta: jax.Array, gradient: jax.Array) -> jax.Array:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
-from jaxsparse._numerics.linalg import weighted_sum
+from jaxsparse._numerics.control import run_if
+from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
 from jaxsparse._numerics.sums import over_classes
 from jaxsparse._path.certificate import Certificate
 from jaxsparse._penalties.penalty import Penalty
@@ -105,20 +107,29 @@ class Problem(NamedTuple):
         that partly averages out, but the error of centring is the same in all. The factors are the
         largest that were met in float32, with a margin.
         """
-        curvature = self.loss.curvature(point.eta)
+        curvature, certificate = self.loss.curvature(point.eta), self.certificate
+        coef, eps = point.coef / certificate.g0[:, None], jnp.finfo(curvature.dtype).eps
 
         def norm(values: jax.Array) -> jax.Array:
             return jnp.sqrt(self.inner(values, values))
 
-        error = 1.5 * norm(point.coef * self.certificate.size) * norm(curvature)
-        error *= self.certificate.lopsided
-        if self.loss.family.has_intercept:
-            error += norm(point.coef * self.X.mean) * self.worst(jnp.sum(curvature, axis=1))
-        return jnp.finfo(error.dtype).eps * self.worst(error)
+        def on_own_rows(_: jax.Array) -> jax.Array:
+            # The large terms may all be in outliers that are fitted, and so have no curvature.
+            signs = np.random.RandomState(0).choice([-1, 1], (1, coef.shape[1])).astype(coef.dtype)
+            terms = self.X.design.times(coef * signs)
+            typical = norm(jnp.sqrt(self.loss.weight) * terms)
+            return divide_or_zero(norm(curvature * terms), typical)
 
-    def near(self, point: Point) -> "Problem":
-        """The problem whose solvers leave room for the rounding of points like this one."""
-        error = self.rounding_error(point)
+        each = 1.5 * eps * certificate.g0 * certificate.lopsided * norm(coef * certificate.size)
+        matters = jnp.any(each * norm(curvature) > certificate.threshold(point.lam) / 8)
+        error = each * run_if(matters, on_own_rows, norm(curvature))
+        if self.loss.family.has_intercept:
+            centring = eps * certificate.g0 * norm(coef * self.X.mean)
+            error = jnp.hypot(error, centring * jnp.sum(curvature, axis=1))
+        return self.worst(error)
+
+    def expecting(self, error: jax.Array) -> "Problem":
+        """The problem whose solvers leave room for such a `rounding_error`."""
         return self._replace(certificate=self.certificate._replace(expected_error=error))
 
     def pull(self, start: Point) -> jax.Array:

@@ -31,7 +31,7 @@ def solve_generally(
     to_tol: bool = False,
 ) -> Verdict:
     """The solution at `start.lam`, by the general solver alone."""
-    point, failure, n_steps = proximal_newton(problem.near(start), start, max_steps)
+    point, failure, n_steps = proximal_newton(problem, start, max_steps)
     judged = judge(problem, point, failure, may_separate=may_separate, to_tol=to_tol)
     return Verdict(point, *judged, n_steps)
 

@@ -68,6 +68,7 @@ class Walk(NamedTuple):
     top: jax.Array  # the lambda at which it began
     last: Point
     before: Point
+    error: jax.Array  # (G,): about the rounding error of `last`
     setbacks: jax.Array
     spent: jax.Array  # steps, on the lambda at `position`
     path: Path
@@ -101,7 +102,20 @@ def set_out(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, st
     n_rows = len(lambdas) + min(BLOCK, len(lambdas))  # the last block may overhang
     path = jax.tree.map(lambda leaf: jnp.zeros((n_rows, *leaf.shape), leaf.dtype), blank)
     limit = None if course.max_features is None else _Limit(path.status[0], start.coef)
-    walk = Walk(zero, zero, zero, zero, start.lam, start, start, zero, zero, path, limit)
+    walk = Walk(
+        zero,
+        zero,
+        zero,
+        zero,
+        start.lam,
+        start,
+        start,
+        per_member.expected_error,
+        zero,
+        zero,
+        path,
+        limit,
+    )
     return _look_ahead(problem, lambdas, course, walk)
 
 
@@ -118,7 +132,8 @@ def advance(
         coming, n_wanted, is_detour = _leg(problem, lambdas, walk)
         limits = (course.max_steps, walk.spent, course.max_features)
         block = Block(coming, n_wanted, *limits, walk.last, walk.before)
-        steps, nearby = [course.steps[number] for number in numbers], problem.near(walk.last)
+        steps = [course.steps[number] for number in numbers]
+        nearby = problem.expecting(walk.error)
         working = WorkingSet.of(steps, walk.score, problem.penalty.is_separable)
 
         def propose(number: int, chosen: jax.Array) -> Proposal:
@@ -130,7 +145,7 @@ def advance(
         for number in numbers:
             run, chosen = functools.partial(propose, number), walk.step == number
             proposal = run(chosen) if len(numbers) == 1 else run_if(chosen, run, proposal)
-        further = _certify(problem, keep, course, walk, block, working, proposal, is_detour)
+        further = _certify(nearby, keep, course, walk, block, working, proposal, is_detour)
         further = _look_ahead(problem, lambdas, course, further)
         step = unless_idle(is_running, further.step, walk.step)
         return further._replace(step=common_capacity(course.steps, step))
@@ -174,12 +189,9 @@ def _certify(
     def point_at(row: jax.Array) -> Point:
         return working.whole(jax.tree.map(lambda field: field[row], proposed))
 
-    threshold = jax.vmap(problem.certificate.threshold)(points.lam)
     error = working.rounding_error(problem, proposed)
-    converged = violation + error <= threshold
-    is_hopeless = jax.vmap(problem.certificate.is_hopeless)(points.lam, error)
-    failure = jnp.where(
-        is_hopeless & (violation <= threshold), Status.STALLED.value, proposal.failure
+    converged, failure = jax.vmap(problem.certificate.judge)(
+        block.lambdas, violation, error, proposal.failure
     )
     rows = np.arange(len(block.lambdas), dtype=np.int32)
     stands = jnp.all(converged | (failure != 0), axis=1) & (rows < proposal.solved)
@@ -216,6 +228,7 @@ def _certify(
         earliest=jnp.where(gives_way, next_kind(course.steps, walk.step), walk.earliest),
         last=last,
         before=before,
+        error=jnp.where(sane, error[resume], walk.error),
         setbacks=jnp.where(gives_way, 0, setbacks),
         spent=jnp.where(gives_way, 0, spent),
         path=jax.tree.map(put, walk.path, found),

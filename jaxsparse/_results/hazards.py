@@ -15,7 +15,7 @@ from jaxsparse._families.family import Family
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array, as_numbers, cast, require, require_length
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.survival import TIED, as_days, as_labels
+from jaxsparse._inputs.survival import as_days, as_labels
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.linear import Linear
 from jaxsparse._runtime.compiling import stage
@@ -126,7 +126,8 @@ def _hazards(
     """Bisect each row's own stratum for the last of its times that has come."""
     first, end = (jnp.searchsorted(stratum, strata, side)[:, None] for side in ("left", "right"))
 
-    latest = times + TIED * jnp.abs(times) * (times % 1 != 0).astype(times.dtype)
+    # An event at 80.3 - 80.1 has come by 0.2.
+    latest = times + 2.0**-40 * jnp.abs(times)
 
     def advance(reached: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
         has_come = (reached + stride <= end) & (time[reached + stride - 1] <= latest[None])

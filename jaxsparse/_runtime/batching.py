@@ -34,9 +34,8 @@ def _blas(_has_lapack: bool) -> ThreadpoolController:
 _blas_keeper, _blas_limits = ThreadPoolExecutor(1, "jaxsparse-blas"), list[Any]()
 
 
-def _limit_blas() -> None:
-    limit = _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
-    _blas_limits.append(limit.__enter__())
+def _limit() -> Any:
+    return _blas("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
 
 
 def _release_blas() -> None:
@@ -46,10 +45,11 @@ def _release_blas() -> None:
 @contextlib.contextmanager
 def _one_blas_thread() -> Iterator[None]:
     """LAPACK's own threads would fight XLA's. The limit is the process's, and calls may overlap."""
-    limiting = _blas_keeper.submit(_limit_blas)
+    limiting = _blas_keeper.submit(lambda: _blas_limits.append(_limit().__enter__()))
     try:
         limiting.result()
-        yield
+        with _limit():  # for a caller that has a limit of its own, which no other thread can change
+            yield
     finally:
         _blas_keeper.submit(_release_blas).result()
 

@@ -171,9 +171,19 @@ def _compare(parser: Parser) -> None:
 
 def _model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
-    group.add_argument("--target", metavar="COL", help="the outcome; svmlight and npz need none")
     group.add_argument(
-        "--labels", type=_path, metavar="FILE", help="a table of the outcome, by sample name"
+        "--target",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="the outcome; svmlight and npz need none",
+    )
+    group.add_argument(
+        "--labels",
+        action="once",
+        type=_path,
+        metavar="FILE",
+        help="a table of the outcome, by sample name",
     )
     group.add_argument(
         "--family",
@@ -182,7 +192,10 @@ def _model(parser: argparse.ArgumentParser) -> None:
         help="for two classes (default), several, a quantity, counts, or a time to an event",
     )
     group.add_argument(
-        "--positive", metavar="CLASS", help="by default the greater or later one, whatever its case"
+        "--positive",
+        action="once",
+        metavar="CLASS",
+        help="by default the greater or later one, whatever its case",
     )
     group.add_argument("--drop", metavar="COL", help="columns that are no features", **_SEVERAL)
     group.add_argument("--keep", metavar="COL", help="columns that every model holds", **_SEVERAL)
@@ -196,7 +209,10 @@ def _model(parser: argparse.ArgumentParser) -> None:
         **_SEVERAL,
     )
     group.add_argument(
-        "--row-groups", metavar="COL", help="rows that agree in it are held out together"
+        "--row-groups",
+        action="once",
+        metavar="COL",
+        help="rows that agree in it are held out together",
     )
     group.add_argument(
         "--missing",
@@ -228,9 +244,14 @@ def _model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
     group = parser.add_argument_group("for --family cox, whose --target is the time")
     group.add_argument(
-        "--event", metavar="COL", help="1 or true for an event; --positive names any other mark"
+        "--event",
+        action="once",
+        metavar="COL",
+        help="1 or true for an event; --positive names any other mark",
     )
-    group.add_argument("--start", metavar="COL", help="a row is at risk only after this time")
+    group.add_argument(
+        "--start", action="once", metavar="COL", help="a row is at risk only after this time"
+    )
     group.add_argument("--strata", help="each combination has its own baseline hazard", **_STRATA)
     group.add_argument(
         "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
@@ -244,23 +265,13 @@ def _file_layout(parser: argparse.ArgumentParser, follows_model: bool) -> None:
     group.add_argument(
         "--header-row", type=_row, metavar="N", help="the row of names, from 1; 0 if there is none"
     )
-    either = group.add_mutually_exclusive_group()
-    either.add_argument(
+    group.add_argument(
         "--transpose",
-        action="store_const",
-        const=True,
+        action=argparse.BooleanOptionalAction if follows_model else "store_true",
         help="features are in rows, and samples in columns"
         + " (default: as in the training file)" * follows_model,
     )
-    if follows_model:
-        either.add_argument(
-            "--no-transpose",
-            action="store_const",
-            const=False,
-            dest="transpose",
-            help="samples are in rows",
-        )
-    group.add_argument("--sheet", help="the workbook's sheet")
+    group.add_argument("--sheet", action="once", help="the workbook's sheet")
     group.add_argument("--encoding", help="of a text file (default: UTF-8)")
 
 

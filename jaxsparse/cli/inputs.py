@@ -82,7 +82,8 @@ def read_training(options: argparse.Namespace) -> Training:
     named = survival_columns(options)  # by flag, the columns that are read but are no features
     named |= {"--row-groups": [options.row_groups]} if options.row_groups else {}
     as_written = [*options.categorical, *named.get("--row-groups", ()), *options.strata]
-    target, has_codes = options.target, options.family == "multinomial"
+    *overridden, target = options.target or [None]
+    has_codes = options.family == "multinomial"
     as_written += [target] if target and has_codes else []
     labels = options.labels and read_labels(options.labels, options.encoding, as_written, target)
     if (arrays := load_arrays(options.data)) is not None:
@@ -93,6 +94,7 @@ def read_training(options: argparse.Namespace) -> Training:
         samples = labels.values.columns[0] if labels else None
         table = read_table(Path(options.data), dialect._replace(samples=samples, target=target))
     drop = table.frame.attrs.get("drop", options.drop)
+    _refuse_second_outcome(overridden, target, [*table.columns, *(labels.values if labels else ())])
     if labels:
         others, strict = [*as_written, *options.keep, *chain(*named.values())], not options.missing
         table, target = with_labels(table.unpacked(), labels, target, others, strict)
@@ -111,6 +113,14 @@ def read_training(options: argparse.Namespace) -> Training:
     keep = _kept_features(options, X.columns)
     _put_references_first(X, options.reference, keep)
     return Training(X, y, keep, _row_groups(options, table, columns.get("--row-groups")))
+
+
+def _refuse_second_outcome(overridden: list[str], target: str | None, columns: list[str]) -> None:
+    """An earlier `--target` would be left behind as a feature."""
+    names = Names(dict.fromkeys(columns))
+    for name in overridden:
+        if names.match(name) not in (None, names.match(target or "")):
+            raise ValueError(f"--target takes one column, but names {name!r} and {target!r}")
 
 
 def _row_groups(options: argparse.Namespace, table: Table, named: pd.Series | None) -> Any:

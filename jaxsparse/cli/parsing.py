@@ -6,14 +6,15 @@ from typing import Any
 
 
 class Parser(argparse.ArgumentParser):
-    """Refuses a second value for a flag that takes one, where argparse would keep the last.
+    """A later value overrides an earlier one, unless the flag has `action="once"`: there the
+    earlier would name a column or a file that is then lost, or is taken for a feature.
 
     A flag with `action="columns"` takes several words, and may still come before the files.
     """
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.register("action", None, _Once)
+        self.register("action", "once", _Once)
         self.register("action", "columns", _Columns)
         self.given: dict[str, Any] = {}
         self.words: list[tuple[str | None, str]] = []  # possible files, each with its flag

@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     ids, strata = names.find_all(options.id, "--id"), names.find_all(options.strata, "--strata")
     frame = table.unpacked(ids + strata).frame
     result = scores(options, model, features, strata_of(frame[strata]) if strata else None)
-    if model.family == "binomial" and model.classes:
+    if model.family == "binomial" and model.classes and model.classes != (0, 1):
         progress("The probability is that of {1!r}, against {0!r}.".format(*model.classes))
     if unknown := result["prediction"].isna().sum():
         warnings.warn(f"{unknown:,} rows have a missing value, and no prediction", stacklevel=1)

@@ -295,5 +295,5 @@ def _default_ratio(X: Any, y: Any, weight: np.ndarray, family: str) -> DefaultRa
         kinds = [y.event == 1]
     else:
         kinds = [counted] if family == "gaussian" else [y == own for own in pd.unique(y[counted])]
-    n_events = min(len(np.unique(codes[counted & kind])) for kind in kinds)
+    n_events = min((len(np.unique(codes[counted & kind])) for kind in kinds), default=0)
     return DefaultRatio(default_ratio(n_events, X.shape[1], FAMILIES[family].outcome))

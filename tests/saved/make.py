@@ -38,11 +38,11 @@ def observed(result):
 if __name__ == "__main__":
     folder, data, filled = HERE / f"v{VERSION}", (FRAME, LABELS), {"missing": "median"}
     folder.mkdir()
-    study = js.mccv(*data, true_coef=np.arange(8) < 4, **STUDY, **filled)
+    study = js.mccv(*data, true_coef=np.arange(8) < 4, keep=["b"], **STUDY, **filled)
     results = [
         js.fit_glm(*data, 0.03, penalty="mcp", **filled),
         js.fit_path(*data, n_lambdas=3, feature_groups=list("xxyyyzzz"), **filled),
-        js.fit_cv(*data, n_lambdas=6, n_folds=3, **filled),
+        js.fit_cv(*data, n_lambdas=6, n_folds=3, row_groups=np.arange(120) // 2, **filled),
         js.fit_rvm(FRAME, make("tall", "gaussian")[1], family="gaussian", **filled),
         js.fit_forward(*data, **filled),
         js.calibrate(js.fit_rvm(*data, **filled), *data, n_repeats=1),
@@ -69,5 +69,5 @@ if __name__ == "__main__":
         js.save(result, folder / f"{name}.npz")
     expected = {name: observed(result) for name, result in named.items()}
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    options = {"n_splits": 2, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
+    options = {"protocol": "paper", "n_splits": 2, "n_folds": 4, "n_repeats": 3, "n_lambdas": 20}
     js.mccv(X, y, methods=["lasso", "forward", "rvm"], checkpoint=folder / "checkpoint", **options)
