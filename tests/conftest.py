@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from jaxsparse._datasets.files import read_npz
 from jaxsparse._runtime.policy import accelerator_widths
+from jaxsparse.cli.cache import _trim
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
@@ -30,12 +31,13 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilations(tmp_path_factory, worker_id):
-    """The workers of one run compile each program once between them."""
-    own = tmp_path_factory.getbasetemp()
-    run = own if worker_id == "master" else own.parent
+def shared_compilations(request, tmp_path_factory):
+    """Workers and later runs compile each program once between them, until `--cache-clear`."""
+    cache = getattr(request.config, "cache", None)  # which `-p no:cacheprovider` turns off
+    kept = cache.mkdir("compiled") if cache else tmp_path_factory.getbasetemp()
+    _trim(kept)
     # Through the environment, subprocesses and notebooks share them too.
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(run / "compiled"))
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(kept))
     jax.config.update("jax_compilation_cache_dir", folder)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"  # most programs are small
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxsparse as js
+from jaxsparse._inputs import buckets
 from jaxsparse.estimators import (
     LassoClassifier,
     LassoCox,
@@ -39,7 +40,8 @@ X, y = make("tall")
 
 @pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
 @parametrize_with_checks([LassoClassifier(), LassoRegressor(), RVMClassifier(), RVMRegressor()])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setattr(buckets, "_SMALLEST", 64)  # so that their many small shapes are one
     is_old = Version(sklearn.__version__) < Version("1.7")
     if is_old and is_classifier(estimator) and "sample_weight_equivalence" in check.func.__name__:
         pytest.skip("scikit-learn 1.6 gives the two fits different labels")

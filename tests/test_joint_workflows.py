@@ -119,7 +119,12 @@ def test_the_command_fits_and_scores_survival(run):
         ("--event status", "", "needs --event"),
         ("--positive dead", "", "name the one that marks an event with --positive"),
         ("--start entry", "--start days", "later than its start, but row 2"),
-        ("--target days", "--target a", "'a' holds times, which cannot be negative, but row"),
+        ("--start entry", "--target a --drop days", "takes one column"),
+        (
+            "days --event status --positive dead --start entry",
+            "a --event status --positive dead",
+            "'a' holds times, which cannot be negative",
+        ),
         ("--event status", "--event days", "--target is the time"),
         ("--family cox", "", "--event applies only to --family cox"),
         ("--strata site", "--strata sight", "is it 'site'"),

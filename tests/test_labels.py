@@ -171,7 +171,7 @@ def test_an_offset_and_a_start_are_matched_with_the_classes():
     )
     start = pd.DataFrame(np.asarray(fit.coef), fit.classes, X.columns).iloc[::-1, ::-1]
     warm = js.fit_glm(X, kinds, 0.03, family="multinomial", offset=plain, init=start)
-    assert warm.n_steps < fit.n_steps / 2
+    assert 2 * warm.n_steps < fit.n_steps
     with pytest.raises(ValueError, match=r"the classes of y.*lacks: 'p_low'"):
         fit.predict(X, offset.add_prefix("p_"))
 

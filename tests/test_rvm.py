@@ -106,10 +106,12 @@ def test_moderated_prediction_averages_over_the_posterior(shape):
         ({"tol": 1e-14}, js.Status.STALLED),
     ],
 )
-def test_stopping_early_is_reported(options, status):
+def test_stopping_early_is_reported(options, status, recwarn):
     X, y = make("tall")
-    with pytest.warns(js.ConvergenceWarning, match=status.name):
-        fit = js.fit_rvm(X, y, **options)
+    fit = js.fit_rvm(X, y, **options)
+    assert status.name in fit.summary()
+    warned = [status.name in str(warning.message) for warning in recwarn]
+    assert warned == [True] * ("max_features" not in options)
     assert fit.status == status.value
     assert fit.n_nonzero <= options.get("max_features", 8)
     expected = rvm_conditions(fit, X, y)["max_gain"]

@@ -13,6 +13,7 @@ from jax import lax
 from jaxsparse._design.design import Design
 from jaxsparse._inputs.checks import Array
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.sums import less_products
 
 
 @jax.tree_util.register_dataclass
@@ -78,7 +79,8 @@ class Centred:
 
     def uncentred(self, coef: jax.Array) -> jax.Array:
         """The same model's coefficients for the design as it is."""
-        return coef.at[:, 0].add(-weighted_sum(self.mean, coef))
+        mean = jnp.broadcast_to(self.mean, coef.shape)
+        return coef.at[:, 0].set(less_products(coef[:, 0], mean, coef))
 
     def centred(self, coef: jax.Array) -> jax.Array:
         """The inverse of `uncentred`."""

@@ -52,6 +52,23 @@ def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
     return lax.scan(add_runs, start, lengths)[0][1].T.reshape(*batch, -1)
 
 
+def less_products(start: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
+    """`start - sum(left * right)` over the last axis, rounded only once, however far they cancel.
+
+    Half-length numbers multiply exactly (Dekker, 1971), and multiples of one unit add exactly.
+    """
+    limits = jnp.finfo(start.dtype)
+    high, higher = (
+        lax.reduce_precision(x, limits.nexp, limits.nmant // 2 - 1) for x in (left, right)
+    )
+    main = high * higher
+    most = lax.stop_gradient(jnp.sum(jnp.abs(main), axis=-1, keepdims=True))
+    unit = jnp.ldexp(jnp.full_like(most, limits.eps), jnp.frexp(most)[1]).clip(limits.tiny)
+    coarse = jnp.round(main / unit) * unit
+    fine = (main - coarse) + high * (right - higher) + (left - high) * right
+    return (start - coarse.sum(axis=-1)) - fine.sum(axis=-1)
+
+
 def over_classes(reduce: Callable[..., jax.Array], values: jax.Array, n_classes: int) -> jax.Array:
     """For each member on the first axis, `reduce` of the adjacent ones that make up its fit."""
     if n_classes == 1:

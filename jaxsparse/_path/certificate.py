@@ -29,7 +29,7 @@ class Certificate(NamedTuple):
     doubt: jax.Array
     size: jax.Array  # (G, P): each column's root mean square, as the products meet it
     lopsided: jax.Array  # the largest such over a column's deviation
-    expected_error: jax.Array  # `Problem.rounding_error` near the points that are being sought
+    expected_error: jax.Array  # the `rounding_error` near the points that are being sought
 
     def threshold(self, lam: jax.Array) -> jax.Array:
         """The largest violation at which a point counts as converged."""

@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
-from jaxsparse._numerics.control import run_if
-from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.linalg import weighted_sum
 from jaxsparse._numerics.sums import over_classes
 from jaxsparse._path.certificate import Certificate
 from jaxsparse._penalties.penalty import Penalty
@@ -100,36 +98,8 @@ class Problem(NamedTuple):
         """Each member's largest violation, (G,)."""
         return self.worst(jnp.max(self.violations(point.coef, point.gradient, point.lam), axis=-1))
 
-    def rounding_error(self, point: Point) -> jax.Array:
-        """How much larger each member's violation may be in exact arithmetic, (G,).
-
-        A linear predictor errs by a rounding of its terms, however far they cancel. Over the rows
-        that partly averages out, but the error of centring is the same in all. The factors are the
-        largest that were met in float32, with a margin.
-        """
-        curvature, certificate = self.loss.curvature(point.eta), self.certificate
-        coef, eps = point.coef / certificate.g0[:, None], jnp.finfo(curvature.dtype).eps
-
-        def norm(values: jax.Array) -> jax.Array:
-            return jnp.sqrt(self.inner(values, values))
-
-        def on_own_rows(_: jax.Array) -> jax.Array:
-            # The large terms may all be in outliers that are fitted, and so have no curvature.
-            signs = np.random.RandomState(0).choice([-1, 1], (1, coef.shape[1])).astype(coef.dtype)
-            terms = self.X.design.times(coef * signs)
-            typical = norm(jnp.sqrt(self.loss.weight) * terms)
-            return divide_or_zero(norm(curvature * terms), typical)
-
-        each = 1.5 * eps * certificate.g0 * certificate.lopsided * norm(coef * certificate.size)
-        matters = jnp.any(each * norm(curvature) > certificate.threshold(point.lam) / 8)
-        error = each * run_if(matters, on_own_rows, norm(curvature))
-        if self.loss.family.has_intercept:
-            centring = eps * certificate.g0 * norm(coef * self.X.mean)
-            error = jnp.hypot(error, centring * jnp.sum(curvature, axis=1))
-        return self.worst(error)
-
     def expecting(self, error: jax.Array) -> "Problem":
-        """The problem whose solvers leave room for such a `rounding_error`."""
+        """The problem whose solvers leave room for so much rounding error."""
         return self._replace(certificate=self.certificate._replace(expected_error=error))
 
     def pull(self, start: Point) -> jax.Array:

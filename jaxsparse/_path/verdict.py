@@ -8,6 +8,7 @@ from jax import lax
 
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.rounding import rounding_error
 from jaxsparse._path.runaway import find_runaways
 from jaxsparse._path.separation import find_separation
 from jaxsparse._path.steps.newton import proximal_newton
@@ -45,7 +46,7 @@ def judge(
     """
     violation, certificate = problem.violation(point), problem.certificate
     enough = certificate.tol * certificate.g0 if to_tol else certificate.threshold(point.lam)
-    converged = violation + problem.rounding_error(point) <= enough
+    converged = violation + rounding_error(problem, point) <= enough
     as_block = jax.tree.map(lambda leaf: leaf[None], point)
     status = block_status(problem, as_block, converged[None], failure[None], may_separate)[0]
     return violation / certificate.g0, status

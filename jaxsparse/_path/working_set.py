@@ -1,6 +1,7 @@
 """The coordinates that a round's proposal is about, and its check against all the others."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxsparse._numerics.ranking import best_of
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.rounding import rounding_error
 from jaxsparse._path.steps.step import Block, Proposal, Step
 
 
@@ -64,7 +66,7 @@ class WorkingSet(NamedTuple):
     def rounding_error(self, problem: Problem, points: Point) -> jax.Array:
         """Of each proposed point, (K, G)."""
         problem = problem.restrict(self.ranking) if self.is_compact else problem
-        return jax.vmap(problem.rounding_error)(points)
+        return jax.vmap(functools.partial(rounding_error, problem))(points)
 
     def _spread(self, coef: jax.Array) -> jax.Array:
         zeros = jnp.zeros((*coef.shape[:-1], len(self.score)), coef.dtype)
