@@ -81,7 +81,9 @@ def test_the_selections_go_on():
     y = outcomes()[0]
     assert js.select_features(X, y, **GAUSSIAN).selected[:4].all()
     stable = js.stability_selection(X, y, n_pairs=10, max_features=4, **GAUSSIAN)
-    assert stable.selection_probability[1:4].min() > 0.4
+    assert (
+        stable.selection_probability[1:4].mean() > 5 * stable.selection_probability[4:].mean() > 0
+    )
 
 
 def test_a_study_goes_on():

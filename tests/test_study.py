@@ -93,6 +93,7 @@ def test_lambda_is_the_median_of_each_repeats_choice(study):
         np.testing.assert_allclose(study["lasso"].lam[i], np.median(picks), rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*STALLED")  # other splits train on these wild rows
 def test_test_rows_change_nothing_that_is_fitted(study):
     changed = np.where(study.test[2][:, None], 1000 * X[::-1], X)
     other = js.mccv(changed, y, **SETTINGS)

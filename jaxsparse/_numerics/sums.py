@@ -59,10 +59,11 @@ def less_products(start: jax.Array, left: jax.Array, right: jax.Array) -> jax.Ar
     """
     limits = jnp.finfo(start.dtype)
     high, higher = (
-        lax.reduce_precision(x, limits.nexp, limits.nmant // 2 - 1) for x in (left, right)
+        lax.reduce_precision(x, limits.nexp, limits.nmant // 2 - 1)
+        for x in lax.stop_gradient((left, right))
     )
     main = high * higher
-    most = lax.stop_gradient(jnp.sum(jnp.abs(main), axis=-1, keepdims=True))
+    most = jnp.sum(jnp.abs(main), axis=-1, keepdims=True)
     unit = jnp.ldexp(jnp.full_like(most, limits.eps), jnp.frexp(most)[1]).clip(limits.tiny)
     coarse = jnp.round(main / unit) * unit
     fine = (main - coarse) + high * (right - higher) + (left - high) * right

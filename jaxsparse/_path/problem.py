@@ -71,8 +71,8 @@ class Problem(NamedTuple):
         return values if count == 1 else values.reshape(-1, count, *values.shape[1:])
 
     def predictor(self, coef: jax.Array) -> jax.Array:
-        """The linear predictor, (G, n)."""
-        return self.X.times(coef) + jnp.atleast_2d(self.loss.offset)
+        """The linear predictor, (G, n), from the very intercept that would be reported."""
+        return self.X.design.times(self.X.uncentred(coef)) + jnp.atleast_2d(self.loss.offset)
 
     def gradient(self, eta: jax.Array) -> jax.Array:
         """The loss's gradient in the coefficients, (G, P). A block's axis may come first."""

@@ -1,8 +1,8 @@
 """How much larger a point's violation may be in exact arithmetic than as it was computed.
 
-A linear predictor errs by a rounding of its terms, however far they cancel. Over the rows that
-partly averages out, but the error of centring is the same in all. Both have a cheap bound, which is
-nearly always negligible. Where it is not, two products with X give a closer figure.
+A linear predictor errs by a rounding of its terms, however far they cancel, and over the rows that
+only partly averages out. A cheap estimate is nearly always negligible. Where it is not, one product
+with X says which rows have the large terms.
 """
 
 import jax
@@ -10,37 +10,39 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._numerics.control import run_if
-from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._path.problem import Point, Problem
 
-_ROUNDINGS = 1.5  # of the terms' norm: the most that was met in float32
 _NEGLIGIBLE = 1 / 8  # of the threshold
 
 
 def rounding_error(problem: Problem, point: Point) -> jax.Array:
     """For each member, (G,)."""
-    X, loss, certificate = problem.X, problem.loss, problem.certificate
+    loss, certificate = problem.loss, problem.certificate
     curvature = loss.curvature(point.eta)
     # In units of g0, so that no square overflows.
-    coef, eps = point.coef / certificate.g0[:, None], jnp.finfo(curvature.dtype).eps
+    coef, unit = (
+        point.coef / certificate.g0[:, None],
+        jnp.finfo(curvature.dtype).eps * certificate.g0,
+    )
 
     def norm(values: jax.Array) -> jax.Array:
         return jnp.sqrt(problem.inner(values, values))
 
-    def total(over_rows: jax.Array, of_centring: jax.Array) -> jax.Array:
-        # Without an intercept in the loss, a shift of all rows changes nothing.
-        return problem.worst(in_each_row * over_rows + int(loss.family.has_intercept) * of_centring)
-
-    def measured(_: jax.Array) -> jax.Array:
-        # The large terms may all be in outliers that are fitted, and so have no curvature.
+    def row_by_row(_: jax.Array) -> jax.Array:
+        # Outliers that are fitted have no curvature. Random signs keep their terms from cancelling.
         signs = np.random.RandomState(0).choice([-1, 1], (1, coef.shape[1])).astype(coef.dtype)
-        terms = X.design.times((coef * signs).at[:, 0].set(0))
-        over_rows = divide_or_zero(norm(curvature * terms), norm(jnp.sqrt(loss.weight) * terms))
-        reported = X.design.times(X.uncentred(point.coef)) + jnp.atleast_2d(loss.offset)
-        shift = weighted_sum(curvature, jnp.where(curvature > 0, reported - point.eta, 0))
-        return total(over_rows, jnp.abs(shift))
+        terms = problem.X.design.times((coef * signs).at[:, 0].set(0))
+        return in_a_row * divide_or_zero(
+            norm(curvature * terms), norm(jnp.sqrt(loss.weight) * terms)
+        )
 
-    unit = eps * certificate.g0
-    in_each_row = _ROUNDINGS * unit * certificate.lopsided * norm(coef * certificate.size)
-    bound = total(norm(curvature), unit * norm(coef * X.mean) * jnp.sum(curvature, axis=1))
-    return run_if(jnp.any(bound > _NEGLIGIBLE * certificate.threshold(point.lam)), measured, bound)
+    # Each addition rounds again. The constants were fitted to errors in float32.
+    n_terms = jnp.sum(coef != 0, axis=1).astype(coef.dtype)
+    roundings = problem.worst(jnp.minimum(0.5 + 0.2 * jnp.sqrt(n_terms), 2))
+    in_a_row = roundings * unit * certificate.lopsided * norm(coef * certificate.size)
+    error = in_a_row * norm(curvature)
+    threshold = certificate.threshold(point.lam)
+    error = run_if(jnp.any(error > _NEGLIGIBLE * threshold), row_by_row, error)
+    # That is about one standard deviation. Three are allowed for, as far as a solver can aim.
+    return jnp.maximum(error, jnp.minimum(3 * error, threshold / 2))
