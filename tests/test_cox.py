@@ -304,3 +304,17 @@ def test_a_survival_outcome_asks_for_its_family(function):
     for y in (Y, np.rec.fromarrays([EVENT, TIME])):
         with pytest.raises(ValueError, match="needs family='cox'"):
             function(X, y)
+
+
+def test_float32_times_that_differ_by_rounding_are_tied():
+    entry = np.random.default_rng(0).uniform(40, 80, 120).round(1)
+    time = np.float32(entry + TIME / 10) - np.float32(entry)
+    fits = (js.fit_glm(X, own, 0.01, **COX) for own in (js.Survival(time, EVENT), Y))
+    np.testing.assert_array_equal(*(fit.coef for fit in fits))
+
+
+@pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
+def test_a_column_that_the_strata_only_dwarf_is_not_taken_for_constant():
+    dwarfed = X + np.outer(1e5 * STRATA, np.arange(8) == 0)
+    fit = js.fit_glm(dwarfed, js.Survival(TIME, EVENT, strata=STRATA), 0.05, keep=[0], **COX)
+    assert fit.coef[0] > 0 or not fit.converged

@@ -98,7 +98,7 @@ def test_any_order_and_case_of_labels_is_matched(order, spell):
     [
         ([2, 0, 1, 3], [0, 1, 2, 3], "labels of X are shuffled and those of y count from 0"),
         ([0, 1, 2, 3], [5, 0, 1, 3], "labels of y are shuffled and those of X count from 0"),
-        ([2, 0, 2, 1], [0, 1, 2, 3], "labels of X are shuffled"),
+        ([2, 0, 2, 1], [0, 1, 2, 3], "labels of X repeat.*give both the same"),
         (list("2013"), [0, 1, 2, 3], "labels of X are shuffled"),
         (list("aabc"), list("abca"), "cannot match the repeated: 'a'"),
         ([1, 2, 4, 5], [2, 3, 4, 5], "that X lacks: '3'; and has no value for: '1'"),
@@ -125,7 +125,13 @@ def test_labels_that_cannot_disagree_go_by_position(ours, theirs):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [([7.0, 8.0, 9.0], ["8", "7", "9"]), ([(1, 1), (1, 2), (2, 1)], [(1, 2), (1, 1), (2, 1)])],
+    [
+        ([7.0, 8.0, 9.0], ["8", "7", "9"]),
+        (["007", "008", "009"], [8, 7, 9]),
+        (["A-1", "A-2", "3-B"], ["A.2", "A.1", "X3.B"]),
+        (pd.date_range("2020-01-01", periods=3), ["2020-01-02", "2020-01-01", "2020-01-03"]),
+        ([(1, 1), (1, 2), (2, 1)], [(1, 2), (1, 1), (2, 1)]),
+    ],
 )
 def test_labels_of_any_kind_are_matched(ours, theirs):
     found = in_row_order(X[:3].set_axis(pd.Index(ours)), y=pd.Series([1, 0, 2], pd.Index(theirs)))
@@ -205,6 +211,10 @@ WITH_GAPS = np.sort(RNG.choice(10**6, 120, replace=False))
         ("n", np.r_[np.nan, np.arange(119)], y),
         ("n", np.arange(120).astype(str), y),
         ("n", WITH_GAPS, np.where(SORTED, "case", "control")),
+        ("n", np.r_[np.arange(119), 5], y),
+        ("n", np.arange(120) // 2, SORTED),
+        ("Unnamed: 0", RNG.permutation(900)[:120], y),
+        ("patient_id", RNG.permutation(120) // 3, y),
         ("patient_id", RNG.permutation(WITH_GAPS), y),
     ],
 )
@@ -222,6 +232,7 @@ def test_record_numbers_are_refused_unless_meant(name, column, outcome):
         X.assign(income=WITH_GAPS),
         X.assign(seen=1_700_000_000 + np.arange(120)),
         X.assign(year=2000 + np.arange(120) // 10),
+        X.assign(year=1900 + np.arange(120), site_id=np.arange(120) % 12),
         X.rank(),
         pd.DataFrame(RNG.poisson(20, (12, 20_000))),
     ],
@@ -282,6 +293,9 @@ def test_case_does_not_decide_the_positive_class(pair):
     labels = np.array(pair)[y.astype(int)]
     fit = js.fit_rvm(X, labels)
     assert fit.classes == pair
+    if isinstance(pair[0], str):
+        assert js.fit_rvm(X, pd.Series(labels, dtype="category")).classes == pair
+        assert js.fit_rvm(X, pd.Categorical(labels, pair[::-1], ordered=True)).classes == pair[::-1]
     np.testing.assert_array_equal(fit.coef, js.fit_rvm(X, y).coef)
 
 

@@ -22,9 +22,17 @@ from tests.problems import make
 X, y = make("tall")
 
 
-def test_old_programs_are_dropped_and_the_users_are_not(monkeypatch, compilations):
-    monkeypatch.setattr(compiling, "_without_loops", functools.lru_cache(4)(compiling._jitted))
-    own, double = jax.jit(lambda x: x + 1), compiling.stage()(lambda x: 2 * x)
+@pytest.mark.parametrize("kind", ["_without_loops", "_with_loops", "_nested", "_whole"])
+def test_old_programs_are_dropped_and_the_users_are_not(kind, monkeypatch, compilations):
+    assert getattr(compiling, kind).cache_parameters()["maxsize"] <= 256
+    monkeypatch.setattr(compiling, kind, functools.lru_cache(4)(compiling._jitted))
+    decorate = (
+        compiling.in_stages
+        if kind == "_whole"
+        else compiling.stage(has_loops=kind == "_with_loops")
+    )
+    own, double = jax.jit(lambda x: x + 1), decorate(lambda x: 2 * x)
+    double = double if "loops" in kind else jax.vmap(double)
     own(1.0)
     counts = []
     for size in range(1, 13):

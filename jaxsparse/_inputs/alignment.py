@@ -4,6 +4,7 @@ What has no labels goes by position, and pandas' default ones, which count from 
 Where both ways are plausible and differ, the user must say which is meant.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -50,27 +51,34 @@ def _row_order(first: str, ours: Any, name: str, theirs: Any) -> list[int] | Non
     """Where `theirs` has each of `ours`, or None for positions. Other lengths are refused later."""
     if len(ours) != len(theirs) or ours.equals(theirs):
         return None
+    if ours.nlevels > 1 and None not in ours.names and set(ours.names) == set(theirs.names):
+        theirs = theirs.reorder_levels(ours.names)
     wanted, given = _texts(ours), _texts(theirs)
-    remedy = (
-        f"To match by label, pass {name}.loc[{first}.index]; if the positions are right, pass "
-        f"{name}.to_numpy()"
-    )
-    for numbers, moved, default, other in (
-        (wanted, first, given, name),
-        (given, name, wanted, first),
-    ):
-        if _is_default(default):
-            if _is_shuffled(numbers):
-                raise ValueError(
-                    f"the row labels of {moved} are shuffled and those of {other} count from 0, so "
-                    f"either labels or positions could be meant. {remedy}"
-                )
+    by_position = f"if the positions are right, pass {name}.to_numpy()"
+    for labels, own, default, other in ((wanted, first, given, name), (given, name, wanted, first)):
+        if not _is_default(default):
+            continue
+        if not _is_shuffled(labels):
             return None
+        repeat = len(set(labels)) < len(labels)
+        by_label = (
+            f"pass {name}.loc[{first}.index]"
+            if {*wanted} == {*given}
+            else "give both the same ones"
+        )
+        raise ValueError(
+            f"the row labels of {own} {'repeat, as after concat,' if repeat else 'are shuffled'} "
+            f"and those of {other} count from 0, so either labels or positions could be meant. "
+            f"To match by label, {by_label}; {by_position}"
+        )
     given = _respelled(given, wanted)
     if given == wanted or set(given).isdisjoint(wanted):
         return None
     if faults := _faults(given, wanted, first):
-        raise ValueError(f"{name} is labelled by the rows of {first}, but it {faults}. {remedy}")
+        raise ValueError(
+            f"{name} is labelled by the rows of {first}, but it {faults}. Give both the same "
+            f"labels, each once; or {by_position}"
+        )
     return _places(given, wanted)
 
 
@@ -84,8 +92,8 @@ def in_named_order(
     if not hasattr(values, "iloc") or values.ndim <= axis:
         return values
     given, kind = _texts(values.axes[axis]), f"{kind} of {owner}"
-    spelled = [[as_text(own) for own in names] for names in choices]
-    names = max(spelled, key=lambda names: len({*_respelled(given, names)} & {*names}))
+    texts = [[as_text(own) for own in names] for names in choices]
+    names = max(texts, key=lambda names: len({*_respelled(given, names)} & {*names}))
     given = _respelled(given, names) if set(given).isdisjoint(names) else given
     if given == names or (_is_default(given) and sorted(given) != sorted(names)):
         return values
@@ -136,11 +144,19 @@ def _is_shuffled(labels: list[str]) -> bool:
 def _respelled(given: list[str], wanted: list[str]) -> list[str]:
     """With each label that has no exact partner, but looks like just one that is left, as that."""
     known, spare = set(wanted), set(wanted) - set(given)
-    counts, partners = Counter(map(looks, spare)), {looks(own): own for own in spare}
+    if not spare:
+        return given
+    counts, partners = Counter(map(_gist, spare)), {_gist(own): own for own in spare}
     return [
-        label if label in known or counts[looks(label)] != 1 else partners[looks(label)]
+        label if label in known or counts[_gist(label)] != 1 else partners[_gist(label)]
         for label in given
     ]
+
+
+def _gist(label: str) -> tuple[str, ...]:
+    """Its words and numbers, which survive a spreadsheet, R's `make.names` or parsing as a date."""
+    plain = looks(re.sub(r"^X(?=\d)|[ T]00:00:00$", "", label).replace(".", "-"))
+    return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+|[+]", plain)) or (label,)
 
 
 def _faults(given: list[str], wanted: list[str], owner: str) -> str:

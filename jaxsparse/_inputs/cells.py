@@ -26,6 +26,11 @@ _DRESSED_NUMBER = re.compile(r"[-+(<>~$€£¥ ]*[.,]?\d[\d., ']*[^\d]{0,8}")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0")
 _TYPOGRAPHY = str.maketrans("\u2010\u2013\u2014\u2212\u2018\u2019", "----''")
 _INCIDENTAL = re.compile(r"[\u0300-\u036f]|(?<=[^\W\d])[-_ ](?=\w)|\.+$")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[\W_])?id|index|unnamed: \d+"
+    r"|(rows?|record|sample|patient|subject|case)[._ ]?(id|names?|n[or]|number)?)"
+    r"|.*[a-z]I[dD]"
+)
 _DROP = "drop the column"
 
 
@@ -123,6 +128,16 @@ def levels_of(column: Any) -> tuple[str, ...] | None:
     return tuple(sorted(set(texts(column).dropna())))
 
 
+def is_identifier(name: str) -> bool:
+    """Whether a column is named as record numbers are."""
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
+def could_identify(n_distinct: int, n: int) -> bool:
+    """Whether so many values could name the rows, or subjects that have a few rows each."""
+    return n_distinct >= max(FEWEST_TO_IDENTIFY, n / 5)
+
+
 def check_levels(column: Any, levels: tuple[str, ...]) -> None:
     """Refuse a text column that would become too many indicators, and warn of a doubtful one."""
     name = column.name
@@ -131,8 +146,9 @@ def check_levels(column: Any, levels: tuple[str, ...]) -> None:
             f"column {name!r} has {len(levels):,} different texts, and the most is "
             f"{MOST_LEVELS:,}; if it identifies rows, {spelled(_DROP)}"
         )
+    is_each_rows = is_identifier(str(name)) or len(levels) >= 0.9 * len(column)
     is_declared = hasattr(column.dtype, "categories")
-    if len(levels) >= max(FEWEST_TO_IDENTIFY, 0.9 * len(column)) and not is_declared:
+    if is_each_rows and could_identify(len(levels), len(column)) and not is_declared:
         raise ValueError(
             f"column {name!r} looks like a row identifier, with {len(levels):,} different texts in "
             f"{len(column):,} rows; {spelled(_DROP)}. If it holds categories, say so with "

@@ -2,25 +2,30 @@
 
 import os
 
-_was_forked = _has_run = False
+from jax._src.xla_bridge import backends_are_initialized  # which has no public twin
+
+_was_running = _is_forked = False
 
 
 def require_own_process() -> None:
     """Call this before any work for JAX."""
-    global _has_run
-    if _was_forked:
+    if _is_forked:
         raise RuntimeError(
-            "this process was forked after jaxsparse had run in its parent, and JAX would hang in "
-            "it; start workers by spawn, as with multiprocessing.get_context('spawn').Pool(), or "
-            "use threads"
+            "this process was forked after JAX had run in its parent, and would hang; start "
+            "workers by spawn, as with multiprocessing.get_context('spawn').Pool(), or use threads"
         )
-    _has_run = True
 
 
 def _note_fork() -> None:
-    global _was_forked
-    _was_forked = _has_run
+    global _is_forked
+    _is_forked = _was_running
+
+
+def _note_parent() -> None:
+    """In the parent, since the child may inherit the lock that this takes."""
+    global _was_running
+    _was_running = backends_are_initialized()
 
 
 if hasattr(os, "register_at_fork"):  # Windows cannot fork
-    os.register_at_fork(after_in_child=_note_fork)
+    os.register_at_fork(before=_note_parent, after_in_child=_note_fork)

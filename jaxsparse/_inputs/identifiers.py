@@ -4,21 +4,28 @@ import re
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtr
 
-from jaxsparse._inputs.cells import FEWEST_TO_IDENTIFY, as_pandas, holds_numbers, is_frame
+from jaxsparse._inputs.cells import (
+    FEWEST_TO_IDENTIFY,
+    as_pandas,
+    could_identify,
+    holds_numbers,
+    is_frame,
+    is_identifier,
+)
 from jaxsparse._inputs.preparing import as_features
 from jaxsparse._inputs.sparse import unnamed
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.survival import Survival
 from jaxsparse._inputs.tracing import is_traced
 
-_NAMED_SO = re.compile(
-    r"(?i:(.*[\W_])?id|index"
-    r"|(rows?|record|sample|patient|subject|case)[._ ]?(id|names?|n[or]|number)?)"
-    r"|.*[a-z]I[dD]"
+_NAMED_AS_MEASURED = re.compile(
+    r"(.*[\W_])?(year|month|week|day|date|time|age|dose)s?([\W_].*)?", re.I
 )
 _UNIX_TIMES = 1e9
 _FIRST_ROWS = 64
+_LOOSEST = 5  # numbers in the range for each row, as in a fifth of a register
 # So many columns of different numbers in one narrow range are ranks, as of a normalised table.
 _FEWEST_RANKINGS = 5
 
@@ -42,21 +49,31 @@ def refuse_record_numbers(X: Any, y: Any, keep: Any = None, penalty_factor: Any 
 
 
 def _record_numbers(X: Any, y: Any) -> list[str]:
-    """The columns of different whole numbers that count the rows, or are named as if they did."""
+    """The columns of whole numbers that count the rows or their subjects, or are named so."""
     names, values = _numbers(X)
     if len(values) < FEWEST_TO_IDENTIFY:
         return []
-    likely = np.flatnonzero(_all_differ(values[:_FIRST_ROWS]))  # which rules out nearly all
-    likely = likely[_all_differ(values[:, likely])]
-    columns = {
-        names[j]: own[~np.isnan(own)] for j in likely for own in [values[:, j].astype(float)]
-    }
+    # The first rows rule out nearly every column.
+    head = values[:_FIRST_ROWS]
+    are_named = np.array([is_identifier(name) for name in names], bool)
+    is_whole = ((head == head.round()) | (head != head)).all(axis=0)
+    repeats = (np.diff(np.sort(head, axis=0), axis=0) == 0).mean(axis=0)
+    is_steady = ~((head[1:] > head[:-1]).any(axis=0) & (head[1:] < head[:-1]).any(axis=0))
+    span = np.fmax.reduce(head).astype(float) - np.fmin.reduce(head)
+    is_narrow = (repeats < 0.1) & (span < _LOOSEST * len(values))
+    columns = {}
+    for j in np.flatnonzero(is_whole & (repeats < 0.9) & (are_named | is_steady | is_narrow)):
+        own = values[:, j][values[:, j] == values[:, j]].astype(float)
+        if not (own % 1).any() and could_identify(len(np.unique(own)), len(values)):
+            columns[names[j]] = own
     packed = {name for name, own in columns.items() if _is_packed(own, len(names))}
     packed = packed if len(packed) < _FEWEST_RANKINGS else set()
     return [
         name
         for name, own in columns.items()
-        if name in packed or _NAMED_SO.fullmatch(name) or (_is_monotone(own) and _is_sorted(y))
+        if is_identifier(name)
+        or (name in packed and not _NAMED_AS_MEASURED.fullmatch(name))
+        or (_is_monotone(own) and _is_sorted(y))
     ]
 
 
@@ -85,21 +102,14 @@ def _is_text(dtype: Any) -> bool:
     return dtype.kind in "OU" and not hasattr(dtype, "categories")
 
 
-def _all_differ(values: np.ndarray) -> np.ndarray:
-    """For each column, whether it holds whole numbers of which none repeats, with few gaps."""
-    values = np.sort(values, axis=0)
-    is_gap = values != values
-    is_whole = ((values == values.round()) | is_gap).all(axis=0)
-    return is_whole & ~(values[1:] == values[:-1]).any(axis=0) & (10 * is_gap.sum(0) <= len(values))
-
-
 def _is_packed(values: np.ndarray, n_columns: int) -> bool:
-    """Whether different numbers fill their range too well for measurements."""
+    """Whether numbers fill their range with too few repeats for measurements."""
     n, span = len(values), np.ptp(values) + 1
-    if span > 5 * n or values.min() >= _UNIX_TIMES:
+    repeats = n - len(np.unique(values))
+    if span > _LOOSEST * n or values.min() >= _UNIX_TIMES or repeats > n / 20:
         return False
-    # The chance that no two measurements would be equal is about exp(-n**2 / (2 * span)).
-    return _is_monotone(values) or n**2 / (2 * span) > 9 + np.log(n_columns)
+    # Of measurements, about n**2 / (2 * span) pairs would be equal.
+    return _is_monotone(values) or pdtr(repeats, n**2 / (2 * span)) * n_columns < 1e-4
 
 
 def _is_monotone(values: np.ndarray) -> bool:

@@ -150,7 +150,10 @@ def _with_levels(y: Any) -> tuple[Any, Any]:
     if not hasattr(getattr(y, "dtype", None), "categories"):
         return y, None
     y = getattr(y, "array", y).rename_categories(plain_label)
-    return y, y.categories
+    # astype("category") sorts them, and that order is nobody's choice.
+    is_text = all(isinstance(level, str) for level in y.categories)
+    is_chosen = y.ordered or not (is_text and y.categories.is_monotonic_increasing)
+    return y, y.categories if is_chosen else None
 
 
 def _is_label(value: Any) -> bool:

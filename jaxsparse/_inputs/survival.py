@@ -17,6 +17,9 @@ from jaxsparse._inputs.tracing import is_traced
 _LAST = 2**30 - 1  # the rank and the stratum of padding
 # Times are tied if they differ by no more than this share of their mean size, as in R's coxph.
 _TIED = 2.0**-26
+# float32 rounds by as much as real times can differ. So these shares count only where several
+# gaps are below one, and all the others are far above it.
+_ROUGHLY_TIED = (2.0**-17, 2.0**-13)
 
 
 @jax.tree_util.register_dataclass
@@ -96,6 +99,11 @@ def refuse_survival(y: Any) -> None:
     if isinstance(y, Survival) or getattr(getattr(y, "dtype", None), "names", None):
         kind = "a Survival" if isinstance(y, Survival) else "a record array of times and events"
         raise ValueError(f"y is {kind}, which needs {setting('family', 'cox')}")
+    if isinstance(y, tuple) and len(y) == 2 and np.ndim(y[0]) == 1:
+        raise ValueError(
+            "y is a pair of arrays; for times and events, pass Survival(time, event) and "
+            + setting("family", "cox")
+        )
 
 
 def as_days(name: str, times: Any) -> Any:
@@ -182,13 +190,14 @@ def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array
         ("time", y.time, abs(y.time) < np.inf, "finite"),
         ("event", y.event, (y.event == 0) | (y.event == 1), "0 or False if censored, else 1"),
     ]
+    is_rough = y.time.dtype == np.float32
     if y.start is None:
-        time, start = _tied(_widened(y.time), counted), None
+        time, start = _tied(_widened(y.time), counted, is_rough), None
         rule = "finite and non-negative"  # with a start, the origin is the user's to choose
         rules.insert(0, ("time", y.time, (y.time >= 0) & (y.time < np.inf), rule))
     else:
         both = xp.append(_widened(y.time), _widened(y.start))
-        time, start = xp.split(_tied(both, xp.tile(counted, 2)), 2)
+        time, start = xp.split(_tied(both, xp.tile(counted, 2), is_rough), 2)
         rules.append(("start", y.start, abs(y.start) < np.inf, "finite"))
         rules.append(("time", y.time, time > start, "later than its start"))
     event = xp.where(counted, cast(y.event, dtype), 0)
@@ -218,7 +227,7 @@ def _widened(time: Array) -> Array:
     return np.where(np.isfinite(time), time.astype(float), 0)
 
 
-def _tied(times: Array, counted: Array) -> Array:
+def _tied(times: Array, counted: Array, is_rough: bool) -> Array:
     """With times that only rounding tells apart at the least of them. Whole numbers are exact."""
     xp: Any = jnp if is_traced(times, counted) else np
     size = xp.where(counted, abs(times), 0).sum() / counted.sum().astype(times.dtype)
@@ -228,7 +237,14 @@ def _tied(times: Array, counted: Array) -> Array:
     order = xp.argsort(times)
     rising = times[order]
     is_whole = rising % 1 == 0
-    is_new = xp.pad((xp.diff(rising) > _TIED * size) | (is_whole[1:] & is_whole[:-1]), (1, 0))
+    gaps, widest = xp.diff(rising), _TIED * size
+    for bar in _ROUGHLY_TIED * is_rough:
+        are_small = gaps <= bar * size
+        stand_apart = xp.all(are_small | (gaps > 16 * bar * size)) & (
+            (are_small & (gaps > 0)).sum() > 2
+        )
+        widest = xp.where(stand_apart, bar * size, widest)
+    is_new = xp.pad((gaps > widest) | (is_whole[1:] & is_whole[:-1]), (1, 0))
     run = xp.cumsum(is_new, dtype=np.int32)
     return rising[xp.searchsorted(run, run)][xp.argsort(order)]
 

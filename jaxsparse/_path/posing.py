@@ -67,7 +67,9 @@ def _without_idle_columns(columns: Columns, moments: Moments, loss: Loss) -> Mom
         return moments
     seen = jnp.abs(Centred.of(design, mean, deviation, True).correlate(probes))
     typical = jnp.linalg.norm(probes, axis=-1, keepdims=True) * deviation[None]
-    is_idle = jnp.all(seen <= jnp.finfo(seen.dtype).eps ** (2 / 3) * typical, axis=0)
+    # About three times the most that rounding leaves, from a hundred rows to 50,000.
+    rounding = 5 * probes.shape[-1] ** 0.25 * jnp.finfo(seen.dtype).eps
+    is_idle = jnp.all(seen <= rounding * typical, axis=0)
     return moments._replace(deviation=jnp.where(is_idle, 0, moments.deviation))
 
 

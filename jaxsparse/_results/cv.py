@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._numerics.status import Status, describe_failures, is_no_failure
 from jaxsparse._path.reach import GridEnd
@@ -144,6 +145,7 @@ class CVFit(Composite):
 
     @property
     def _recorded(self) -> Predictions:
+        require_own_process()
         if self._predictions is None:
             raise AttributeError(NOT_RECORDED)
         return self._predictions
@@ -153,8 +155,10 @@ class CVFit(Composite):
 
     @property
     def converged(self) -> jax.Array:
-        """Whether every fold, and `path`, meets its certificate at every `eligible` lambda that is
-        within `max_features`."""
+        """Whether every fold, and `path`, meets its certificate at every `eligible` lambda.
+
+        To reach `max_features` does not count against it.
+        """
         folds = jnp.all(is_no_failure(self.fold_status), axis=(-3, -2))
         sound = jnp.all((folds & is_no_failure(self.path.status)) | ~self.eligible, axis=-1)
         return sound & self.best_1se.converged if self._has_two_gammas else sound

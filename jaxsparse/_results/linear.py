@@ -122,9 +122,13 @@ class Linear:
             raise ValueError(f"X must have shape (rows, {p}), as in the fit, but it is {shape}")
 
     def new_rows(self, X: Any, allow_unseen: bool, **per_row: Any) -> tuple[Any, ...]:
-        """X, and then each of the others in the order of its rows. A series is one row."""
+        """X, and then each of the others in the order of its rows. A series is one row, unless
+        it is the only column."""
         require_own_process()
-        if hasattr(X, "iloc") and X.ndim == 1:
+        is_series = hasattr(X, "iloc") and X.ndim == 1
+        if is_series and self.schema.columns == (str(X.name),):
+            X = X.to_frame()
+        elif is_series:
             X = X.to_frame().T.infer_objects()
             per_row = {name: _for_one_row(values) for name, values in per_row.items()}
         per_row = in_row_order(X := as_pandas(X), **per_row)

@@ -13,6 +13,7 @@ from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._numerics.status import Status
@@ -163,6 +164,7 @@ class Model(Fit):
         return self._linear.sparsity_ratio[..., 0]
 
     def _per_model(self, values: jax.Array, axis: int = 0) -> jax.Array:
+        require_own_process()
         return values.squeeze(len(self._batch_shape) + axis)
 
     def to_frame(self) -> Any:

@@ -115,8 +115,8 @@ class PathFit(Fit):
         if is_off.any():
             lam, nearest = (np.broadcast_to(own, is_off.shape)[is_off][0] for own in (lam, fit.lam))
             raise ValueError(
-                f"lam is {lam:.4g}, but the nearest point of the grid is {nearest:.4g}, which has "
-                "another fit; for the one at lam itself, use path.refit(X, y, lam)"
+                f"lam is {lam:.4g}, but the nearest point of the grid is {nearest:.4g}, over 5% "
+                "away; for the fit at lam itself, use path.refit(X, y, lam)"
             )
         return fit
 

@@ -1,19 +1,20 @@
 """How an estimator reads and predicts a time to an event, in scikit-survival's terms too."""
 
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsparse._families.concordance import concordance
 from jaxsparse._families.cox import Cox
 from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.survival import as_survival
+from jaxsparse._inputs.survival import as_days, as_survival
 from jaxsparse._methods.options import EVERYTHING, prepare
-from jaxsparse._results.models import Model
+from jaxsparse._results.hazards import Hazards
+from jaxsparse._results.models import Model, linear_of
 from jaxsparse._runtime.compiling import stage
 from jaxsparse.estimators._base import Estimator
 
@@ -26,6 +27,7 @@ class StepFunction:
     y: np.ndarray
 
     def __call__(self, times: Any) -> Any:
+        times = np.asarray(as_days("times", times), self.x.dtype)  # rounded as the fit's were
         return np.append(1.0, self.y)[np.searchsorted(self.x, times, "right")]
 
 
@@ -36,13 +38,12 @@ class OfSurvival(Estimator):
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
         X = validate_data(self, X, ensure_min_samples=2, **self._accepted)
-        y = as_survival(y, X.shape[0], allows_gaps=self.missing is not None)
-        self.unique_times_ = np.unique(y.time[np.isfinite(y.time)]).astype(float)
-        return X, y
+        return X, as_survival(y, X.shape[0], allows_gaps=self.missing is not None)
 
     def _keep(self, model: Model) -> None:
         super()._keep(model)
         self._model = jax.device_get(model)
+        self.unique_times_ = np.unique(cast(Hazards, linear_of(self._model)).time)
 
     def predict(self, X: Any) -> np.ndarray:
         """The logarithm of the relative risk, (n,). A greater one means an earlier event."""
@@ -62,6 +63,7 @@ class OfSurvival(Estimator):
         self, X: Any, return_array: bool = False, *, strata: Any = None
     ) -> np.ndarray:
         """Each row's curve as a function of time, (n,); or at `unique_times_`, (n, T)."""
+        check_is_fitted(self)
         curves = self.predict_survival(X, self.unique_times_, strata).astype(float)
         return (
             curves
