@@ -75,7 +75,7 @@ def stage(
             require_own_process()
             given, signature = _signature(arguments, places)
             if not outside_any_transform():
-                return _nested(function, tuple(places), signature)(*arguments)
+                return _nested(function, tuple(places), (signature, _batches(given)))(*arguments)
             is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
             options = compiler_options(is_small=is_small, has_loops=has_loops)
             kept = _with_loops if has_loops else _without_loops
@@ -106,7 +106,7 @@ def in_stages(function: Callable[..., T]) -> Callable[..., T]:
     def call(*arguments: Any) -> T:
         leaves, signature = _signature(arguments)
         if not outside_any_transform():
-            return _whole(function, (), signature)(*arguments)
+            return _whole(function, (), (signature, _batches(leaves)))(*arguments)
         if next(_calls(function, signature)) == 0:  # noqa: SIM102
             # A program belongs to its arguments' device, and shapes alone name the default one.
             if not (is_rehearsal() or any(getattr(leaf, "committed", False) for leaf in leaves)):
@@ -121,6 +121,11 @@ def _signature(arguments: tuple, static: Sequence[int] = ()) -> tuple[list[Any],
     leaves, structure = jax.tree.flatten(arguments)
     shapes = ((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
     return leaves, (structure, *shapes, *(arguments[place] for place in static))
+
+
+def _batches(leaves: list[Any]) -> frozenset:
+    """`vmap` hides the size of its batch from `shape`, yet each size is another program."""
+    return frozenset(getattr(getattr(leaf, "val", None), "shape", None) for leaf in leaves)
 
 
 def _jitted(
