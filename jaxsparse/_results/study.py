@@ -185,7 +185,7 @@ class Study(Summarised):
             f"Monte Carlo cross-validation ({describe_outcome(self.family, self._labels)})",
             f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
             f"with {self._results[0].coef.shape[-1]} features",
-            *["Rows: " + ", ".join(f"{count:,} {kind}" for kind, count in counts)] * bool(counts),
+            *["Rows: " + ", ".join(f"{kind} ({count:,})" for kind, count in counts)] * bool(counts),
             "",
             "Mean ± standard deviation over splits",
             *self._score_table(),
