@@ -81,6 +81,6 @@ def dataset(data_file):
 def few_enough_programs():
     """The tests' own `jit`s take memory mappings, and Linux allows a process 65,530 by default."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
         gc.collect()

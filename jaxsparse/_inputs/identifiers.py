@@ -48,6 +48,7 @@ def refuse_record_numbers(X: Any, y: Any, keep: Any = None, penalty_factor: Any 
         )
 
 
+@np.errstate(invalid="ignore")  # an infinity is refused later, by name
 def _record_numbers(X: Any, y: Any) -> list[str]:
     """The columns of whole numbers that count the rows or their subjects, or are named so."""
     names, values = _numbers(X)
