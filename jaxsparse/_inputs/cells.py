@@ -58,6 +58,11 @@ def holds_numbers(dtype: Any) -> bool:
     return dtype.kind in "biuf"
 
 
+def is_plain(frame: Any) -> bool:
+    """Whether pandas can turn the whole frame into one array of numbers."""
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))
+
+
 def as_written(value: Any) -> str:
     """Text without incidental spaces. A number has no spelling, so 250.0 is "250"."""
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())

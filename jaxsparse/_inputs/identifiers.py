@@ -13,6 +13,7 @@ from jaxsparse._inputs.cells import (
     holds_numbers,
     is_frame,
     is_identifier,
+    is_plain,
 )
 from jaxsparse._inputs.preparing import as_features
 from jaxsparse._inputs.sparse import unnamed
@@ -82,11 +83,12 @@ def _numbers(X: Any) -> tuple[list[str], np.ndarray]:
     """The columns that have names, and could hold a different number in each row."""
     sparse, names = unnamed(X)
     if names is not None:
-        full = np.flatnonzero(np.diff(sparse.tocsc().indptr) >= sparse.shape[0] - 1)
-        return [names[j] for j in full], sparse.tocsc()[:, full].toarray()
+        sparse = sparse.tocsc()
+        full = np.flatnonzero(np.diff(sparse.indptr) >= sparse.shape[0] - 1)
+        return [names[j] for j in full], sparse[:, full].toarray()
     if not is_frame(X):
         return [], np.zeros((0, 0))
-    if not all(isinstance(own, np.dtype) and own.kind in "iuf" for own in set(X.dtypes)):
+    if not is_plain(X):
         import pandas as pd
 
         # Text that is all numbers counts as numbers.

@@ -141,7 +141,7 @@ class Schema:
         same_columns = self.columns == present or (
             numbered and set(present).isdisjoint(self.columns)
         )
-        if same_columns and not any(self.levels) and _is_plain(frame):
+        if same_columns and not any(self.levels) and cells.is_plain(frame):
             return frame.to_numpy()
         features = self.features
         require_memory(8 * len(frame) * len(features), "use fewer rows or columns", on_host=True)
@@ -173,8 +173,3 @@ class Schema:
             raise ValueError(f"several columns are named {repeated[0]!r}, so names cannot match")
         place = {name: j for j, name in enumerate(present)}
         return [place[name] for name in names]
-
-
-def _is_plain(frame: Any) -> bool:
-    """Whether pandas can turn the whole frame into one array of numbers."""
-    return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(frame.dtypes))

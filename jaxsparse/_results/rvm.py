@@ -77,9 +77,9 @@ class RVMFit(Model):
 
         For K classes that average is over 1024 fixed draws, and so is within about 0.01.
         """
-        X, offset = self._new_rows(X, offset, allow_unseen)
         if not moderated:
-            return super().predict(X, offset)
+            return super().predict(X, offset, allow_unseen=allow_unseen)
+        X, offset = self._new_rows(X, offset, allow_unseen)
         eta = self.linear_predictor(X, offset)
         if self._family.n_members > 1:
             return _mean_softmax(self._slot_values(X), self._slots, self._root, eta)

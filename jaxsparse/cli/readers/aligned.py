@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsparse.cli.readers import layout
 
-_TITLE_LINES = 12
 _Span = tuple[int, int]
 
 
@@ -48,7 +47,9 @@ def _find(lines: Sequence[str], header_row: int | None) -> tuple[int, list[list[
     if header_row:
         starts = [header_row - 1]
     else:  # the names may be in the last comment, or below a title
-        starts = [first, first - 1, *range(first + 1, first + _TITLE_LINES)] * (header_row is None)
+        starts = [first, first - 1, *range(first + 1, first + layout.TITLE_LINES)] * (
+            header_row is None
+        )
     for start in starts:
         if not (0 <= start < len(lines) - 1 and lines[start]):
             continue

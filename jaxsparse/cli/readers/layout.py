@@ -10,7 +10,7 @@ from typing import Any
 
 # Where two fit equally well, the earlier is less likely to occur within a cell.
 _SEPARATORS = ("\t", ";", "|", ",", " ")
-SAMPLE_ROWS, _SAMPLE_COLUMNS, _TITLE_LINES = 500, 2000, 12
+SAMPLE_ROWS, _SAMPLE_COLUMNS, TITLE_LINES = 500, 2000, 12
 _COMMENT_MARKS = ("#", "%", "!", "//")
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
@@ -91,7 +91,7 @@ def _width(lines: Sequence[str], separator: str) -> int:
 def _agreement(lines: Sequence[str], separator: str) -> float:
     widths, usual = _widths(lines, separator), _width(lines, separator)
     # What stands above a line without the separator is a title.
-    top = widths[: min(_TITLE_LINES, len(widths) // 2)]
+    top = widths[: min(TITLE_LINES, len(widths) // 2)]
     widths = widths[max((i for i, width in enumerate(top) if width == 1), default=0) :]
     if separator == "\t":  # no cell holds one, but editors trim or add them at a line's end
         is_inside = any("\t" in line.strip() for line in lines)

@@ -68,8 +68,8 @@ def read_delimited(path: Path, dialect: Dialect) -> pd.DataFrame:
         # However long the rows, look past the title and the header.
         above = max(dialect.header_row or 0, layout.count_comments(file))
         file.seek(0)
-        lines = list(itertools.islice(file, above + 12))
-        lines += file.readlines(_SAMPLE_CHARACTERS)[: layout.SAMPLE_ROWS - 12]
+        lines = list(itertools.islice(file, above + layout.TITLE_LINES))
+        lines += file.readlines(_SAMPLE_CHARACTERS)[: layout.SAMPLE_ROWS - layout.TITLE_LINES]
     separator = dialect.separator or precedent.find_separator(lines)
     if not dialect.separator and separator not in "\t " and aligned.names_lack(lines, separator):
         separator = " "
