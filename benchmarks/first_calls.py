@@ -49,7 +49,7 @@ def twelve_shapes():
 
 def demo():
     """The whole command, with an empty cache."""
-    command = [sys.executable, "-m", "jaxsparse", "compare", "--protocol", "paper"]
+    command = [sys.executable, "-m", "jaxsparse", "compare"]
     with tempfile.TemporaryDirectory() as cache:
         settings = {
             "env": os.environ | {"JAX_COMPILATION_CACHE_DIR": cache},
