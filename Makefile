@@ -3,7 +3,7 @@ VENV ?= .venv
 CUDA ?= cuda
 CUDA_VENV ?= .venvs/cuda
 BIN = $(VENV)/bin
-WORKERS = --numprocesses=auto --dist=loadfile
+WORKERS = --numprocesses=auto --dist=worksteal
 PYTEST = $(BIN)/pytest $(WORKERS)
 PYTHON_VERSION := $(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
 

@@ -10,9 +10,9 @@ import numpy as np
 import jaxsparse as js
 from benchmarks.digits import gisette_synthetic
 from jaxsparse._datasets.files import read_npz
+from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.checks import as_key
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.splits import draw_splits, plan_strata
+from jaxsparse._resampling.study.splits import draw_splits, plan_strata
 from tests.problems import standardise
 
 RESULTS = Path(__file__).parent / "results"
@@ -49,7 +49,7 @@ def available(names):
 
 def splits(X, y, n_splits):
     """The splits that `mccv` draws under the paper's protocol."""
-    strata = plan_strata(prepare(X, y)[0], 0.7, balance=True)
+    strata = plan_strata(read_rows(X, y)[0], 0.7, balance=True)
     return draw_splits(as_key(0), strata, len(y), n_splits)
 
 

@@ -14,8 +14,9 @@ from jax.extend.core import jaxpr_as_fun
 
 from benchmarks import counting, datasets, h100, kernels, markdown, programs
 from benchmarks.timing import fresh
-from jaxsparse._runtime.policy import accelerator_widths, room
+from jaxsparse._runtime.policy import room
 from tests import mapped
+from tests.accelerator import accelerator_widths
 
 STUDIES = {"lasso": 1000, "rvm": 2000}  # the splits that are asked for
 FITS = ("fit_cv", "fit_path", "fit_rvm")

@@ -9,12 +9,12 @@ from jax.experimental.sparse import BCOO
 
 import jaxsparse as js
 from benchmarks import models
-from jaxsparse._api.study_arguments import prepare_study
 from jaxsparse._inputs.checks import as_key
-from jaxsparse._resampling.methods import run_split
-from jaxsparse._resampling.sizing import size_study
+from jaxsparse._resampling.study.mccv import prepare_study
+from jaxsparse._resampling.study.one_split import run_split
+from jaxsparse._resampling.study.sizing import size_study
 from jaxsparse._runtime.batching import map_members
-from jaxsparse._runtime.policy import accelerator_widths
+from tests.accelerator import accelerator_widths
 
 _OF_THE_DRIVER = ("checkpoint", "memory_budget", "progress", "options")
 

@@ -12,7 +12,7 @@ import psutil
 import jaxsparse as js
 from benchmarks import markdown
 from benchmarks.timing import fresh, once, peak_gib
-from jaxsparse._methods.options import prepare
+from jaxsparse._families.reading import read_rows
 from jaxsparse.cli.readers.spreadsheets import Dialect
 from jaxsparse.cli.readers.tables import features_and_outcome, read_table
 
@@ -27,7 +27,7 @@ def write_csv(path, n, p):
 def load(path):
     """From the file to the arrays that a solver gets."""
     _, seconds = once(
-        lambda: prepare(*features_and_outcome(read_table(path, Dialect()), "y", (), ()))
+        lambda: read_rows(*features_and_outcome(read_table(path, Dialect()), "y", (), ()))
     )
     return seconds, peak_gib()
 

@@ -14,12 +14,12 @@ from benchmarks.programs import prepared_study
 from benchmarks.timing import CORES, peak_gib
 from jaxsparse._design.dense import dense_columns
 from jaxsparse._families.metrics import METRICS
-from jaxsparse._methods.options import prepare
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.folds import Folds, draw_folds, held_out
 from jaxsparse._path.batch import Batch, fit_batch
 from jaxsparse._path.posing import pose
-from jaxsparse._resampling.folds import Folds, draw_folds, held_out
-from jaxsparse._resampling.methods import run_split
-from jaxsparse._resampling.sizing import size_study
+from jaxsparse._resampling.study.one_split import run_split
+from jaxsparse._resampling.study.sizing import size_study
 from jaxsparse._results.linear import Linear
 from jaxsparse._runtime.batching import worker_threads
 from tests.certificates import path_violations, threshold
@@ -91,7 +91,7 @@ def first_split(name, ratio):
     splits = datasets.splits(X, y, 1)
     X, y = X[splits.train[0]], y[splits.train[0]]
     key = jax.random.wrap_key_data(splits.fold_keys[0])
-    folds = draw_folds(key, prepare(X, y)[0], N_FOLDS, N_REPEATS)
+    folds = draw_folds(key, read_rows(X, y)[0], N_FOLDS, N_REPEATS)
     return X, y, datasets.grid(X, y, ratio), np.asarray(held_out(folds, N_FOLDS))
 
 
@@ -106,7 +106,9 @@ def audit(name, ratio):
     split = splits.rows(np.array(0))
     data, key = whole.take(split.train), jax.random.wrap_key_data(split.fold_key)
     folds = Folds(draw_folds(key, data, N_FOLDS, N_REPEATS), N_FOLDS, METRICS["mce"])
-    batch = Batch(method.grid, method.plan(*X.shape), folds, keeps_path=False, keeps_folds=True)
+    batch = Batch(
+        method.grid, method._plan(X.shape, folds.count), folds, keeps_path=False, keeps_folds=True
+    )
 
     @jax.jit
     def fit_folds(data, options):

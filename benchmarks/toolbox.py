@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxsparse as js
 from benchmarks import markdown
-from jaxsparse._api.catalogue import METHODS
+from jaxsparse._models.catalogue import METHODS
 from paper.runs import Case
 
 N_DRAWS = 200

@@ -1,14 +1,10 @@
 """Sparse logistic and linear regression in JAX: the lasso path, the RVM, and their comparison."""
 
 import importlib.util
-import sys
 from typing import TYPE_CHECKING
-
-from jaxsparse._moved import FormerPaths
 
 __version__ = "0.7.0"
 
-sys.meta_path.append(FormerPaths())
 
 if TYPE_CHECKING:
     from jaxsparse import estimators, plot  # noqa: F401

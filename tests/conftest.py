@@ -7,8 +7,8 @@ import pytest
 from hypothesis import settings
 
 from jaxsparse._datasets.files import read_npz
-from jaxsparse._runtime.policy import accelerator_widths
 from jaxsparse.cli.cache import _trim
+from tests import accelerator  # noqa: F401
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
 # An empty XLA_FLAGS tests the code that users get.
@@ -22,9 +22,6 @@ gc.set_threshold(100_000, 20, 100)  # tracing makes many objects that live long
 # Users may run with strict promotion, so the library must.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-
-with accelerator_widths():  # its first use makes every earlier program compile again
-    pass
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

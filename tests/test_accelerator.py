@@ -8,11 +8,12 @@ import pytest
 
 import jaxsparse as js
 from benchmarks import counting, programs
-from jaxsparse._path import batch
+from jaxsparse._models.model import Cost
+from jaxsparse._models.rvm import RVMModel
 from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._runtime import devices
-from jaxsparse._runtime.policy import accelerator_widths
 from jaxsparse._rvm import plan as rvm_plan
+from tests.accelerator import accelerator_widths
 from tests.certificates import assert_certified, path_violations, threshold
 from tests.problems import SHAPES, make
 from tests.test_steps import ANY, GENERAL, fit_with
@@ -36,7 +37,7 @@ def widths(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_rough_steps_certify_a_study(shape, monkeypatch):
+def test_a_study_side_by_side_is_certified(shape, monkeypatch):
     X, y = make(shape)
     options = SETTINGS | {"methods": "lasso", "metric": "deviance"}
     ran, run = [], devices.Program.run
@@ -111,25 +112,7 @@ def test_a_batch_of_rvms_scores_all_features_on_one_schedule():
     assert scans < turns / 3
 
 
-def test_an_eager_cv_compiles_the_general_solver_only_if_it_needs_it(monkeypatch):
-    X, y = make("wide")
-    plans, fit = [], batch._fit_as_one
-
-    def watched(data, options, own):
-        plans.append(own.plan.postpones)
-        return fit(data, options, own)
-
-    monkeypatch.setattr(batch, "_fit_as_one", watched)
-    with accelerator_widths():
-        assert_certified(js.fit_cv(X, y, n_lambdas=12).path, X, y)
-        assert all(plans)
-        with pytest.warns(js.ConvergenceWarning):
-            cramped = js.fit_cv(X, y, n_lambdas=12, max_steps=2)
-    assert not plans[-1]
-    assert cramped.fold_status.max() == js.Status.MAX_STEPS.value
-
-
-def test_models_that_outgrow_a_studys_slots_finish_in_a_second_batch(monkeypatch, widths, float64):
+def test_models_that_outgrow_their_slots_go_on_in_more(monkeypatch, widths, float64):
     X, y = make("wide")
     monkeypatch.setattr(rvm_plan, "capacities", lambda most: [2, 4, most + 1])
     monkeypatch.setattr(devices, "_compile", functools.cache(devices._compile.__wrapped__))
@@ -137,7 +120,7 @@ def test_models_that_outgrow_a_studys_slots_finish_in_a_second_batch(monkeypatch
     widths.clear()
     with accelerator_widths():
         found = js.mccv(X, y, **RVM)["rvm"]
-    assert len(widths) == 2 and found.converged.all()
+    assert len(widths) == 1 and found.converged.all()
     np.testing.assert_allclose(found.coef, expected.coef, atol=2e-2)
 
 
@@ -153,7 +136,7 @@ def test_a_failed_allocation_narrows_the_study_and_loses_nothing(widest, monkeyp
         calls.append(list(numbers))
         return call(program, numbers)
 
-    monkeypatch.setattr("jaxsparse._resampling.sizing._WIDEST_CHECKPOINTED", 6)
+    monkeypatch.setattr("jaxsparse._resampling.study.sizing._WIDEST_CHECKPOINTED", 6)
     monkeypatch.setattr(devices.Program, "_call", crowded)
     with accelerator_widths():
         if not widest:
@@ -170,11 +153,20 @@ def test_the_compilers_figure_overrules_a_wrong_estimate(monkeypatch, widths):
     with accelerator_widths():
         function, arguments, _ = programs.study_call(X, y, "rvm", 12, 2**30)
         held = jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
-        monkeypatch.setattr("jaxsparse._resampling.methods.RVM.fit_bytes", lambda *_: 0)
+        monkeypatch.setattr(RVMModel, "cost", lambda _, shape: Cost(shape, (), 0))
         plain = RVM | {"methods": {"rvm": {"recalibrate": False}}, "memory_budget": 0.7 * held}
         assert js.explain(X, y, js.mccv, **plain).width == 12
         assert js.mccv(X, y, **plain).converged
     assert widths == [6, 6]
+
+
+def test_a_batch_widens_where_the_estimate_was_far_too_cautious(monkeypatch, widths):
+    X, y = make("tall")
+    monkeypatch.setattr(RVMModel, "cost", lambda _, shape: Cost(shape, (), 2**28))
+    with accelerator_widths(2**30):
+        assert js.explain(X, y, js.mccv, **RVM).width == 3
+        assert js.mccv(X, y, **RVM).converged
+    assert widths == [12]
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ import pytest
 
 import jaxsparse as js
 from jaxsparse._runtime import checkpoint, devices
-from jaxsparse._runtime.jobs import Job
-from jaxsparse._runtime.policy import accelerator_widths
+from jaxsparse._runtime.driver import Job
 from tests import survivor
+from tests.accelerator import accelerator_widths
 from tests.saved.make import HERE, X, y
 from tests.test_study import SETTINGS
 

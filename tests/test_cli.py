@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import jaxsparse as js
 from jaxsparse import cli
-from jaxsparse._api.catalogue import METHODS
+from jaxsparse._models.catalogue import METHODS
 from tests.problems import make
 from tests.test_frames import with_text
 

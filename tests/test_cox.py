@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import jaxsparse as js
 from jaxsparse._families.concordance import concordance
 from jaxsparse._families.cox import Cox
-from jaxsparse._methods.options import EVERYTHING, prepare
+from jaxsparse._families.reading import read_rows
 from tests.certificates import assert_on_path
 from tests.glmnet.record_joint import recorded
 from tests.joint import (
@@ -82,7 +82,7 @@ def test_the_loss_and_concordance_match_their_definitions(late, seed, spread):
     """A wide spread would lose small risk sets to any difference of running totals."""
     y, rng = js.Survival(*make_survival("tall", seed, late)[1]), np.random.default_rng(seed)
     weight, eta = np.float32([rng.poisson(2, len(X)), (spread * rng.normal(size=len(X))).round()])
-    data = prepare(X, y, EVERYTHING, sample_weight=weight, **COX)[0].nameless()
+    data = read_rows(X, y, sample_weight=weight, **COX)[0].nameless()
     gradient, change, score = _of_the_loss(data, eta)
     np.testing.assert_allclose(gradient, cox_loss(y, weight, np.float64(eta))[1], atol=1e-3)
     values = [cox_loss(y, weight, np.float64(own))[0] for own in (eta, 0 * eta)]
@@ -92,7 +92,7 @@ def test_the_loss_and_concordance_match_their_definitions(late, seed, spread):
 
 @jax.jit
 def _of_the_loss(data, eta):
-    loss = Cox().observed(data)
+    loss = Cox().observed(data.outcome)
     return (
         loss.gradient(eta),
         loss.value(eta) - loss.value(0 * eta),

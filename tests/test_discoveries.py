@@ -11,9 +11,9 @@ import jaxsparse as js
 from benchmarks.discoveries import autoregressive, rates, with_outcome
 from jaxsparse._numerics.saddlepoint import normal_score
 from jaxsparse._resampling import discoveries
-from jaxsparse._resampling.column_models import least_share
-from jaxsparse._resampling.neighbours import unexplained_parts
-from jaxsparse._runtime.policy import accelerator_widths
+from jaxsparse._resampling.discoveries.column_models import least_share
+from jaxsparse._resampling.discoveries.neighbours import unexplained_parts
+from tests.accelerator import accelerator_widths
 from tests.problems import make
 
 GAUSSIAN = {"family": "gaussian", "n_repeats": 1}

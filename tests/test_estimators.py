@@ -174,7 +174,7 @@ def test_more_classes_get_the_multinomial_model(estimator, function, options):
 def test_cox_can_be_searched_over_and_pickled():
     single, y = np.float32(X), js.Survival(*make_survival("tall", late=True)[1])
     search = GridSearchCV(LassoCox(ties="breslow"), {"lam": [10, 0.03]}, cv=3).fit(single, y)
-    assert search.cv_results_["mean_test_score"][0] == 0.5 < search.best_score_
+    assert search.cv_results_["mean_test_score"][0] == 0.5 and search.best_score_ > 0.65
     fit = pickle.loads(pickle.dumps(search.best_estimator_))
     expected = js.fit_glm(X, y, 0.03, family="cox", ties="breslow")
     np.testing.assert_allclose(fit.predict(X), expected.linear_predictor(X), atol=1e-3)

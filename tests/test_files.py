@@ -7,8 +7,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
+from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.cells import texts
-from jaxsparse._methods.options import prepare
 from jaxsparse.cli.readers.layout import parse_number
 from jaxsparse.cli.readers.spreadsheets import Dialect
 from jaxsparse.cli.readers.tables import features_and_outcome, read_table
@@ -26,7 +26,7 @@ CLEAN = TABLE.to_csv(index=False, lineterminator="\n")
 
 def read(path, target="has_disease", drop=(), categorical=(), **dialect):
     table = read_table(path, Dialect(as_written=categorical, **dialect))
-    data, _ = prepare(*features_and_outcome(table, target, drop, categorical))
+    data, _ = read_rows(*features_and_outcome(table, target, drop, categorical))
     return data.schema.feature_names, data.X.tolist(), data.y.tolist()
 
 

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxsparse as js
+from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.buckets import bucket
-from jaxsparse._methods.options import prepare
 from jaxsparse._path import walk
 from jaxsparse._runtime.compiling import compiler_options
-from jaxsparse._runtime.policy import accelerator_widths
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import solve_rvm
 from jaxsparse._rvm.plan import plan_rvm
+from tests.accelerator import accelerator_widths
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import make
 from tests.test_study import run_on_devices
@@ -125,11 +125,12 @@ def test_a_direct_call_factorises_on_one_thread(name, monkeypatch):
 def test_an_array_stays_on_its_device():
     script = """
 import jax, numpy as np, jaxsparse as js
-from jaxsparse._methods.options import prepare
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.path import PathModel
 from tests.problems import make
 X, y = make("wide")
 there = jax.device_put(np.float32(X), jax.devices()[1])
-assert prepare(there, y)[0].X is there
+assert read_rows(there, y)[0].X is there
 cv = js.fit_cv(there, y, n_folds=3, n_lambdas=8)
 assert all(leaf.devices() == there.devices() for leaf in jax.tree.leaves(cv))
 np.testing.assert_allclose(cv.predict(X), cv.predict(there), atol=1e-6)
@@ -166,7 +167,7 @@ def test_explain_compiles_nothing(options, function, n_fits, compilations):
 
 
 def test_explain_follows_the_shape_the_penalty_and_the_budget():
-    assert js.explain(X, y).plan["lasso"][0].startswith("quasi-Newton")
+    assert js.explain(X, y).plan["lasso"][0].startswith("active set")
     assert js.explain(*make("tall")).plan["lasso"][0].startswith("shared Hessian")
     assert js.explain(X, y, penalty="mcp").plan["mcp"] == ("quasi-Newton on 95", "proximal Newton")
     with accelerator_widths():
@@ -187,8 +188,8 @@ def test_explains_memory_is_near_the_compilers():
 
 
 def test_padded_slots_do_not_enlarge_the_rvm():
-    data, options = prepare(X, y)
-    options = RVMOptions.checked(data, options.family, True)
+    data, given = read_rows(X, y)
+    options = RVMOptions.checked(data, **given)
     plan = plan_rvm(X.shape, options, pads=True)
     assert (plan.max_features, plan.capacities) == (40, (49,))
     plan = dataclasses.replace(plan, max_features=np.int32(2))

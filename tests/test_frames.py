@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 import jaxsparse as js
+from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.missing import weighted_median
 from jaxsparse._inputs.preparing import as_features
-from jaxsparse._methods.options import prepare
 from tests.problems import make
 from tests.test_cv import SETTINGS as CV_SETTINGS
 from tests.test_study import SETTINGS
@@ -202,7 +202,7 @@ def test_weighted_median_is_that_of_repeated_rows(seed):
 )
 def test_another_spelling_of_a_level_brings_a_warning(other):
     with pytest.warns(UserWarning, match="'North End'.*count as different"):
-        prepare(FRAME.assign(e=[other] + ["North End"] * 59 + ["A+", "A-", "A"] * 20), y)
+        read_rows(FRAME.assign(e=[other] + ["North End"] * 59 + ["A+", "A-", "A"] * 20), y)
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
+from jaxsparse._models.path import PathModel
+from jaxsparse._models.path_fit import path_fit
 from jaxsparse._path.batch import Batch, fit_batch
 from jaxsparse._path.grid import prepare_grid
 from jaxsparse._path.plan import plan_path
-from jaxsparse._results.penalised import path_fit
 from jaxsparse.cli import main
 from jaxsparse.estimators import LassoClassifier
 from tests.certificates import assert_on_path, group_violations, threshold
@@ -63,11 +63,12 @@ def test_a_path_is_optimal_and_starts_where_the_first_group_enters(shape, family
 def test_the_general_solver_needs_no_other_step(shape):
     X, y = make(shape)
     groups = np.arange(X.shape[1]) % 7
-    data, options = prepare(X, y, feature_groups=groups, within_groups=0.2)
+    data, model = PathModel.of(X, y, feature_groups=groups, within_groups=0.2)
+    options = model.options
     plan, grid = plan_path(X.shape, options, 30), prepare_grid(None, 30, None, data.X.dtype)
     batch = Batch(grid, dataclasses.replace(plan, steps=plan.steps[-1:]))
     found = fit_batch(data.for_solver(plan.shape), options.for_solver(plan.shape[1]), batch)
-    assert_optimal(path_fit(found, data, options), X, y, groups, within_groups=0.2)
+    assert_optimal(path_fit(found, data, model), X, y, groups, within_groups=0.2)
 
 
 @pytest.mark.parametrize("groups", [GROUPS, None])

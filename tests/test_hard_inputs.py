@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import prepare_folds
-from jaxsparse._resampling.splits import draw_splits, plan_strata
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.folds import prepare_folds
+from jaxsparse._resampling.study.splits import draw_splits, plan_strata
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import SHAPES, make
 from tests.solvers import UNSHRUNK, each_solver, lasso
@@ -108,7 +108,7 @@ def test_a_weak_feature_beside_a_very_strong_one_is_found_or_warned_of():
 @given(key=st.integers(0, 1000))
 def test_rare_counts_reach_every_fit(key):
     y = np.isin(np.arange(120), [5, 50, 77]).astype(float)
-    data, _ = prepare(make("tall")[0], y, family="poisson")
+    data, _ = read_rows(make("tall")[0], y, family="poisson")
     assert len(set(prepare_folds(data, key, 4, 1, None)[0][0, y > 0].tolist())) == 3
     splits = draw_splits(jax.random.key(key), plan_strata(data, 0.7, balance=False), 120, 5)
     assert np.all(splits.train @ y == 2)

@@ -20,8 +20,8 @@ from scipy.special import logit
 
 import jaxsparse as js
 from jaxsparse import cli
-from jaxsparse._results.clusters import gather_clusters
-from jaxsparse._results.intervals import stability_of
+from jaxsparse._resampling.study.clusters import gather_clusters
+from jaxsparse._resampling.study.intervals import stability_of
 from tests.problems import make
 from tests.saved.make import HERE
 from tests.test_study import SETTINGS

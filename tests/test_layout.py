@@ -1,11 +1,9 @@
-"""The direction of imports, and the import paths that were released."""
+"""The direction of imports."""
 
 import ast
-import importlib
+import graphlib
 from collections import Counter
 from pathlib import Path
-
-import pytest
 
 import jaxsparse as js
 
@@ -13,7 +11,16 @@ PACKAGE = Path(js.__file__).parent
 # Each may import from those before it. Names in one string do not import each other.
 LAYERS = [
     *("_inputs", "_numerics", "_runtime", "_design _families _penalties", "_path _rvm"),
-    *("_methods", "_resampling", "_results", "_datasets", "_api", "estimators plot", "cli"),
+    *(
+        "_methods",
+        "_results",
+        "_models",
+        "_resampling",
+        "_datasets _explain _saving",
+        "_api",
+        "estimators plot",
+        "cli",
+    ),
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = {
@@ -40,14 +47,14 @@ def test_imports_run_one_way():
         for path, name in imported
         if name.startswith("jaxsparse.")
     }
-    assert set(map(layer_of, SOURCES)) - set(RANK) == {"__init__", "__main__", "_moved"}
+    assert set(map(layer_of, SOURCES)) - set(RANK) == {"__init__", "__main__"}
     edges = {
         (own, other) for own, other in edges if own in RANK and other not in (own, "__version__")
     }
     assert len(edges) > 30
     upward = {(own, other) for own, other in edges if RANK[other] >= RANK[own]}
-    assert upward == {("_results", "plot")}
-    drawn = [name for path, name in imported if layer_of(path) == "_results" and ".plot" in name]
+    assert upward == {("_resampling", "plot")}
+    drawn = [name for path, name in imported if layer_of(path) == "_resampling" and ".plot" in name]
     assert drawn == ["jaxsparse.plot._report.write_report"]  # which `Study.report` loads on use
     assert {other for own, other in edges if own == "_datasets"} == {"_inputs"}
 
@@ -61,8 +68,7 @@ def test_only_the_results_read_their_private_fields():
     reads = {
         f"{path}: {node.attr}"
         for path, node in nodes(ast.Attribute)
-        if layer_of(path)
-        not in ("_results", "_runtime", "estimators")  # two read their own classes'
+        if layer_of(path) not in ("_results", "_models", "_resampling", "_runtime", "estimators")
         and node.attr[0] == "_" != node.attr[1]
         and node.attr not in ("_replace", "_asdict", "_getframe")
         and ast.unparse(node.value) != "self"
@@ -70,17 +76,12 @@ def test_only_the_results_read_their_private_fields():
     assert not reads
 
 
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        ("glm.fit", "fit_path"),
-        ("glm.results", "PathFit"),
-        ("rvm.fit", "fit_rvm"),
-        ("selection.cv", "CVFit"),
-        ("selection.mccv", "mccv"),
-        ("data.named", "load_dataset"),
-        ("saving", "load"),
-    ],
-)
-def test_a_public_name_is_still_where_it_was_defined(module, name):
-    assert getattr(importlib.import_module(f"jaxsparse.{module}"), name) is getattr(js, name)
+def test_no_files_import_each_other_in_a_circle():
+    needs = {}
+    for path, node in nodes(ast.ImportFrom):
+        own = ".".join(("jaxsparse", *path.with_suffix("").parts))
+        needs.setdefault(own, set()).update(
+            {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+        )
+    needs["jaxsparse._resampling.study.result"].remove("jaxsparse.plot._report")
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(SOURCES)

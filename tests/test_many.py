@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import jaxsparse as js
-from jaxsparse._runtime.policy import accelerator_widths
+from tests.accelerator import accelerator_widths
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import make, standardise
 

@@ -10,7 +10,8 @@ import pytest
 import jaxsparse as js
 from jaxsparse._inputs import memory
 from jaxsparse._runtime import devices
-from jaxsparse._runtime.policy import accelerator_widths, room
+from jaxsparse._runtime.policy import room
+from tests.accelerator import accelerator_widths
 from tests.problems import make
 
 GIB = 2**30

@@ -11,10 +11,10 @@ from scipy import stats
 from sklearn.metrics import log_loss
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import with_row_groups
+from jaxsparse._families.reading import read_rows
+from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._resampling.permutation import Blocks
-from jaxsparse._runtime.policy import accelerator_widths
+from tests.accelerator import accelerator_widths
 from tests.problems import make
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
@@ -24,7 +24,7 @@ draw_many = jax.jit(lambda blocks, keys: jax.vmap(blocks.draw)(keys))
 
 
 def blocks_of(y, groups=None, weight=None):
-    data = prepare(np.ones((len(y), 1)), y, family="gaussian", sample_weight=weight)[0]
+    data = read_rows(np.ones((len(y), 1)), y, family="gaussian", sample_weight=weight)[0]
     return Blocks.of(with_row_groups(data, groups))
 
 

@@ -96,7 +96,7 @@ def test_an_unbalanced_sample_keeps_the_classes_proportions():
     ],
 )
 def test_a_bad_size_is_refused_before_any_study_runs(monkeypatch, sizes, message):
-    monkeypatch.setattr("jaxsparse._runtime.jobs.Job.__init__", None)
+    monkeypatch.setattr("jaxsparse._runtime.driver.Job.__init__", None)
     with pytest.raises(ValueError, match=message):
         js.learning_curve(X, y, sizes)
 

@@ -7,8 +7,8 @@ from scipy import optimize
 from scipy.special import expit
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import draw_folds
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.folds import draw_folds
 from tests.problems import make
 
 X, y = make("wide")
@@ -24,7 +24,7 @@ def test_the_line_is_that_of_the_held_out_predictions_and_the_posterior_stays():
         np.testing.assert_array_equal(getattr(rvm, field), getattr(plain, field))
     assert (plain.slope, plain.shift) == (1, 0) and "recalibrated" in repr(rvm)
 
-    folds, eta = draw_folds(jax.random.key(0), prepare(X, y)[0], 5, 1)[0], np.zeros(len(y))
+    folds, eta = draw_folds(jax.random.key(0), read_rows(X, y)[0], 5, 1)[0], np.zeros(len(y))
     for test in np.asarray(folds) == np.arange(5)[:, None]:
         refit = js.fit_rvm(X, y, offset=offset, sample_weight=weight * ~test, recalibrate=False)
         eta[test] = np.asarray(refit.linear_predictor(X, 0 * offset))[test]

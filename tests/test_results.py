@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxsparse as js
-from jaxsparse._results.saving import RESULTS
+from jaxsparse._saving import RESULTS
 from tests.problems import make
 from tests.saved.make import HERE
 from tests.test_cv import SETTINGS

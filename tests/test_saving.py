@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsparse as js
-from jaxsparse._results.saving import RESULTS, VERSION
+from jaxsparse._saving import RESULTS, VERSION
 from tests.saved.make import FRAME, HERE, X, observed, y
 
 MODEL = HERE / "v1" / "RVMFit.npz"

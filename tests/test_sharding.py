@@ -29,7 +29,7 @@ def direct_calls_leave_x_where_it_is():
     cv = js.fit_cv(sharded, y, n_folds=2, n_lambdas=12)
     assert_certified(cv.path, X, y)
     np.testing.assert_allclose(cv.mean, dense.mean, rtol=2e-3)
-    np.testing.assert_allclose(cv.path.predict(sharded), dense.path.predict(X), atol=5e-3)
+    np.testing.assert_allclose(cv.path.predict(sharded), dense.path.predict(X), atol=2e-3)
     with pytest.raises(ValueError, match="must be finite in the selected columns"):
         cv.path.predict(divided(X * np.float32("nan"), AxisType.Explicit))
     with jax.set_mesh(sharded.sharding.mesh):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import draw_folds
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.folds import draw_folds
 from tests.problems import make
 
 SETTINGS = {"family": "gaussian", "n_pairs": 8, "n_lambdas": 40}
@@ -17,7 +17,7 @@ def test_probabilities_are_those_of_a_loop_over_complementary_halves():
     result = js.stability_selection(X, y, key=5, **SETTINGS)
     assert (result.max_features, result.false_bound) == (6, pytest.approx(36 / 45))
     key = jax.random.wrap_key_data(jax.random.bits(jax.random.key(5), (2,), np.uint32))
-    data, selected = prepare(X, y, family="gaussian")[0], []
+    data, selected = read_rows(X, y, family="gaussian")[0], []
     for pair in range(8):
         half = np.asarray(draw_folds(jax.random.fold_in(key, pair), data, 2, 1)[0]) == 0
         assert half.sum() == 20

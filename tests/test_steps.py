@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import jaxsparse as js
 from jaxsparse._design.dense import dense_columns
-from jaxsparse._methods.options import prepare
+from jaxsparse._models import cv
+from jaxsparse._models.path import PathModel
+from jaxsparse._models.path_fit import path_fit
 from jaxsparse._numerics.ranking import best_of
 from jaxsparse._numerics.status import POSTPONED
 from jaxsparse._path import walk
@@ -23,9 +25,7 @@ from jaxsparse._path.posing import pose
 from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._path.steps.newton import Newton
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
-from jaxsparse._path.steps.shared_hessian import OwnHessians, SharedHessian
-from jaxsparse._resampling import cv, methods
-from jaxsparse._results.penalised import path_fit
+from jaxsparse._path.steps.shared_hessian import SharedHessian
 from jaxsparse._runtime import devices
 from tests.certificates import assert_certified, concave_objective
 from tests.problems import make
@@ -36,11 +36,8 @@ ANY = 10**6
 GENERAL = Newton(ANY, 0, ANY)
 STEPS = {
     "quasi-Newton": QuasiNewton(ANY, ANY, ANY, 2000),
-    "choosy quasi-Newton": QuasiNewton(64, 60, ANY, 2000, is_choosy=True),
     "active set": ActiveSet(ANY, 51, ANY, 52),
     "shared Hessian": SharedHessian(ANY, ANY, ANY),
-    "rough active set": ActiveSet(ANY, 51, ANY, 52, is_rough=True),
-    "rough shared Hessian": SharedHessian(ANY, ANY, ANY, is_rough=True),
     "general": Newton(ANY, ANY, ANY),
 }
 
@@ -62,13 +59,14 @@ def taken():
         yield seen
 
 
-def fit_with(steps, X, y, *, run=fit_batch, postpones=False, **options):
-    data, checked = prepare(X, y, **options)
+def fit_with(steps, X, y, *, run=fit_batch, postpones=False, ratio=0.03, **options):
+    data, model = PathModel.of(X, y, **options)
+    checked = model.options
     plan = plan_path(X.shape, checked, 30)
     plan = dataclasses.replace(plan, steps=steps, postpones=postpones)
-    batch = Batch(prepare_grid(None, 30, 0.03, data.X.dtype), plan)
+    batch = Batch(prepare_grid(None, 30, ratio, data.X.dtype), plan)
     found = run(data.for_solver(plan.shape), checked.for_solver(plan.shape[1]), batch)
-    return path_fit(found, data, checked)
+    return path_fit(found, data, model)
 
 
 @pytest.mark.parametrize("name", STEPS)
@@ -97,7 +95,7 @@ def test_a_compact_proposal_is_checked_against_every_feature(family, seed, outli
     X = np.hstack([X, np.random.default_rng(seed).standard_t(2, size=(len(X), 90))])
     X[seed % len(X), :4] *= outlier
     # So few candidates that the features which matter are often left out.
-    path = fit_with((ActiveSet(48, 43, ANY, 44, is_rough=True), GENERAL), X, y, family=family)
+    path = fit_with((ActiveSet(48, 43, ANY, 44), GENERAL), X, y, family=family)
     assert_certified(path, X, y, family=family)
 
 
@@ -130,17 +128,13 @@ def test_one_program_takes_the_same_steps_as_the_stages(float64):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_quasi_newton_step_gives_way_among_collinear_columns(taken, seed):
     X, y = make("wide", "gaussian", seed=seed)
-    taken.clear()
-    js.fit_path(X, y, family="gaussian", lambda_min_ratio=0.1)
-    assert taken == [(QuasiNewton, 0)]
-
-    X = np.cumsum(X, axis=1)
-    taken.clear()
-    # It gives way near 1e-3, so a grid that ended there would leave the outcome to rounding.
-    path = js.fit_path(X, y, family="gaussian", lambda_min_ratio=1e-4)
-    assert [kind for kind, _ in taken[:2]] == [QuasiNewton, ActiveSet]
+    steps = (QuasiNewton(ANY, ANY, ANY, 300), STEPS["active set"], GENERAL)
+    for columns, kinds in ((X, [QuasiNewton]), (np.cumsum(X, axis=1), [QuasiNewton, ActiveSet])):
+        taken.clear()
+        path = fit_with(steps, columns, y, family="gaussian", ratio=0.1 if columns is X else 1e-4)
+        assert [kind for kind, _ in taken[:2]] == kinds
+        assert_certified(path, columns, y, family="gaussian")
     assert taken[1][1] > 0
-    assert_certified(path, X, y, family="gaussian")
 
 
 @pytest.mark.parametrize(
@@ -165,7 +159,7 @@ def test_a_common_factor_costs_the_quasi_newton_step_few_turns(family, penalty, 
         assert_certified(path, X, y, family=family, **penalty)
         return path.n_steps.sum()
 
-    assert turns(X + 3 * common) < 3 * turns(X)
+    assert turns(X + 3 * common) < 2 * turns(X)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.02])
@@ -195,7 +189,7 @@ def test_the_quasi_newton_step_finds_minima_as_low_as_the_general_solvers(penalt
         fields = (np.asarray(field, float) for field in (path.lambdas, path.intercept, path.coef))
         return concave_objective(penalty, Z, y, *fields)
 
-    quick, never = QuasiNewton(ANY, ANY, ANY, 2000, is_choosy=True), QuasiNewton(ANY, 0, 0, 0)
+    quick, never = QuasiNewton(ANY, ANY, ANY, 2000), QuasiNewton(ANY, 0, 0, 0)
     problems = [problem("wide", seed)[:2] for seed in range(40)]
     ratios = np.array([objective([quick], *own) / objective([never], *own) for own in problems])
     # They part only where the path has several minima, and then either may be lower.
@@ -205,15 +199,15 @@ def test_the_quasi_newton_step_finds_minima_as_low_as_the_general_solvers(penalt
 
 
 def validate_with(steps, X, y):
-    def planned(*arguments):
-        return dataclasses.replace(plan_path(*arguments), steps=(*steps, GENERAL))
+    def planned(*arguments, **options):
+        return dataclasses.replace(plan_path(*arguments, **options), steps=(*steps, GENERAL))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cv, "plan_path", planned)
         return js.fit_cv(X, y, folds=np.arange(len(y)) % 4, n_lambdas=20, lambda_min_ratio=1e-3)
 
 
-GROUP_STEPS = {"quasi-Newton": STEPS["quasi-Newton"], "a Hessian each": OwnHessians(ANY, ANY, ANY)}
+GROUP_STEPS = {name: STEPS[name] for name in ("quasi-Newton", "shared Hessian")}
 
 
 @pytest.mark.parametrize("name", GROUP_STEPS)
@@ -231,13 +225,13 @@ def test_each_step_solves_a_group_of_folds_without_help(name, taken, seed):
 @pytest.mark.filterwarnings("ignore:.* is at the small end")
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
-def test_folds_that_one_hessian_does_not_fit_get_their_own(taken, seed):
+def test_folds_that_one_hessian_does_not_fit_go_to_the_general_solver(taken, seed):
     X, y = make("tall", seed=seed)
     X[np.arange(4), np.arange(4)] *= 1e4  # each fold lacks the row that is all of one column
-    steps = [SharedHessian(ANY, ANY, ANY, patience=24), GROUP_STEPS["a Hessian each"]]
+    steps = [SharedHessian(ANY, ANY, ANY, patience=24)]
     taken.clear()
     found = validate_with(steps, X, y)
-    assert [kind for kind, _ in taken[:2]] == [SharedHessian, OwnHessians]
+    assert [kind for kind, _ in taken[:2]] == [SharedHessian, Newton]
     assert np.all(found.fold_status == js.Status.CONVERGED)
     assert_certified(found.path, X, y)
 
@@ -258,7 +252,8 @@ def test_wide_folds_that_select_different_features_never_need_the_general_solver
 @settings(max_examples=200)
 @given(n=st.integers(20, 1000), p=st.integers(1, 5000), repeated=st.booleans())
 def test_a_group_has_a_hessian_with_room_for_whatever_its_folds_select(n, p, repeated):
-    _, checked = prepare(*make("tall"))
+    _, model = PathModel.of(*make("tall"))
+    checked = model.options
     plan = plan_path((n, p), checked, 100, 11, repeated=repeated)
     room = max((step.size for step in plan.steps if isinstance(step, SharedHessian)), default=0)
     assert plan.group == 1 or room >= p
@@ -300,7 +295,7 @@ def test_a_study_finishes_its_hard_splits_in_a_second_batch(monkeypatch):
 
     monkeypatch.setattr(devices.Program, "run", counted)
     monkeypatch.setattr(devices, "_compile", functools.cache(devices._compile.__wrapped__))
-    monkeypatch.setattr(methods, "plan_path", cramped)
+    monkeypatch.setattr(cv, "plan_path", cramped)
     found = js.mccv(X, y, **settings)["lasso"]
     assert 0 < len(counts[1]) < 20
     assert found.converged.all()
@@ -312,14 +307,11 @@ def with_near_copies(noise, seed):
     return np.tile(X[:, :45], 2) + noise * np.random.default_rng(seed).normal(size=X.shape), y
 
 
-@given(seed=st.integers(0, 10**6), noise=st.sampled_from([0, 1e-3, 1e-2]))
-def test_the_choosy_step_selects_as_few_among_near_copies(seed, noise):
+@given(seed=st.integers(0, 10**6), noise=st.sampled_from([0, 1e-3]))
+def test_near_copies_seldom_enter_together(seed, noise):
     X, y = with_near_copies(noise, seed)
-    counts = [
-        np.asarray(fit_with((STEPS[name], GENERAL), X, y).n_nonzero)
-        for name in ("choosy quasi-Newton", "active set")
-    ]
-    assert counts[0].sum() <= 1.2 * counts[1].sum()
+    selected = np.asarray(js.fit_path(X, y).coef != 0)
+    assert selected.sum() <= 1.2 * (selected[:, :45] | selected[:, 45:]).sum()
 
 
 def test_gradients_among_near_copies_match_differences():
@@ -331,13 +323,14 @@ def test_gradients_among_near_copies_match_differences():
         X, y = with_near_copies(noise, seed)
         with jax.enable_x64(True):
             above, below = (float(size(0.01 + h, X, y, 1e-10)) for h in (1e-6, -1e-6))
-        np.testing.assert_allclose(slope(0.01, X, y), (above - below) / 2e-6, rtol=0.1)
+        np.testing.assert_allclose(slope(0.01, X, y), (above - below) / 2e-6, rtol=0.02)
 
 
 @pytest.mark.parametrize("penalty", ["lasso", "mcp"])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_step_that_diverges_is_never_certified(penalty, value):
-    data, options = prepare(*make("wide"), penalty=penalty)
+    data, model = PathModel.of(*make("wide"), penalty=penalty)
+    options = model.options
 
     @jax.jit
     def violations(data, options):

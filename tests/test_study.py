@@ -12,12 +12,12 @@ from scipy.special import expit
 from sklearn import metrics
 
 import jaxsparse as js
-from jaxsparse._api.catalogue import METHODS
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import draw_folds
-from jaxsparse._resampling.splits import _randomness
+from jaxsparse._families.reading import read_rows
+from jaxsparse._models.catalogue import METHODS
+from jaxsparse._models.folds import draw_folds
+from jaxsparse._resampling.study.splits import _randomness
 from jaxsparse._runtime import devices
-from jaxsparse._runtime.policy import accelerator_widths
+from tests.accelerator import accelerator_widths
 from tests.certificates import assert_certified
 from tests.problems import make
 
@@ -87,7 +87,7 @@ def test_lambda_is_the_median_of_each_repeats_choice(study):
     for i, train in enumerate(study.train[:3]):
         options = {"n_folds": 4, "n_lambdas": 20, "metric": "mce"}
         folds = draw_folds(
-            jax.random.wrap_key_data(fold_keys[i]), prepare(X[train], y[train])[0], 4, 3
+            jax.random.wrap_key_data(fold_keys[i]), read_rows(X[train], y[train])[0], 4, 3
         )
         picks = [js.fit_cv(X[train], y[train], folds=f, **options).lambda_min for f in folds]
         np.testing.assert_allclose(study["lasso"].lam[i], np.median(picks), rtol=1e-5)
@@ -215,7 +215,7 @@ def test_by_default_a_split_holds_the_fit_that_fit_cv_gives():
     for train, key, lam, coef in zip(
         study.train, keys, study["lasso"].lam, study["lasso"].coef, strict=False
     ):
-        rows = prepare(X[train], rare[train])[0].nameless()
+        rows = read_rows(X[train], rare[train])[0].nameless()
         folds = np.zeros(120, int)
         folds[train] = draw_folds(jax.random.wrap_key_data(key), rows, 10, 1)[0]
         cv = js.fit_cv(X, rare, folds=folds, sample_weight=train)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from sklearn import metrics
 
 import jaxsparse as js
-from jaxsparse._methods.options import prepare
-from jaxsparse._resampling.folds import draw_folds, with_row_groups
+from jaxsparse._families.reading import read_rows
+from jaxsparse._inputs.preparing import with_row_groups
+from jaxsparse._models.folds import draw_folds
 from tests.problems import make
 from tests.test_study import SETTINGS
 
@@ -105,7 +106,7 @@ def test_groups_stay_in_one_fold(seed):
     folds = js.fit_cv(
         X, y, row_groups=patient, key=seed, n_folds=4, n_repeats=2, n_lambdas=20
     ).folds
-    data = with_row_groups(prepare(X, y)[0], patient).take(np.r_[np.arange(10, 100), -1])
+    data = with_row_groups(read_rows(X, y)[0], patient).take(np.r_[np.arange(10, 100), -1])
     in_a_split = draw_folds(jnp.array([0, seed], np.uint32), data, 4, 1)[0, :-1]
     for own, groups in ((folds[1], patient), (in_a_split, patient[10:100])):
         pairs = np.unique(np.c_[groups, own], axis=0)

@@ -13,15 +13,14 @@ import jaxsparse as js
 from jaxsparse._design.dense import dense_columns
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Source
-from jaxsparse._methods.options import prepare
+from jaxsparse._models.cv import CVModel
+from jaxsparse._models.rvm import RVMModel
 from jaxsparse._numerics import control
-from jaxsparse._path.grid import prepare_grid
-from jaxsparse._resampling.methods import RVM, Penalised, run_split
-from jaxsparse._resampling.splits import draw_splits, plan_strata
+from jaxsparse._resampling.study.one_split import run_split
+from jaxsparse._resampling.study.splits import draw_splits, plan_strata
 from jaxsparse._runtime.devices import on_each_device
-from jaxsparse._runtime.policy import accelerator_widths
-from jaxsparse._rvm.options import RVMOptions
 from tests import mapped
+from tests.accelerator import accelerator_widths
 from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
 
@@ -151,12 +150,11 @@ def test_derivatives_lower_for_cuda_with_no_host_callback():
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_batched_study_lowers_for_cuda_with_no_host_callback(shape):
-    data, options = prepare(*make(shape))
+    data, lasso = CVModel.of(*make(shape), n_folds=5, n_repeats=2, metric="mce")
     splits = draw_splits(as_key(0), plan_strata(data, 0.7, balance=True), len(data.y), 8)
     rows = splits.rows(np.arange(8))
-    lasso = Penalised(options, prepare_grid(None, 100, None, data.X.dtype), 5, 2, "mce")
     with accelerator_widths():
-        for method in (lasso, RVM(RVMOptions.checked(data, options.family, True), True)):
+        for method in (lasso.for_resamples(), RVMModel.of(*make(shape))[1].for_resamples()):
             assert_stays_on_the_gpu(jax.jit(on_each_device(run_split, 8)), (data, method), rows)
 
 
@@ -166,4 +164,6 @@ def assert_stays_on_the_gpu(function, *arguments):
     assert not re.search(r"custom_call @\w*callback", module)
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products
+    rough = set(re.findall(r'^(#loc\d+) = loc\("[^"]*preconditioner', module, re.MULTILINE))
+    products = [line for line in products if re.search(r"#loc\d+", line)[0] not in rough]
     assert all("HIGHEST" in line or "precision_type = f32" in line for line in products)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._api.catalogue import METHODS
+from jaxsparse._models.catalogue import METHODS
 from tests.problems import make
 from tests.solvers import each_solver
 from tests.test_study import SETTINGS

@@ -4,10 +4,11 @@ import jax.numpy as jnp
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._families.family import Family
+from jaxsparse._families.poisson import Counts
 
 
 class GammaLoss(Family):
-    name, link_name, outcome, limits = "gamma", "log", "counts", (0, jnp.inf)
+    name, link_name, outcome, limits = "gamma", "log", Counts, (0, jnp.inf)
 
     def mean(self, eta):
         return jnp.exp(eta)

@@ -77,6 +77,10 @@ class Centred:
         """As a group of one."""
         return Centred(self.design, self.mean[:1], self.inverse_scale[:1])
 
+    def without_intercept(self) -> "Centred":
+        """Still centred, but with no use for the intercept's coordinate."""
+        return dataclasses.replace(self, inverse_scale=self.inverse_scale.at[:, 0].set(0))
+
     def uncentred(self, coef: jax.Array) -> jax.Array:
         """The same model's coefficients for the design as it is."""
         mean = jnp.broadcast_to(self.mean, coef.shape)

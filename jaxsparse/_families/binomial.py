@@ -1,10 +1,50 @@
 """Logistic regression."""
 
+from typing import Any, Self
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import xlogy
 
 from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.labels import Labels, encode_labels
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._inputs.tracing import is_traced
+
+
+@jax.tree_util.register_dataclass
+class TwoClasses(Outcome):
+    """`y` is each row's share of the positive class."""
+
+    metrics = ("deviance", "mce", "auc", "mse")
+    test_scores = ("mce", "auc", "log_loss", "sensitivity", "specificity")
+    is_binary = True
+    separation = "separates the classes"
+
+    @classmethod
+    def encode(
+        cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
+    ) -> Self:
+        y, labels = encode_labels(y, len(weight), weight > 0, positive_class, weight.dtype)
+        return cls.of(y, weight, offset, labels=labels)
+
+    def essential_rows(self) -> Array:
+        return (jnp if is_traced(self.y) else np).stack([self.y < 1, self.y > 0])
+
+    def _is_positive(self) -> Array:
+        return self.y > 0.5
+
+    def split_strata(self) -> list[np.ndarray]:
+        return [(self.weight > 0) & rows for rows in (self.y == 0, self.y > 0)]
+
+    @staticmethod
+    def describe(labels: Labels | None) -> str:
+        return f", positive class {labels.classes[1]!r}" if labels else ""
+
+    def _sides(self, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(y > 0, y < 1)]
 
 
 class Binomial(Family):
@@ -12,7 +52,7 @@ class Binomial(Family):
 
     name = "binomial"
     link_name = "logit"
-    outcome = "classes"
+    outcome = TwoClasses
     limits = (0, 1)
 
     def mean(self, eta: jax.Array) -> jax.Array:
@@ -49,6 +89,10 @@ class Binomial(Family):
         eta = -jnp.abs(eta)
         exact = jax.nn.softplus(eta + move) - jax.nn.softplus(eta) - self.mean(eta) * move
         return jnp.where(jnp.abs(move) < 0.03, self.curvature(y, eta) * move**2 / 2, exact)
+
+    def smoothing(self, outcome: Outcome, worth: np.ndarray) -> np.ndarray:
+        y = outcome.y
+        return y / (y @ worth + 2) - (1 - y) / ((1 - y) @ worth + 2)
 
 
 BINOMIAL = Binomial()

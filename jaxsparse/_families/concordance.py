@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._families.cox import Cox, CoxLoss
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._numerics.linalg import divide_or_zero, dot
 
 
@@ -19,13 +19,13 @@ def concordance(y: CoxLoss, eta: jax.Array, weight: jax.Array) -> jax.Array:
     return jnp.where(comparable > 0, divide_or_zero(concordant, comparable), jnp.nan)
 
 
-def comparable_pairs(rows: Data, weights: jax.Array) -> jax.Array:
+def comparable_pairs(rows: Outcome, weights: jax.Array) -> jax.Array:
     """Their weight, under each row of `weights`."""
-    return _comparable_pairs(rows.nameless().with_rows(len(rows.y)), weights)
+    return _comparable_pairs(rows.nameless(), weights)
 
 
 @jax.jit
-def _comparable_pairs(rows: Data, weights: jax.Array) -> jax.Array:
+def _comparable_pairs(rows: Outcome, weights: jax.Array) -> jax.Array:
     y = Cox().observed(rows)
     return lax.map(lambda weight: _pairs(y, 0 * weight, weight)[1], weights)
 

@@ -5,7 +5,7 @@ the k-th of d tied events counts their risk only `1 - k / d` times, and all take
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,96 @@ from jax import lax
 
 from jaxsparse._families.curvature import Curvature, JointCurvature
 from jaxsparse._families.family import Family
-from jaxsparse._families.loss import Loss
+from jaxsparse._families.loss import JointLoss
 from jaxsparse._families.risk_sets import RiskSets
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.checks import Array, as_choice, cast
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._inputs.survival import Spells, Survival, as_survival, encode_survival
+from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
 from jaxsparse._numerics.sums import range_sums
 
 TIES = ("efron", "breslow")
 _N_PROBES = 4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TimesToEvent(Outcome):
+    """`y` is 1 for an event, and 0 where the row is censored."""
+
+    spells: Spells
+
+    metrics = ("deviance", "concordance")
+    test_scores = ("concordance", "deviance")
+    per_row = (*Outcome.per_row, "spells")
+    events_per_feature = 2  # or the log risks outgrow float32
+    separation = "puts every event at one end of its risk set, which is a monotone likelihood"
+
+    @classmethod
+    def as_given(cls, y: Any, n: int, allows_gaps: bool) -> Survival:
+        return as_survival(y, n, allows_gaps)
+
+    @staticmethod
+    def gaps(y: Any, n: int) -> np.ndarray:
+        return Outcome.gaps(y.event, n)
+
+    @staticmethod
+    def with_placeholders(y: Any, no_outcome: np.ndarray) -> Any:
+        return y  # only rows with weight are read
+
+    @classmethod
+    def encode(
+        cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
+    ) -> Self:
+        event, spells = encode_survival(y, weight > 0, weight.dtype)
+        return cls.of(event, weight, offset, spells=spells)
+
+    def padded(self, n: int) -> Self:
+        return dataclasses.replace(super().padded(n), spells=self.spells.with_rows(n))
+
+    def nameless(self) -> Self:
+        spells = dataclasses.replace(self.spells, names=None)
+        return dataclasses.replace(super().nameless(), spells=spells)
+
+    def essential_words(self) -> list[str]:
+        return [" with an event"]
+
+    def split_strata(self) -> list[np.ndarray]:
+        """A few censored rows would be too few to divide."""
+        censored, events = ((self.weight > 0) & rows for rows in (self.y == 0, self.y > 0))
+        return [censored, events] if censored.sum() >= 10 else [censored | events]
+
+    @property
+    def strata(self) -> Array | None:
+        return self.spells.stratum
+
+    def codes(self) -> np.ndarray:
+        return np.unique(np.stack(self._fields), axis=1, return_inverse=True)[1].ravel()
+
+    def as_argument(self) -> Survival:
+        return Survival(self.spells.time, self.y, self.spells.entry, self.strata)
+
+    def sample_size(self) -> Array:
+        return (self.weight * self.y).sum()
+
+    def identity(self) -> list[Array]:
+        return [*super().identity(), *self._fields[1:]]
+
+    @property
+    def _fields(self) -> list[Array]:
+        return [self.y, *jax.tree.leaves(dataclasses.replace(self.spells, entry=None))]
+
+    def _in_one_number(self) -> Array:
+        xp: Any = jnp if is_traced(self) else np
+        return self.y + xp.sin(cast(self.spells.stop % 1009, self.y.dtype))
+
+    def is_separated_by(self, x: np.ndarray) -> bool:
+        own = self.take(self.weight > 0)
+        stop, start = own.spells.stop, -1 if own.spells.start is None else own.spells.start
+        gaps = (x[(start < stop[i]) & (stop >= stop[i])] - x[i] for i in np.flatnonzero(own.y))
+        low, high = np.transpose([(gap.min(), gap.max()) for gap in gaps])
+        return bool(low.any()) != bool(high.any())
 
 
 class _Events(NamedTuple):
@@ -77,6 +159,8 @@ class _CoxCurvature(JointCurvature):
     events: _Events
     risks: _Risks
 
+    joins_rows = True
+
     def times(self, move: jax.Array) -> jax.Array:
         risk, total, hazard = (jnp.broadcast_to(field, move.shape) for field in self.risks[1:])
         mean = self.events.total(risk * move) / total
@@ -88,14 +172,13 @@ class _CoxCurvature(JointCurvature):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class CoxLoss(Loss):
+class CoxLoss(JointLoss):
     """Minus the log partial likelihood. `y` is 1 for an event."""
 
     events: _Events
 
     @classmethod
-    def of(cls, rows: Data, weight: jax.Array, family: Any) -> "CoxLoss":
-        assert rows.spells is not None
+    def of(cls, rows: Any, weight: jax.Array, family: Any) -> "CoxLoss":
         event = lax.stop_gradient(rows.y)
         own = weight * jnp.broadcast_to(event, weight.shape)
         events = _Events.of(RiskSets.of(rows.spells, event), own, family.ties)
@@ -129,6 +212,9 @@ class CoxLoss(Loss):
     def hessian(self, eta: jax.Array) -> Curvature:
         risks = self.risks(eta)
         return _CoxCurvature(risks.risk * self.events.exposure(risks.hazard), self.events, risks)
+
+    def third_derivative(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        return jax.vmap(jax.grad(lambda at, own: self.hessian(at).along(own)), (None, 0))(eta, move)
 
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         _, risk, total, hazard = self.risks(eta)
@@ -183,9 +269,10 @@ class Cox(Family):
 
     name = "cox"
     link_name = "log"
-    outcome = "events"
+    outcome = TimesToEvent
     limits = (0, jnp.inf)
     has_intercept = False
+    joins_rows = True
     joint_loss = CoxLoss
 
     def mean(self, eta: jax.Array) -> jax.Array:
@@ -198,8 +285,18 @@ class Cox(Family):
     def loss(self, y: Any, eta: jax.Array) -> jax.Array:
         return y.value(eta)
 
-    def observed(self, rows: Data) -> CoxLoss:
+    def observed(self, rows: Any) -> CoxLoss:
         return CoxLoss.of(rows, jnp.asarray(rows.weight), self)
+
+    def with_ties(self, ties: str) -> Self:
+        return dataclasses.replace(self, ties=as_choice("ties", ties, TIES))
+
+    def total_loss(self, y: Any, eta: jax.Array, weight: jax.Array) -> jax.Array:
+        return y.value(eta)
+
+    def smoothing(self, outcome: Outcome, worth: np.ndarray) -> np.ndarray:
+        residuals = self.observed(outcome).residuals(jnp.asarray(outcome.offset))
+        return -np.asarray(residuals) / (outcome.y @ worth + 2)
 
     def identified(self, intercept: Any) -> Any:
         return 0 * intercept
@@ -209,9 +306,7 @@ class Cox(Family):
         others = y.with_weight(jnp.where(weight > 0, 0, y.weight))
         return (y.deviance(eta) - others.deviance(eta)) / jnp.sum(weight)
 
-    def baseline(self, rows: Data, eta: jax.Array) -> Baseline:
-        """From the (L, n) linear predictors of the training rows."""
-        assert rows.spells is not None
+    def baseline(self, rows: Any, eta: jax.Array) -> Baseline:
         loss = self.observed(rows)
         risks, order = loss.risks(eta), loss.events.sets.order
         ends = jnp.arange(1, len(order) + 1, dtype=jnp.int32)

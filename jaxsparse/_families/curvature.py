@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ class Curvature:
     """That of a sum over rows, which is diagonal. Moves may have more axes before its own."""
 
     diagonal: jax.Array
+
+    joins_rows: ClassVar[bool] = False
 
     @property
     def exact_diagonal(self) -> jax.Array:

@@ -5,12 +5,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._numerics.linalg import weighted_sum
 
 
@@ -24,10 +26,11 @@ class Family(abc.ABC):
 
     name: ClassVar[str]
     link_name: ClassVar[str]
-    outcome: ClassVar[str]  # "classes" (two), "categories", "quantities", "counts" or "events"
+    outcome: ClassVar[type[Outcome]]
     limits: ClassVar[tuple[float, float]]  # of the mean
     max_move: ClassVar[float] = 1.0  # how far eta may move before the quadratic model misleads
     has_intercept: ClassVar[bool] = True
+    joins_rows: ClassVar[bool] = False  # a row's loss depends on other rows' predictors
     joint_loss: ClassVar[Any] = None  # a kind of `Loss`
 
     @property
@@ -35,7 +38,17 @@ class Family(abc.ABC):
         """The members of a group that make up one fit: a row of coefficients each."""
         return 1
 
-    def observed(self, rows: Data) -> Any:
+    def with_ties(self, ties: str) -> Self:
+        """With the user's `ties`."""
+        if ties != "efron":
+            raise ValueError(f"{spelled('ties')} applies only to {setting('family', 'cox')}")
+        return self
+
+    def suited_to(self, outcome: Outcome) -> Self:
+        """With whatever it takes from the data."""
+        return self
+
+    def observed(self, rows: Outcome) -> Any:
         """What scores take as `y`."""
         return rows.y
 
@@ -58,6 +71,10 @@ class Family(abc.ABC):
     def deviance(self, y: jax.Array, eta: jax.Array) -> jax.Array:
         """Twice the loss in excess of a perfect fit's."""
         return 2 * (self.loss(y, eta) - self.loss(y, self.link(y)))
+
+    def total_loss(self, y: Any, eta: jax.Array, weight: jax.Array) -> jax.Array:
+        """Of the `observed` rows, which have these weights."""
+        return weighted_sum(weight, self.loss(y, eta))
 
     def mean_deviance(self, y: Any, eta: jax.Array, weight: jax.Array) -> jax.Array:
         """The score of the rows with weight."""
@@ -90,6 +107,18 @@ class Family(abc.ABC):
         """
         exact = self.loss(y, eta + move) - self.loss(y, eta) - self.slope(y, eta) * move
         return jnp.where(jnp.abs(move) < 0.03, self.curvature(y, eta) * move**2 / 2, exact)
+
+    def baseline(self, rows: Any, eta: jax.Array) -> Any:
+        """What takes an intercept's place, if it has none: from (L, n) linear predictors."""
+        raise NotImplementedError
+
+    def smoothing(self, outcome: Outcome, worth: np.ndarray) -> np.ndarray:
+        """The outcomes less Platt's (1999) targets, where each row is `worth` so many.
+
+        Those are as if one more row of each kind went either way. They keep a few rows that are all
+        called rightly from giving a recalibration an infinite slope.
+        """
+        return np.zeros(outcome.offset.shape)
 
     @property
     def may_separate(self) -> bool:

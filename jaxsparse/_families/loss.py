@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxsparse._families.curvature import Curvature
 from jaxsparse._families.family import Family
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._numerics.linalg import divide_or_zero, dot, weighted_sum
 from jaxsparse._numerics.shards import on_own_shard
@@ -28,7 +28,7 @@ class Loss:
     family: Family = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, rows: Data, weight: jax.Array, family: Family) -> "Loss":
+    def of(cls, rows: Outcome, weight: jax.Array, family: Family) -> "Loss":
         """For each row of `weight`."""
         return cls(rows.y, rows.offset, weight, family)
 
@@ -60,6 +60,18 @@ class Loss:
     def remainder(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         """The change in value from `eta` to `eta + move`, less its first-order part."""
         return self._total(functools.partial(self.family.remainder, move=move), eta)
+
+    def most_gain(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        """For a single fit: the most deviance that the columns of each Newton `move` can remove.
+
+        The move predicts means whose residuals are orthogonal to those columns. By duality, their
+        deviance from the present fit is the bound. It is infinite if no such means are possible.
+        """
+        y, weight, eta = (jnp.broadcast_to(own, move.shape) for own in (self.y, self.weight, eta))
+        means = self.family.mean(eta) + self.family.curvature(y, eta) * move
+        possible = jnp.all(self.family.allows(means) | (weight == 0), axis=-1)
+        deviance = jnp.where(weight > 0, self.family.deviance(means, eta), 0)
+        return jnp.where(possible, weighted_sum(weight, deviance), jnp.inf)
 
     def residuals(self, eta: jax.Array) -> jax.Array:
         """`gradient`, without the weights."""
@@ -97,7 +109,18 @@ class Loss:
         return weighted_sum(weight, of_rows(y, jnp.where(weight > 0, eta, 0)))
 
 
-def loss_of(rows: Data, weight: jax.Array, family: Family) -> Loss:
+class JointLoss(Loss):
+    """A sum of log-sum-exps, each over several classes or rows."""
+
+    def most_gain(self, eta: jax.Array, move: jax.Array) -> jax.Array:
+        """The probabilities stay positive if no two predictors move 1 apart, and their deviance is
+        at most twice Pearson's."""
+        counted = jnp.broadcast_to(self.weight > 0, move.shape)
+        spread = sum(jnp.max(jnp.where(counted, own, -jnp.inf), axis=-1) for own in (move, -move))
+        return jnp.where(spread <= 1, 2 * self.hessian(eta).along(move), jnp.inf)
+
+
+def loss_of(rows: Outcome, weight: jax.Array, family: Family) -> Loss:
     """Of the kind that the family needs."""
     return (family.joint_loss or Loss).of(rows, weight, family)
 

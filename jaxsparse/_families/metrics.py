@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxsparse._families.binomial import BINOMIAL
 from jaxsparse._families.concordance import comparable_pairs, concordance
 from jaxsparse._families.family import Family
-from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.checks import Array
-from jaxsparse._inputs.data import Data, along_rows
+from jaxsparse._inputs.outcome import Outcome, along_rows
 from jaxsparse._numerics.linalg import dot, weighted_sum
 
 
@@ -29,27 +27,27 @@ def mse(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.
     return _mean(family.squared_error(y, eta), weight)
 
 
-def mce(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
-    """The misclassification error, calling a row positive above a probability of 0.5."""
-    return _mean(BINOMIAL.misclassified(y, eta), weight)
+def mce(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The misclassification error: how often the most probable class is wrong."""
+    return _mean(family.misclassified(y, eta), weight)
 
 
-def sensitivity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+def sensitivity(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The share of positive rows that are called positive."""
-    return 1 - mce(y, eta, weight * y)
+    return 1 - mce(family, y, eta, weight * y)
 
 
-def specificity(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+def specificity(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The share of negative rows that are called negative."""
-    return 1 - mce(y, eta, weight * (1 - y))
+    return 1 - mce(family, y, eta, weight * (1 - y))
 
 
-def log_loss(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+def log_loss(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The mean negative log-likelihood."""
-    return _mean(BINOMIAL.loss(y, eta), weight)
+    return _mean(family.loss(y, eta), weight)
 
 
-def auc(y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
+def auc(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The chance that a positive row outranks a negative one, with ties counted as half."""
     eta, positive, negative = jax.lax.sort((eta, weight * y, weight * (1 - y)))
     up_to = jnp.cumsum(negative)
@@ -68,31 +66,37 @@ def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.A
     return jnp.where(variance > 0, 1 - mse(family, y, eta, weight) / variance, jnp.nan)
 
 
+def harrells_c(family: Family, y: Any, eta: jax.Array, weight: jax.Array) -> jax.Array:
+    """The `concordance`."""
+    return concordance(y, eta, weight)
+
+
+_SCORES = {
+    own.__name__: own for own in (deviance, mse, mce, sensitivity, specificity, log_loss, auc, r2)
+}
+_SCORES["concordance"] = harrells_c
+
+
 def unless_failed(score: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """NaN where a prediction is, which a count of errors would take for a negative call."""
     return jnp.where(jnp.any(jnp.isnan(eta) & along_rows(weight > 0, eta)), jnp.nan, score)
 
 
-def held_out_scores(family: Family, *rows: Any) -> dict[str, jax.Array]:
-    """What a study reports of `y`, `eta` and `weight` on its test rows."""
-    if family.outcome == "categories":
-        errors = unless_failed(METRICS["mce"].score(family, *rows), *rows[1:])
-        return {"mce": errors, "log_loss": deviance(family, *rows) / 2}
-    if family.outcome == "events":
-        ranked = unless_failed(concordance(*rows), *rows[1:])
-        return {"concordance": ranked, "deviance": deviance(family, *rows)}
-    if family == BINOMIAL:
-        of_classes = (mce, auc, log_loss, sensitivity, specificity)
-        return {f.__name__: unless_failed(f(*rows), *rows[1:]) for f in of_classes}
-    scores = (mse, r2) if family == GAUSSIAN else (deviance, mse, r2)
-    return {score.__name__: score(family, *rows) for score in scores}
+def held_out_scores(
+    family: Family, y: Any, eta: jax.Array, weight: jax.Array
+) -> dict[str, jax.Array]:
+    """What a study reports of its test rows."""
+    return {
+        name: unless_failed(_SCORES[name](family, y, eta, weight), eta, weight)
+        for name in family.outcome.test_scores
+    }
 
 
-def _total(_: Data, weights: Array) -> Array:
+def _total(_: Outcome, weights: Array) -> Array:
     return weights.sum(axis=1)
 
 
-def _total_with_both_classes(rows: Data, weights: Array) -> Array:
+def _total_with_both_classes(rows: Outcome, weights: Array) -> Array:
     negative, positive = (((weights > 0) & (rows.y == c)[None]).any(axis=1) for c in (0, 1))
     return weights.sum(axis=1) * (negative & positive).astype(weights.dtype)
 
@@ -102,11 +106,10 @@ class Metric(NamedTuple):
 
     name: str
     score: Callable[[Family, Any, jax.Array, jax.Array], jax.Array]
-    outcomes: tuple[str, ...] | None = None  # those that have it, if not all do
     counts_rows: bool = False  # so it has no slope, and takes no proportions
     # What a fold must hold out to be scored; and from its rows' weights, what it then counts for.
     needs: str | None = None
-    weigh: Callable[[Data, Array], Array] = _total
+    weigh: Callable[[Outcome, Array], Array] = _total
     higher_is_better: bool = False
 
 
@@ -114,26 +117,12 @@ METRICS = {
     metric.name: metric
     for metric in (
         Metric("deviance", deviance),
-        Metric(
-            "mce",
-            lambda family, y, eta, weight: _mean(family.misclassified(y, eta), weight),
-            ("classes", "categories"),
-            counts_rows=True,
-        ),
-        Metric(
-            "auc",
-            lambda _, y, eta, weight: auc(y, eta, weight),
-            ("classes",),
-            counts_rows=True,
-            needs="both classes",
-            weigh=_total_with_both_classes,
-            higher_is_better=True,
-        ),
-        Metric("mse", mse, ("classes", "categories", "quantities", "counts")),
+        Metric("mce", mce, counts_rows=True),
+        Metric("auc", auc, True, "both classes", _total_with_both_classes, higher_is_better=True),
+        Metric("mse", mse),
         Metric(
             "concordance",
-            lambda _, y, eta, weight: concordance(y, eta, weight),
-            ("events",),
+            harrells_c,
             counts_rows=True,
             needs="an event and a row of its stratum that outlives it",
             weigh=comparable_pairs,

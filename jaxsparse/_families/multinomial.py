@@ -5,7 +5,8 @@ the softmax joins them. Everywhere else the classes are the last axis.
 """
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +15,60 @@ from jax import lax
 
 from jaxsparse._families.curvature import Curvature, JointCurvature
 from jaxsparse._families.family import Family
-from jaxsparse._families.loss import Loss
-from jaxsparse._inputs.data import Data
+from jaxsparse._families.loss import JointLoss
+from jaxsparse._inputs.alignment import in_class_order
+from jaxsparse._inputs.checks import Array, listing
+from jaxsparse._inputs.labels import Labels, encode_categories
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._inputs.tracing import array_module
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._numerics.linalg import weighted_sum
 from jaxsparse._numerics.shards import on_own_shard
 
 _MAX_SCALINGS = 1000
+
+
+@jax.tree_util.register_dataclass
+class Categories(Outcome):
+    """`y` numbers K classes from 0."""
+
+    metrics = ("deviance", "mce", "mse")
+    test_scores = ("mce", "log_loss")
+    separation = "separates a class from the rest"
+
+    @classmethod
+    def encode(
+        cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
+    ) -> Self:
+        y, labels = encode_categories(y, len(weight), weight > 0, weight.dtype)
+        offset = in_class_order("offset", offset, labels.classes)
+        return cls.of(y, weight, offset, labels.count, labels=labels)
+
+    def essential_rows(self) -> Array:
+        return self.y[None] == np.arange(self.offset.shape[1], dtype=self.y.dtype)[:, None]
+
+    def fold_strata(self, holds: Callable[[Array], Array]) -> Array:
+        """A group counts as the rarest class that it holds."""
+        xp = array_module()
+        held = xp.stack([holds(rows) for rows in self.essential_rows()])
+        counts = xp.where(held, held.sum(axis=1, keepdims=True), len(self.y) + 1)
+        return xp.argmin(counts, axis=0).astype(np.int32)
+
+    def split_strata(self) -> list[np.ndarray]:
+        return [(self.weight > 0) & rows for rows in self.essential_rows()]
+
+    @staticmethod
+    def describe(labels: Labels | None) -> str:
+        return f", classes {listing(labels.classes, 6)}" if labels else ""
+
+    def as_argument(self) -> Array:
+        return self.indicators().T
+
+    def indicators(self) -> Array:
+        return self.essential_rows().astype(self.y.dtype)
+
+    def _sides(self, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(y == label, y != label) for label in np.unique(y)]
 
 
 def _by_class(values: jax.Array, like: jax.Array, n_classes: int) -> jax.Array:
@@ -63,14 +111,14 @@ class _SoftmaxCurvature(JointCurvature):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class SoftmaxLoss(Loss):
+class SoftmaxLoss(JointLoss):
     """`y` marks each member's own class, and it and `offset` have the shape of `weight`.
 
     That is (fits * K, n), or (K * n,) for a single fit. A member's value is its share of its fit's.
     """
 
     @classmethod
-    def of(cls, rows: Data, weight: jax.Array, family: Any) -> "SoftmaxLoss":
+    def of(cls, rows: Outcome, weight: jax.Array, family: Any) -> "SoftmaxLoss":
         n, count = len(rows.y), family.n_classes
         y = (np.arange(count, dtype=rows.y.dtype)[:, None] == rows.y[None]).astype(weight.dtype)
         fields = jnp.broadcast_arrays(y[None], rows.offset.T[None], weight.reshape(-1, 1, n))
@@ -178,13 +226,20 @@ class Multinomial(Family):
 
     name = "multinomial"
     link_name = "softmax"
-    outcome = "categories"
+    outcome = Categories
     limits = (0, 1)
     joint_loss = SoftmaxLoss
 
     @property
     def n_members(self) -> int:
         return self.n_classes
+
+    def suited_to(self, outcome: Outcome) -> Self:
+        return dataclasses.replace(self, n_classes=outcome.offset.shape[1])
+
+    def smoothing(self, outcome: Outcome, worth: np.ndarray) -> np.ndarray:
+        own = outcome.indicators().T
+        return (own - (1 - own) / (self.n_classes - 1)) / (own @ (worth @ own) + 2)[:, None]
 
     def mean(self, eta: jax.Array) -> jax.Array:
         return jax.nn.softmax(eta, axis=-1)

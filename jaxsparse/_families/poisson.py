@@ -1,15 +1,59 @@
 """Poisson regression."""
 
 import math
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import gammaln
 
 from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import Array, as_vector, cast, require, require_finite
+from jaxsparse._inputs.outcome import Outcome, within_range
+from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.tracing import is_traced
 
 # A held-out row can have any eta. Its weight of 0 must not meet an infinity.
 _LARGEST_ETA = 40.0
+
+
+@jax.tree_util.register_dataclass
+class Counts(Outcome):
+    """Numbers that are at least 0, and not all 0."""
+
+    metrics = ("deviance", "mse")
+    test_scores = ("deviance", "mse", "r2")
+    is_count = True
+    separation = "separates counts of 0 from the rest"
+
+    @classmethod
+    def encode(
+        cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
+    ) -> Self:
+        y, counted = as_vector("y", y, len(weight), "row"), weight > 0
+        require_finite("y", y)
+        if not is_traced(y, counted):
+            family = setting("family", "poisson")
+            require("y", y, lambda y: (y >= 0) | ~counted, f"non-negative under {family}")
+            require("y", y, lambda y: (y <= 1e15) | ~counted, f"at most 1e15 under {family}")
+            if not y[counted].any():
+                raise ValueError("y is 0 on every row with weight, so no finite model fits it")
+        return cls.of(within_range("y", y, cast(y, weight.dtype), counted), weight, offset)
+
+    def is_valid(self) -> jax.Array:
+        return super().is_valid() & ~jnp.any((self.weight > 0) & (self.y < 0))
+
+    def essential_words(self) -> list[str]:
+        return [" with a count above 0"]
+
+    def split_strata(self) -> list[np.ndarray]:
+        """Counts that are mostly 0 have two classes."""
+        zero, positive = ((self.weight > 0) & rows for rows in (self.y == 0, self.y > 0))
+        return [zero, positive] if zero.sum() > positive.sum() else [zero | positive]
+
+    def _sides(self, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(y > 0, y >= 0)]
 
 
 class Poisson(Family):
@@ -17,7 +61,7 @@ class Poisson(Family):
 
     name = "poisson"
     link_name = "log"
-    outcome = "counts"
+    outcome = Counts
     limits = (0, math.inf)
 
     def mean(self, eta: jax.Array) -> jax.Array:

@@ -11,13 +11,12 @@ from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import (
     Array,
     as_numbers,
-    cast,
 )
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.origin import subtract_origin
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.storage import Storage
-from jaxsparse._inputs.survival import Spells
 from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 
 _CHEAP_TO_SEND = 2**14
@@ -38,23 +37,16 @@ class Source(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """`X` and `y` are the user's, less `origin` and `y_origin`."""
+    """`X` is the user's, less `origin`."""
 
     X: Array  # (n, p), or a `SparseMatrix`
-    y: Array  # (n,), as is `weight`. It numbers categories from 0, and is 1 for an event.
-    weight: Array
-    offset: Array  # (n,), or (n, K) for categories
     origin: Array  # (2, p)
-    y_origin: Array  # ()
-    labels: Labels | None  # None unless the outcome has classes
+    outcome: Outcome
     gaps: Array | None  # (n, p): where X holds a median in place of a missing value
     row_groups: Array | None  # (n,) numbers: rows that share one stay on one side of a split
     n_features: Array  # (): p, before any padding
-    outcome: str = dataclasses.field(metadata={"static": True})  # as in `Family`
-    has_offset: bool = dataclasses.field(metadata={"static": True})
     schema: Schema = dataclasses.field(metadata={"static": True})
     taken_from: Source | None = None  # where X is some rows of a larger matrix
-    spells: Spells | None = None  # None unless the outcome is events
     storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
 
     @property
@@ -62,29 +54,39 @@ class Data:
         """X, in a form that a batch can keep without a copy for each member."""
         return self.taken_from or Source(self.X, None)
 
+    @property
+    def y(self) -> Array:
+        """The outcome's."""
+        return self.outcome.y
+
+    @property
+    def weight(self) -> Array:
+        """The outcome's."""
+        return self.outcome.weight
+
+    @property
+    def offset(self) -> Array:
+        """The outcome's."""
+        return self.outcome.offset
+
+    @property
+    def labels(self) -> Labels | None:
+        """The outcome's."""
+        return self.outcome.labels
+
+    def with_outcome(self, outcome: Outcome | None = None, **fields: Any) -> "Data":
+        """With another outcome, or with other fields of its own."""
+        outcome = dataclasses.replace(outcome or self.outcome, **fields)
+        return dataclasses.replace(self, outcome=outcome)
+
+    def about_origin(self) -> "Data":
+        """Whose models predict `y` as it is held here, and not the user's."""
+        return self.with_outcome(origin=jnp.zeros_like(self.outcome.origin))
+
     def is_valid(self) -> jax.Array:
         """What `prepare_data` would have checked, had the values been concrete."""
-        rows, counted = jnp.isfinite(self.y) & jnp.isfinite(self.weight), self.weight > 0
-        valid = jnp.all(rows & (self.weight >= 0)) & jnp.all(jnp.isfinite(self.offset))
-        valid &= jnp.isfinite(jnp.sum(self.weight))
-        valid &= jnp.all(jnp.any(counted[None] & self.essential_rows(), axis=1))
-        if self.outcome == "counts":
-            valid &= ~jnp.any(counted & (self.y < 0))
         values = self.X.values if self.storage.is_sparse else self.source.matrix
-        return valid & jnp.all(jnp.isfinite(values))
-
-    def essential_rows(self) -> Array:
-        """A row of masks for each kind of row without which nothing can be fitted."""
-        y = self.y[None]
-        if self.labels is None:
-            return self.weight[None] > 0 if self.outcome == "quantities" else y > 0
-        if self.outcome == "categories":
-            return y == np.arange(self.labels.count, dtype=y.dtype)[:, None]
-        return (jnp if is_traced(y) else np).concatenate([y < 1, y > 0])
-
-    def n_events(self) -> Array:
-        """The rows with weight of the scarcest essential kind: events, or the rarest class's."""
-        return (self.essential_rows() & (self.weight > 0)[None]).sum(axis=1, dtype=np.int32).min()
+        return self.outcome.is_valid() & jnp.all(jnp.isfinite(values))
 
     @property
     def matrix_bytes(self) -> int:
@@ -99,14 +101,15 @@ class Data:
 
     def nameless(self) -> "Data":
         """The same numbers, without the names and flags that would each compile a program."""
-        labels = self.labels and Labels(self.labels.numbers)
-        spells = self.spells and dataclasses.replace(self.spells, names=None)
-        plain: dict[str, Any] = {"has_offset": False, "schema": Schema()}
-        return dataclasses.replace(self, labels=labels, spells=spells, **plain)
+        return dataclasses.replace(self, outcome=self.outcome.nameless(), schema=Schema())
+
+    def filled(self) -> "Data":
+        """`nameless`, and with the medians in its gaps taken as values."""
+        return dataclasses.replace(self.nameless(), gaps=None)
 
     def for_solver(self, shape: tuple[int, int] | None = None) -> "Data":
         """What a solver reads. In an eager call it is padded to `shape`."""
-        data = dataclasses.replace(self.nameless(), gaps=None, row_groups=None)
+        data = dataclasses.replace(self.filled(), row_groups=None)
         if not outside_any_transform():
             return data
         if not self.storage.is_plain:
@@ -120,9 +123,7 @@ class Data:
 
     def with_rows(self, n: int) -> "Data":
         """Everything but the matrices, padded to n rows."""
-        rows = {name: padded(getattr(self, name), n) for name in ("y", "weight", "row_groups")}
-        rows["offset"] = padded(self.offset, n, *self.offset.shape[1:])
-        rows["spells"] = self.spells and self.spells.with_rows(n)
+        rows = {"outcome": self.outcome.padded(n), "row_groups": padded(self.row_groups, n)}
         return dataclasses.replace(self, X=None, gaps=None, storage=Storage(), **rows)
 
     def host_columns(self, features: np.ndarray | slice) -> np.ndarray:
@@ -139,39 +140,8 @@ class Data:
         return (X.max(axis=0) - X.min(axis=0)).toarray().ravel() > 0
 
     def without_matrix(self) -> "Data":
-        """Everything but X, for code that reads `Columns` instead.
-
-        A row of weight 0 has no effect, so it has no derivative, and its wild values can go.
-        """
-        y, weight, offset = (
-            jnp.where(along_rows(self.weight > 0, field), field, 0)
-            for field in (self.y, self.weight, self.offset)
-        )
-        return dataclasses.replace(self, X=None, taken_from=None, y=y, weight=weight, offset=offset)
-
-    def baseline(self, offset: Any) -> Array:
-        """(n,) what `y` and its predictions lack of the user's, given the user's `offset`."""
-        if self.outcome != "quantities" or offset is None:
-            return np.zeros(len(self.y), self.y.dtype) + self.y_origin
-        lost = as_numbers("offset", offset)
-        lost = cast(lost, self.y.dtype) if is_traced(self.y, lost) else lost.astype(float)
-        return self.y_origin + (lost - self.offset)
-
-    def checksum(self) -> Array:
-        """(2,) numbers near 1 that change with the weights or outcomes, or with their order.
-
-        No unit or level changes them, nor does padding.
-        """
-        xp: Any = jnp if is_traced(self.y, self.weight, self.offset) else np
-        y = self.y - self.offset if self.outcome == "quantities" else self.y
-        if self.spells is not None:
-            y = y + xp.sin(cast(self.spells.stop % 1009, y.dtype))
-        y = xp.where(self.weight > 0, y - y[xp.argmax(self.weight > 0)], 0)
-        rows = xp.stack([self.weight, self.weight / self.weight.max() * y])
-        rows /= xp.maximum(abs(rows).max(axis=1, keepdims=True), np.finfo(rows.dtype).tiny)
-        pattern = xp.sin((xp.arange(len(y), dtype=np.int32) % 1009).astype(rows.dtype) ** 2 % 1009)
-        total = (rows * pattern[None]).sum(axis=1)
-        return total / xp.sqrt(xp.maximum((rows**2).sum(axis=1), 1))
+        """Everything but X, for code that reads `Columns` instead."""
+        return dataclasses.replace(self, X=None, taken_from=None, outcome=self.outcome.counted())
 
     def filled_with(self, fill: tuple[float, ...] | None) -> "Data":
         """With these values in the gaps, in place of its own medians."""
@@ -200,13 +170,9 @@ class Data:
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows. A number of -1 pads them with a weightless copy of the first."""
         index = jnp.where(rows < 0, rows[0], rows)
-        names = ("y", "weight", "offset", "gaps", "row_groups", "spells")
-        fields = jax.tree.map(lambda field: field[index], {n: getattr(self, n) for n in names})
-        fields["weight"] = jnp.where(rows < 0, 0, fields["weight"])
+        gaps, groups = jax.tree.map(lambda field: field[index], (self.gaps, self.row_groups))
+        outcome = self.outcome.take(index)
+        outcome = dataclasses.replace(outcome, weight=jnp.where(rows < 0, 0, outcome.weight))
+        fields = {"outcome": outcome, "gaps": gaps, "row_groups": groups}
         source = Source(self.X, index) if self.gaps is None and self.storage.is_plain else None
         return dataclasses.replace(self, X=self.X[index], **fields, taken_from=source)
-
-
-def along_rows(per_row: Array, like: Array) -> Array:
-    """(n,) values, shaped to broadcast against an array that may have an axis for classes."""
-    return per_row.reshape(-1, *[1] * (like.ndim - 1))

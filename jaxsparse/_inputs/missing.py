@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._inputs.checks import Array, as_choice
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced
@@ -26,6 +27,7 @@ def settle_missing(
     X: Array,
     gaps: np.ndarray | None,
     y: Any,
+    kind: type[Outcome],
     weight: Array,
     schema: Schema,
     missing: str | None,
@@ -38,7 +40,7 @@ def settle_missing(
             raise ValueError(
                 "missing= needs the values of X and the weights, so use it outside jit"
             )
-    no_outcome = _is_missing(y, X.shape[0])
+    no_outcome = kind.gaps(y, X.shape[0])
     if missing is None:
         if gaps is not None:
             raise ValueError(_count_gaps(gaps, schema, row_labels))
@@ -53,7 +55,7 @@ def settle_missing(
         remedy = f"; use {setting('missing', 'median')}" if can_fill else ""
         raise ValueError(f"every row has a missing value, so none is left to fit{remedy}")
     if no_outcome.any():
-        y = _with_placeholder(y, no_outcome)
+        y = kind.with_placeholders(y, no_outcome)
     if missing == "drop":
         X = X if gaps is None else np.where(gaps, 0, X)
         return Complete(X, y, weight, None, dataclasses.replace(schema, missing=missing))
@@ -75,30 +77,6 @@ def weighted_median(X: Array, weight: Array) -> Array:
     )
     with np.errstate(invalid="ignore"):  # infinity is refused later, by its cell
         return xp.where(below[-1] > 0, low / 2 + high / 2, 0)
-
-
-def _is_missing(y: Any, n: int) -> np.ndarray:
-    """Where y has a gap. A y of the wrong shape has none here, and is refused later."""
-    if is_traced(y) or np.shape(y) != (n,):
-        return np.zeros(n, bool)
-    if hasattr(y, "isna"):
-        return np.asarray(y.isna())
-    values = np.asarray(y, object if isinstance(y, list | tuple) else None)
-    if values.dtype == object:
-        import pandas as pd
-
-        return pd.isna(values)
-    return np.ma.getmaskarray(y) | (values != values)
-
-
-def _with_placeholder(y: Any, no_outcome: np.ndarray) -> Any:
-    """Repeat a known outcome in the gaps, whose rows have no weight."""
-    source = np.where(no_outcome, np.argmin(no_outcome), np.arange(len(y)))
-    if hasattr(y, "iloc"):
-        return y.iloc[source].infer_objects()
-    return (
-        y[source] if hasattr(y, "categories") else np.array(np.asarray(y, object)[source].tolist())
-    )
 
 
 def name_cell(row: int, feature: int, schema: Schema, row_labels: Any) -> str:

@@ -38,6 +38,10 @@ class ModelSize:
         """How many features `keep` names."""
         return 0 if self.keep is None else len(self.keep)
 
+    def mask(self, p: int) -> np.ndarray:
+        """(p,) which features a concrete `keep` names."""
+        return np.isin(np.arange(p), [] if self.keep is None else self.keep)
+
     @property
     def kept_columns(self) -> Array:
         """`keep` as columns of the design, where column 0 is the intercept's."""

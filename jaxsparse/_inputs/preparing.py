@@ -1,5 +1,6 @@
 """From the user's X, y, weights and offset to `Data`."""
 
+import dataclasses
 from collections.abc import Collection
 from typing import Any
 
@@ -7,23 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import (
     Array,
     as_numbers,
     as_vector,
     cast,
-    range_rule,
     require,
     require_finite,
     require_length,
     require_memory,
 )
-from jaxsparse._inputs.data import COPIES_OF_X, Data, along_rows
-from jaxsparse._inputs.labels import encode_categories, encode_labels
+from jaxsparse._inputs.data import COPIES_OF_X, Data
 from jaxsparse._inputs.missing import name_cell, settle_missing
 from jaxsparse._inputs.origin import find_origin, subtract_origin
+from jaxsparse._inputs.outcome import Outcome, within_range
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import (
     as_compressed,
@@ -36,7 +35,6 @@ from jaxsparse._inputs.sparse import (
 )
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.storage import Storage
-from jaxsparse._inputs.survival import as_survival, encode_survival, refuse_survival
 from jaxsparse._inputs.tracing import is_traced
 
 
@@ -73,7 +71,7 @@ def prepare_data(
     sample_weight: Any,
     offset: Any,
     *,
-    outcome: str,
+    kind: type[Outcome],
     positive_class: Any,
     fit_intercept: bool,
     missing: str | None,
@@ -89,67 +87,44 @@ def prepare_data(
     (n, p), dtype = X.shape, working_dtype(X)
     n_bytes = COPIES_OF_X * storage.matrix_bytes(n, p, dtype)
     require_memory(n_bytes, "use fewer rows or columns of X, or float32")
-    weight, survival = _weights(sample_weight, n, dtype), None
-    if outcome == "events":
-        y = (survival := as_survival(y, n, allows_gaps=missing is not None)).event
-    else:
-        refuse_survival(y)
+    weight = _weights(sample_weight, n, dtype)
+    y = kind.as_given(y, n, allows_gaps=missing is not None)
     # Its extremes clear a finite X without a mask of its size.
     on_host = isinstance(X, np.ndarray)
     suspect = on_host and X.dtype.kind == "f" and not np.isfinite([X.min(), X.max()]).all()
     gaps = np.isnan(X) if suspect and np.isnan(X.min()) else None
-    X, y, weight, gaps, schema = settle_missing(X, gaps, y, weight, schema, missing, row_labels)
+    X, y, weight, gaps, schema = settle_missing(
+        X, gaps, y, kind, weight, schema, missing, row_labels
+    )
     if suspect and np.isinf(X).any():
         row, feature = np.argwhere(np.isinf(X))[0]
         cell = name_cell(row, feature, schema, row_labels)
         raise ValueError(f"X must be finite, but has {X[row, feature]} at {cell}")
-    counted = weight > 0
 
-    if positive_class is not None and outcome != "classes":
+    if positive_class is not None and not kind.is_binary:
         raise ValueError(
             f"{spelled('positive_class')} applies only to {setting('family', 'binomial')}"
         )
-    labels, spells, y_origin = None, None, np.zeros((2, 1), dtype)
-    if outcome == "categories":
-        y, labels = encode_categories(y, n, counted, dtype)
-        offset = in_class_order("offset", offset, labels.classes)
-    offsets = _offsets(offset, (n,) if labels is None else (n, labels.count), dtype)
-    if outcome == "classes":
-        y, labels = encode_labels(y, n, counted, positive_class, dtype)
-    elif survival is not None:
-        y, spells = encode_survival(survival, counted, dtype)
-    elif outcome == "counts":
-        y = _counts(as_vector("y", y, n, "row"), counted, dtype)
-    elif outcome == "quantities":
-        y = as_vector("y", y, n, "row")
-        require_finite("y", y)
-        if offset is not None and not is_traced(y, offsets):
-            # Least squares sees only their difference, which rounding each could erase.
-            y, offsets = np.subtract(y, offsets, dtype=np.float64), np.zeros(n, dtype)
-        if fit_intercept:
-            y_origin = find_origin(y[:, None], counted, dtype)
-        y = _within_range("y", y, subtract_origin(y[:, None], y_origin)[:, 0], counted)
-
+    outcome = kind.encode(y, weight, offset, positive_class, fit_intercept)
     # Without an intercept, subtracting an origin would change the model.
-    X, origin = _rounded(X, storage, counted, dtype, needs_origin=fit_intercept)
-    offsets = _within_range("offset", offsets, cast(offsets, dtype), along_rows(counted, offsets))
-    return Data(
-        X,
-        y,
-        weight,
-        offsets,
-        origin,
-        y_origin.sum(),
-        labels,
-        gaps,
-        row_groups=None,
-        n_features=np.int32(p),
-        outcome=outcome,
-        has_offset=offset is not None,
-        schema=schema,
-        spells=spells,
-        storage=storage,
-    )
+    X, origin = _rounded(X, storage, weight > 0, dtype, needs_origin=fit_intercept)
+    return Data(X, origin, outcome, gaps, None, np.int32(p), schema, storage=storage)
+
+
+def with_row_groups(data: Data, row_groups: Any) -> Data:
+    """The data with its groups, numbered from 0 in their order of appearance."""
+    if row_groups is None:
+        return data
+    data = dataclasses.replace(data, schema=dataclasses.replace(data.schema, has_row_groups=True))
+    if is_traced(row_groups):
+        require_length("row_groups", row_groups, len(data.y), "row")
+        return dataclasses.replace(data, row_groups=row_groups)
+    import pandas as pd
+
+    labels = np.asarray(row_groups, object if isinstance(row_groups, list | tuple) else None)
+    require_length("row_groups", labels, len(data.y), "row")
+    require("row_groups", labels, pd.notna, "free of missing labels")
+    return dataclasses.replace(data, row_groups=pd.factorize(labels)[0].astype(np.int32))
 
 
 def _read(X: Any, missing: str | None, reads: Collection[str]) -> tuple[Any, Schema, Storage]:
@@ -193,7 +168,7 @@ def _rounded(
     origin = find_origin(X, counted, dtype) if needs_origin else origin
     rounded = subtract_origin(X, origin)
     if X.dtype.kind == "f" and X.dtype.itemsize > dtype.itemsize:
-        rounded = _within_range("X", X, rounded, counted[:, None])
+        rounded = within_range("X", X, rounded, counted[:, None])
     return rounded, origin
 
 
@@ -212,32 +187,6 @@ def _is_finite(X: jax.Array) -> jax.Array:
     return jnp.all(jnp.isfinite(X))
 
 
-def _offsets(offset: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    if offset is None:
-        return np.zeros(shape, dtype)
-    offsets = as_numbers("offset", offset)
-    if len(shape) == 1:
-        require_length("offset", offsets, shape[0], "row")
-    elif offsets.shape != shape:
-        raise ValueError(
-            f"offset must have shape {shape}, with a column for each class, but its shape is "
-            f"{offsets.shape}"
-        )
-    require_finite("offset", offsets)
-    return offsets
-
-
-def _counts(y: Array, counted: Array, dtype: np.dtype) -> Array:
-    require_finite("y", y)
-    if not is_traced(y, counted):
-        family = setting("family", "poisson")
-        require("y", y, lambda y: (y >= 0) | ~counted, f"non-negative under {family}")
-        require("y", y, lambda y: (y <= 1e15) | ~counted, f"at most 1e15 under {family}")
-        if not y[counted].any():
-            raise ValueError("y is 0 on every row with weight, so no finite model fits it")
-    return _within_range("y", y, cast(y, dtype), counted)
-
-
 def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
     if sample_weight is None:
         return np.ones(n, dtype)
@@ -253,14 +202,3 @@ def _weights(sample_weight: Any, n: int, dtype: np.dtype) -> Array:
                 f"sample_weight sums to {total:.3g}, too far from 1 for {dtype}; rescale it"
             )
     return cast(weight, dtype)
-
-
-def _within_range(name: str, values: Array, rounded: Array, counted: Array) -> Array:
-    """Refuse values that overflowed in rounding, unless their row has no weight."""
-    if is_traced(rounded) or np.isfinite(rounded).all():
-        return rounded
-    if is_traced(counted):
-        return jnp.where(counted, rounded, 0)
-    rounded = np.where(counted, rounded, 0)
-    require(name, values, lambda _: np.isfinite(rounded), range_rule(rounded.dtype))
-    return rounded

@@ -67,6 +67,21 @@ class SparseMatrix:
         )
         return SparseMatrix(values, row, column, (count, p))
 
+    def with_every_entry(self, columns: np.ndarray) -> "SparseMatrix":
+        """Of a concrete one: with an entry for each row, in order, in a (p,) mask of columns."""
+        (n, p), full = self.shape, np.flatnonzero(columns)
+        others = ~np.append(columns, True)[self.column]
+        values = np.append(self.values[others], self.to_scipy()[:, full].toarray().T)
+        row = np.append(self.row[others], np.tile(np.arange(n), len(full)))
+        return _in_column_order(values, row, np.append(self.column[others], full.repeat(n)), (n, p))
+
+    def shuffled(self, columns: Array, source: jax.Array) -> "SparseMatrix":
+        """With the `source` row's value in each row of some columns, which have every entry."""
+        entry = np.arange(len(self.row), dtype=np.int32)
+        moves = jnp.append(columns, False)[self.column]
+        donor = jnp.where(moves, entry + source[self.row] - self.row, entry)
+        return dataclasses.replace(self, values=jnp.asarray(self.values)[donor])
+
     def to_scipy(self) -> Any:
         """Of a concrete one, by rows."""
         from scipy.sparse import csr_array
@@ -193,10 +208,16 @@ def of_compressed(
             f"X must be {range_rule(dtype)}, but row {row[lost[0]]}, "
             f"column {column[lost[0]]} is not"
         )
+    return _in_column_order(values, row, column, (n, p)), origin
+
+
+def _in_column_order(
+    values: np.ndarray, row: np.ndarray, column: np.ndarray, shape: tuple[int, int]
+) -> SparseMatrix:
     order, spare = np.argsort(column, kind="stable"), (0, room_for(len(row)) - len(row))
     row, column = (field[order].astype(np.int32) for field in (row, column))
     padding = np.pad(values[order], spare), np.pad(row, spare)
-    return SparseMatrix(*padding, np.pad(column, spare, constant_values=p), (n, p)), origin
+    return SparseMatrix(*padding, np.pad(column, spare, constant_values=shape[1]), shape)
 
 
 def room_for(count: int) -> int:

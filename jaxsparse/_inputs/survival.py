@@ -87,6 +87,7 @@ class Spells:
     start: Array | None  # None where every row is at risk from the beginning
     time: Array  # the user's
     stratum: Array | None  # whole numbers: the user's, or positions in `names`
+    entry: Array | None = None  # the user's start
     names: tuple[Any, ...] | None = dataclasses.field(default=None, metadata={"static": True})
 
     def with_rows(self, n: int) -> "Spells":
@@ -214,10 +215,11 @@ def encode_survival(y: Survival, counted: Array, dtype: np.dtype) -> tuple[Array
     rounded = cast(require_range("time", time, dtype, counted), dtype)
     if start is None and stratum is None:
         return event, Spells(_ranks(xp, time, xp.zeros(len(time), np.int32)), None, rounded, None)
+    entry = None if start is None else cast(start, dtype)
     start = xp.full_like(time, -1) if start is None else start  # before any time
     layer = xp.zeros(len(time), np.int32) if stratum is None else stratum
     stop, start = xp.split(_ranks(xp, xp.append(time, start), xp.tile(layer, 2)), 2)
-    return event, Spells(stop, start, rounded, stratum, names)
+    return event, Spells(stop, start, rounded, stratum, entry, names)
 
 
 def _widened(time: Array) -> Array:

@@ -24,7 +24,7 @@ def observations(data: Data) -> Array:
     xp, weight, used = array_module(), data.weight, data.weight > 0
     heaviest = [xp.max(xp.where(side, weight, 0)) for side in (data.y > 0, data.y <= 0)]
     is_by_class = xp.all(~used | (weight == xp.where(data.y > 0, *heaviest)))
-    are_trials = xp.any(used & (data.y > 0) & (data.y < 1)) & (data.outcome == "classes")
+    are_trials = xp.any(used & (data.y > 0) & (data.y < 1)) & data.outcome.is_binary
     is_table = xp.all(weight == xp.round(weight)) & ~is_by_class & ~are_trials
     return xp.where(is_table, weight, xp.sign(weight))
 
@@ -49,7 +49,7 @@ def effective_rows(data: Data) -> EffectiveRows:
         return above / xp.where(below > 0, below, 1)
 
     within = total = 0
-    for y in data.essential_rows() if data.outcome == "categories" else [data.y]:
+    for y in data.outcome.indicators():
         y = xp.where(worth > 0, y, 0).astype(worth.dtype)
         y = ratio(y, xp.abs(y).max())
         within += xp.sum(worth * (y - ratio(_group_totals(data, worth * y), size)) ** 2)

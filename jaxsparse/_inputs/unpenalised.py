@@ -73,12 +73,12 @@ def _in_use(data: Data, levels: np.ndarray) -> np.ndarray:
 
 
 def _warn_if_dependent(data: Data, free: np.ndarray, fit_intercept: bool) -> None:
-    if free.sum() < 2 or is_traced(data.X, data.weight, data.spells):
+    if free.sum() < 2 or is_traced(data.X, data.weight, data.outcome.strata):
         return
     block = data.host_columns(np.flatnonzero(free))
-    if data.spells is not None and data.spells.stratum is not None:
+    if data.outcome.strata is not None:
         # Each stratum has an intercept of its own, in effect.
-        strata = data.spells.stratum[data.weight > 0]
+        strata = data.outcome.strata[data.weight > 0]
         _, first, own = np.unique(strata, return_index=True, return_inverse=True)
         block = block - block[first[own]]
     varies = block.max(axis=0) > block.min(axis=0)  # a constant column's coefficient is 0

@@ -21,7 +21,7 @@ from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.reach import leaves_signal, lowered, stretch_while_wanted
 from jaxsparse._path.recipe import Recipe
 from jaxsparse._path.records import Keep, Path
-from jaxsparse._path.walk import Course, solve_path
+from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._runtime.compiling import stage
 
 _PILOT_STEPS = np.linspace(0, 1, 16)
@@ -34,11 +34,11 @@ class Adaptive(Recipe):
     has_pilot = True
 
     def adapt(
-        self, problem: Problem, start: Point, course: Course, rows: Data, valid: jax.Array
+        self, problem: Problem, start: Point, control: Control, rows: Data, valid: jax.Array
     ) -> Problem:
-        course = dataclasses.replace(course, max_features=None, may_separate=False)
+        control = dataclasses.replace(control, max_features=None, may_separate=False)
         fit = when_differentiated(_fit, _fit_differentiably)
-        return _reweigh(problem, *fit(problem, start, rows.n_features, valid, course)[:2])
+        return _reweigh(problem, *fit(problem, start, rows.n_features, valid, control)[:2])
 
 
 @stage()
@@ -60,12 +60,14 @@ class _Pilot(NamedTuple):
 
 
 @on_own_shard
-def _fit(problem: Problem, start: Point, p: jax.Array, valid: jax.Array, course: Course) -> _Pilot:
+def _fit(
+    problem: Problem, start: Point, p: jax.Array, valid: jax.Array, control: Control
+) -> _Pilot:
     """A feature that the pilot leaves out stays out, so it goes on past a dominant one."""
 
     def attempt(reach: jax.Array) -> tuple[_Pilot, jax.Array]:
         pilot, lambdas = _pose_pilot(problem, start, p, valid, reach)
-        return _last(solve_path(pilot, start, lambdas, Keep(len(start.coef)), course), p, reach)
+        return _last(solve_path(pilot, start, lambdas, Keep(len(start.coef)), control), p, reach)
 
     return stretch_while_wanted(attempt, np.ones(len(start.coef), start.coef.dtype))
 
@@ -78,9 +80,9 @@ def _last(path: Path, p: jax.Array, reach: jax.Array) -> tuple[_Pilot, jax.Array
 
 
 def _fit_differentiably(
-    problem: Problem, start: Point, p: jax.Array, valid: jax.Array, course: Course
+    problem: Problem, start: Point, p: jax.Array, valid: jax.Array, control: Control
 ) -> _Pilot:
-    found = _fit(*lax.stop_gradient((problem, start, p, valid, course)))
+    found = _fit(*lax.stop_gradient((problem, start, p, valid, control)))
     pilot, lambdas = _pose_pilot(problem, start, p, valid, found.reach)
     free = pilot.penalty.is_free(found.coef)
     return found._replace(coef=follow(pilot, jnp.nan_to_num(lambdas[-1:]), found.coef, free))
@@ -96,7 +98,7 @@ def _reweigh(problem: Problem, coef: jax.Array, status: jax.Array) -> Problem:
     penalty = penalty.times(jnp.where(size > 0, ratio, 1) ** penalty.gamma)
     return problem._replace(
         penalty=penalty.hold(penalised & (size == 0)),
-        certificate=problem.certificate._replace(doubt=status),
+        certificate=problem.certificate._replace(overriding_status=status),
     )
 
 

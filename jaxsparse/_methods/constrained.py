@@ -53,7 +53,9 @@ class Budget(NamedTuple):
 @in_stages
 def solve_constrained(data: Data, options: PathOptions, budget: Budget) -> Estimate:
     """A path of one point. `l1_ratio` is 1 for the lasso's constraint, and 0 for ridge's."""
-    return estimate(Solver(_search, _follow, general_bytes(data)), data, options, budget)
+    return estimate(
+        Solver(_search, _follow, general_bytes(data.X.shape, options)), data, options, budget
+    )
 
 
 @stage(has_loops=True)
@@ -83,7 +85,7 @@ def _search(task: Task) -> Solution:
             inside, outside, guess, failure, done, state.solves + 1, state.n_steps + n_steps
         )
 
-    stalled = jnp.full(1, Status.STALLED.value, jnp.int32)
+    stalled = jnp.full(len(start.coef), Status.STALLED.value, jnp.int32)
     none_yet = start._replace(lam=-jnp.ones_like(t))
     trivial = ~valid | (t == 0) | (start.lam == 0)
     end = lax.while_loop(
@@ -99,7 +101,7 @@ def _search(task: Task) -> Solution:
     failure = jnp.where(end.failure == Status.MAX_STEPS.value, end.failure, stalled)
     kkt, status = judge(judged, point, failure, may_separate=True)
     return Solution.of(
-        problem, null, end.guess.lam[None], point.coef, kkt, status, end.n_steps[None]
+        problem, null, end.guess.lam[None], point.coef, kkt[:1], status[:1], end.n_steps[None]
     )
 
 

@@ -18,7 +18,6 @@ from jaxsparse._numerics.derivatives import harmless_unless
 from jaxsparse._path.implicit import follow
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate
-from jaxsparse._path.plan import forward_bytes
 from jaxsparse._path.posing import pose
 from jaxsparse._path.steps.newton import proximal_newton
 from jaxsparse._runtime.compiling import in_stages, stage
@@ -65,9 +64,11 @@ class ForwardOptions:
         """The most features that the model may hold."""
         return self.model_size.capacity(p, default=min(n, _LARGEST_DEFAULT_MODEL))
 
-    def fit_bytes(self, n: int, p: int) -> int:
+    def fit_bytes(self, shape: tuple[int, int], n_classes: int) -> int:
         """About what one fit holds, besides the copies of X that a batch shares."""
-        return forward_bytes(n, p, self.capacity(n, p), self.threshold.dtype.itemsize)
+        (n, p), slots = shape, self.capacity(*shape) + 17
+        floats = 4 * n * p + 4 * slots * (n + p + slots)
+        return self.threshold.dtype.itemsize * floats * n_classes**2
 
 
 def _is_level(threshold: Array) -> Array:
@@ -77,9 +78,8 @@ def _is_level(threshold: Array) -> Array:
 @in_stages
 def solve_forward(data: Data, options: PathOptions, search: ForwardOptions) -> Estimate:
     """A path of one point. Its `extra` is the features in order of entry, and their p-values."""
-    return estimate(
-        Solver(_search, _follow, search.fit_bytes(*data.X.shape)), data, options, search
-    )
+    n_bytes = search.fit_bytes(data.X.shape, options.family.n_members)
+    return estimate(Solver(_search, _follow, n_bytes), data, options, search)
 
 
 @stage(has_loops=True)
@@ -101,12 +101,14 @@ def _search(task: Task) -> Solution:
         p,
         estimates_noise,
         options.fit_intercept,
+        max(options.family.n_members - 1, 1),
+        data.outcome.sample_size(),
     )
     capacity = search.capacity(len(data.y), p)
     end = select_forward(problem, start, kept, capacity, rule, options.max_steps)
     point = problem.point(null.lam, end.coef)
     violation = on_slots(problem, end.slots).violation(point)
-    kkt = violation / problem.certificate.g0
+    kkt = (violation / problem.certificate.g0)[:1]
     found = Solution.of(problem, null, null.lam[None], end.coef, kkt, end.status, end.n_steps[None])
     return found._replace(extra=(jnp.maximum(end.slots[1:] - 1, -1), end.p_values[1:]))
 

@@ -6,10 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._families import FAMILIES
-from jaxsparse._families.cox import TIES, Cox
 from jaxsparse._families.family import Family
-from jaxsparse._families.multinomial import Multinomial
+from jaxsparse._families.reading import read_rows
+from jaxsparse._families.refusals import refusal
 from jaxsparse._inputs.checks import (
     Array,
     as_choice,
@@ -22,7 +21,6 @@ from jaxsparse._inputs.checks import (
     require,
 )
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.preparing import prepare_data
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import bar_references
@@ -46,63 +44,11 @@ PENALTIES: dict[str, Recipe] = {
         SLOPE,
     )
 }
-# What a function may read besides a dense X and a loss that is a sum over rows.
-EVERYTHING = ("joint", "sparse", "sharded")
-
-
-def recipe_named(name: str) -> Recipe:
-    """That of a result's `penalty`."""
-    return {own.name: own for own in (GROUPED, ACROSS_CLASSES)}.get(name) or PENALTIES[name]
-
-
-def prepare(
-    X: Any,
-    y: Any,
-    reads: Collection[str] = (),
-    /,
-    *,
-    family: str = "binomial",
-    ties: str = "efron",
-    sample_weight: Any = None,
-    offset: Any = None,
-    fit_intercept: bool = True,
-    positive_class: Any = None,
-    missing: str | None = None,
-    **options: Any,
-) -> tuple[Data, PathOptions]:
-    """Check the arguments, which `fit_path` documents. The caller `reads` some of `EVERYTHING`."""
-    require_known(options)
-    fit_intercept = as_flag("fit_intercept", fit_intercept)
-    likelihood = FAMILIES[as_choice("family", family, FAMILIES)]
-    if likelihood.joint_loss and "joint" not in reads:
-        raise ValueError(
-            f"{setting('family', family)} works in fit_path, fit_glm, fit_cv, mccv, "
-            "learning_curve and stability_selection, but not here"
-        )
-    if isinstance(likelihood, Cox):
-        # Its loss has no intercept, and is the same for centred columns.
-        likelihood, fit_intercept = Cox(as_choice("ties", ties, TIES)), True
-    elif ties != "efron":
-        raise ValueError(f"{spelled('ties')} applies only to {setting('family', 'cox')}")
-    data = prepare_data(
-        X,
-        y,
-        sample_weight,
-        offset,
-        outcome=likelihood.outcome,
-        positive_class=positive_class,
-        fit_intercept=fit_intercept,
-        missing=missing,
-        reads=reads,
-    )
-    if isinstance(likelihood, Multinomial) and data.labels is not None:
-        likelihood = Multinomial(data.labels.count)
-    return data, check_options(data, likelihood, fit_intercept, **options)
 
 
 def require_known(options: Collection[str], without: Collection[str] = ()) -> None:
-    """Refuse a mistyped option. The valid ones are those of `prepare`, less some."""
-    names = [*(prepare.__kwdefaults__ or ()), *(check_options.__kwdefaults__ or ())]
+    """Refuse a mistyped option. The valid ones are those of every penalised fit, less some."""
+    names = [*(read_rows.__kwdefaults__ or ()), *(check_options.__kwdefaults__ or ())]
     valid = [name for name in names if name not in without]
     if unknown := [name for name in options if name not in valid]:
         raise TypeError(
@@ -158,7 +104,7 @@ def check_options(
     lower = per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0")
     upper = per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0")
     if family.n_members > 1 and penalty != "lasso":
-        raise ValueError(f"{setting('family', family.name)} takes no {setting('penalty', penalty)}")
+        raise refusal(family, setting("penalty", penalty), "unidentified")
     if slope_weights is not None and recipe is not SLOPE:
         raise ValueError("slope_weights needs penalty='slope'")
     if slope_weights is not None and gamma is not None:

@@ -15,7 +15,7 @@ from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.recipe import Recipe
 from jaxsparse._path.records import Keep, Kept, Path
 from jaxsparse._path.verdict import solve_generally
-from jaxsparse._path.walk import Course, solve_path
+from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._runtime.compiling import stage
 
 
@@ -26,10 +26,10 @@ class Relaxed(Recipe):
     has_refit = True
 
     def solve(
-        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
     ) -> Path:
-        lasso = solve_path(problem, start, lambdas, Keep(len(start.coef)), course)
-        return _relax(problem, lambdas, lasso, keep, course.max_steps)
+        lasso = solve_path(problem, start, lambdas, Keep(len(start.coef)), control)
+        return _relax(problem, lambdas, lasso, keep, control.max_steps)
 
     def follow(
         self,

@@ -1,9 +1,8 @@
 """Forward selection's search: at each step, the feature whose refit lowers the deviance most.
 
 Refitting all p candidates would be slow. But one Newton step for each, taken for all at once,
-predicts means whose residuals are orthogonal to that candidate's model. By duality, their deviance
-from the present fit bounds what the candidate can gain. So candidates are refitted in the order of
-their bounds, only until none can beat the best. For least squares the bound is the gain itself.
+bounds what the candidate can gain. So candidates are refitted in the order of their bounds, only
+until none can beat the best. For least squares the bound is the gain itself.
 """
 
 from collections.abc import Callable
@@ -13,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._inputs.outcome import along_rows
 from jaxsparse._methods.stopping import Rule
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, dot, inner, inverse_cholesky, weighted_sum
+from jaxsparse._numerics.linalg import dot, inner, inverse_cholesky
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.certificate import ROUNDING_ALLOWANCE
 from jaxsparse._path.problem import Point, Problem
@@ -29,7 +29,7 @@ class Selection(NamedTuple):
 
     slots: jax.Array  # (K + 1,) coordinates, in the order in which they entered; -1 if empty
     p_values: jax.Array  # (K + 1,)
-    coef: jax.Array  # (1, P)
+    coef: jax.Array  # (classes, P)
     status: jax.Array  # (1,)
     running: jax.Array
     n_steps: jax.Array  # of all the refits
@@ -40,7 +40,7 @@ class _Best(NamedTuple):
 
     gain: jax.Array
     candidate: jax.Array
-    coef: jax.Array  # (K + 2,): of the slots, and then of the candidate
+    coef: jax.Array  # (classes, K + 2): of the slots, and then of the candidate
     status: jax.Array
     untried: jax.Array  # (P,), with -1 for the others
     cut_short: jax.Array  # some refit ran out of steps, and might have been the best
@@ -51,11 +51,12 @@ def select_forward(
     problem: Problem, start: Point, kept: jax.Array, capacity: int, rule: Rule, max_steps: jax.Array
 ) -> Selection:
     """Grow the model from the `kept` coordinates, which `start` has fitted. The group is of one."""
-    null_deviance = problem.loss.deviance(start.eta)[0]
+    null_deviance = jnp.sum(problem.loss.deviance(start.eta))
 
     def step(state: Selection) -> Selection:
         eta = problem.predictor(state.coef)
-        deviance, size = problem.loss.deviance(eta)[0], jnp.sum(state.slots > 0, dtype=jnp.int32)
+        deviance = jnp.sum(problem.loss.deviance(eta))
+        size = jnp.sum(state.slots > 0, dtype=jnp.int32)
         # Below this, no feature's gradient is larger than the certificate's allowance for rounding.
         exact = (2 * ROUNDING_ALLOWANCE * jnp.finfo(eta.dtype).eps) ** 2 * null_deviance
         searching = state.running & (deviance > exact)
@@ -64,13 +65,14 @@ def select_forward(
             return searching & rule.admits(gain, deviance, size)
 
         bound, score = _bound_gains(problem, state.slots, eta)
-        left = _unexplained(problem.X.dense() * jnp.sqrt(rule.counts)[None], state.slots)
-        gradient, curvature = problem.loss.gradient(eta)[0], problem.loss.curvature(eta)[0]
+        columns = problem.X.dense() * jnp.sqrt(rule.counts)[None]
+        left = _unexplained(columns, _in_slots(columns, state.slots), lambda own: own)
+        gradient, curvature = problem.loss.gradient(eta), problem.loss.curvature(eta)
         bound = jnp.where(rule.confirms(left, gradient, curvature, size), bound, -1)
         best = _best_candidate(problem, state, bound, score, deviance, is_enough, max_steps)
         slots = state.slots.at[size + 1].set(best.candidate, mode="drop")
         places = jnp.append(state.slots, best.candidate)
-        coef = state.coef.at[0, places].set(best.coef, mode="drop", wrap_negative_indices=False)
+        coef = state.coef.at[:, places].set(best.coef, mode="drop", wrap_negative_indices=False)
         p_value = rule.p_value(best.gain, deviance, size)
         # A doubt about one step stays, as do separated rows, however flat their loss has become.
         so_far = jnp.maximum(state.status, jnp.where(best.cut_short, Status.MAX_STEPS.value, 0))
@@ -85,17 +87,23 @@ def select_forward(
         )
 
     slots = jnp.pad(jnp.append(jnp.int32(0), kept), (0, capacity - len(kept)), constant_values=-1)
-    stalled = jnp.full(1, Status.STALLED.value, jnp.int32)
+    stalled = jnp.full(len(start.coef), Status.STALLED.value, jnp.int32)
     _, status = judge(on_slots(problem, slots), start, stalled, may_separate=len(kept) > 0)
     p_values = jnp.full(capacity + 1, jnp.nan, start.coef.dtype)
-    first = Selection(slots, p_values, start.coef, status, null_deviance > 0, jnp.int32(0))
+    first = Selection(slots, p_values, start.coef, status[:1], null_deviance > 0, jnp.int32(0))
     return lax.while_loop(lambda state: state.running, step, first)
 
 
 def on_slots(problem: Problem, slots: jax.Array) -> Problem:
     """The unpenalised problem on a model's coordinates."""
-    inside = jnp.zeros_like(problem.X.mean, bool).at[0, slots.clip(0)].set(True)
-    return problem.unpenalised_on(inside)
+    inside = jnp.zeros_like(problem.X.mean, bool).at[:, slots.clip(0)].set(True)
+    return _without_penalty(problem, inside)
+
+
+def _without_penalty(problem: Problem, inside: jax.Array) -> Problem:
+    """Not even a penalty factor is left, so that any classes' coefficients settle about 0."""
+    penalty = problem.penalty.times(jnp.zeros_like(problem.penalty.l1))
+    return problem._replace(penalty=penalty).unpenalised_on(inside)
 
 
 def _best_candidate(
@@ -129,7 +137,7 @@ def _best_candidate(
         )
         return select(found.gain > best.gain, found, best)
 
-    no_coef = jnp.zeros(len(state.slots) + 1, deviance.dtype)
+    no_coef = jnp.zeros((len(state.coef), len(state.slots) + 1), deviance.dtype)
     nothing = _Best(
         jnp.zeros_like(deviance),
         jnp.int32(-1),
@@ -144,33 +152,43 @@ def _best_candidate(
 
 def _bound_gains(problem: Problem, slots: jax.Array, eta: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The most deviance that each coordinate could remove, -1 if none; and its score statistic."""
-    family, eps = problem.loss.family, jnp.finfo(eta.dtype).eps
-    root_curvature = jnp.sqrt(problem.loss.curvature(eta))
-    columns = problem.X.dense() * root_curvature
-    unexplained = _unexplained(columns, slots)
-    information = jnp.sum(unexplained**2, axis=1)
-    slope = dot(unexplained, divide_or_zero(problem.loss.gradient(eta), root_curvature)[0])
-    step = -divide_or_zero(slope, information)
+    loss, eta, eps = problem.loss.map(jnp.ravel), eta.ravel(), jnp.finfo(eta.dtype).eps
+    hessian, usable = loss.hessian(eta), problem.X.inverse_scale[0] > 0
+    # A coordinate has a direction for each class but the last, in which its rows follow each other.
+    count, columns = problem.n_classes, jnp.where(usable[:, None], problem.X.dense(), 0)
+    n_added = max(count - 1, 1)
+    own = jnp.eye(n_added, count, dtype=eta.dtype)
+    columns = (own[None, :, :, None] * columns[:, None, None]).reshape(len(usable), n_added, -1)
+    model = _in_slots(columns, slots).reshape(-1, len(eta))
+    left = _unexplained(columns.reshape(-1, len(eta)), model, hessian.times).reshape(columns.shape)
 
-    rise = unexplained * step[:, None] * divide_or_zero(root_curvature, problem.loss.weight)
-    means = family.mean(eta) + rise
-    possible = jnp.all(family.allows(means) | (problem.loss.weight == 0), axis=1)
-    bound = weighted_sum(problem.loss.weight, family.deviance(means, eta))
-    bound = 1.001 * bound + 16 * eps * problem.loss.deviance(eta)[0]
-    spanned = information <= 16 * eps * jnp.sum(columns**2, axis=1)
-    usable = (problem.X.inverse_scale[0] > 0).at[slots.clip(0)].set(False) & ~spanned
-    bound = jnp.where(usable, jnp.where(possible & (bound >= 0), bound, jnp.inf), -1)
-    return bound, jnp.nan_to_num(-step * slope)
+    information = jnp.sum(hessian.times(left)[:, :, None] * left[:, None], axis=-1)
+    trace = jnp.trace(information, axis1=1, axis2=2)
+    spanned = trace <= 16 * eps * jnp.sum(hessian.along(columns), axis=1)
+    ridge = jnp.where(spanned, 1, eps * trace)[:, None, None] * own[None, :, :n_added]
+    slope = jnp.sum(left * loss.gradient(eta)[None, None], axis=-1, keepdims=True)
+    step = -jnp.linalg.solve(information + ridge, slope)
+
+    bound = loss.most_gain(eta, jnp.sum(step * left, axis=1))
+    bound = 1.001 * bound + 16 * eps * loss.deviance(eta)
+    usable = usable.at[slots.clip(0)].set(False) & ~spanned
+    bound = jnp.where(usable, jnp.where(bound >= 0, bound, jnp.inf), -1)
+    return bound, jnp.nan_to_num(-jnp.sum(step * slope, axis=(1, 2)))
 
 
-def _unexplained(columns: jax.Array, slots: jax.Array) -> jax.Array:
-    """The columns' residuals from least squares on those of the model."""
-    model = jnp.where(slots[:, None] >= 0, columns[slots], 0)
-    gram, eps = inner(model, model), jnp.finfo(model.dtype).eps
+def _in_slots(columns: jax.Array, slots: jax.Array) -> jax.Array:
+    return jnp.where(along_rows(slots >= 0, columns), columns[slots], 0)
+
+
+def _unexplained(
+    columns: jax.Array, model: jax.Array, metric: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """The columns' residuals from generalised least squares on those of the model."""
+    gram, eps = inner(metric(model), model), jnp.finfo(model.dtype).eps
     ridge = jnp.where(jnp.diag(gram) > 0, 8 * eps * jnp.diag(gram), 1)
     basis = dot(inverse_cholesky(gram + jnp.diag(ridge)), model)
     for _ in range(2):  # the second pass removes the first one's rounding
-        columns -= dot(inner(columns, basis), basis)
+        columns -= dot(inner(columns, metric(basis)), basis)
     return columns
 
 
@@ -186,14 +204,16 @@ def _refit(
     index = jnp.append(state.slots.clip(0), candidates)
     few = problem.restrict(index).repeated(width)
     occupied = jnp.tile(state.slots >= 0, (width, 1))
-    inside = jnp.hstack([occupied, jnp.diag(wanted)])
-    few = few.unpenalised_on(inside)
-    start = jnp.where(inside, state.coef[:, index], 0)
+    inside = jnp.hstack([occupied, jnp.diag(wanted)]).repeat(count := problem.n_classes, axis=0)
+    few = _without_penalty(few, inside)
+    start = jnp.where(inside, jnp.tile(state.coef[:, index], (width, 1)), 0)
     steps = jnp.where(jnp.any(wanted), max_steps, 0)
     lam = jnp.zeros((), start.dtype)
     # With no penalty the solver goes on down to rounding, but `tol` is all that was asked for.
     point, _, status, n_steps = solve_generally(
         few, few.point(lam, start), steps, may_separate=True, to_tol=True
     )
-    coef = jnp.hstack([point.coef[:, :n_slots], jnp.diag(point.coef[:, n_slots:])[:, None]])
-    return coef, few.loss.deviance(point.eta), status, n_steps
+    # Of the candidates' columns, each fit has only its own.
+    coef = jnp.hstack([point.coef[:, :n_slots], point.coef[:, n_slots:].sum(1, keepdims=True)])
+    deviance = few.total(few.loss.deviance(point.eta))
+    return coef.reshape(width, count, -1), deviance[::count], status[::count], n_steps

@@ -4,7 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import betainc, erfc, ndtri
+from jax.scipy.special import betainc, erfc, gammaincc, ndtri
 
 from jaxsparse._methods.shuffled import robust_correlations
 from jaxsparse._numerics.linalg import divide_or_zero
@@ -27,6 +27,8 @@ class Rule:
     p: int
     estimates_noise: bool
     fit_intercept: jax.Array
+    n_added: int  # the free coefficients of one feature: one less than any classes
+    sample_size: jax.Array  # for BIC
 
     def admits(self, gain: jax.Array, deviance: jax.Array, size: jax.Array) -> jax.Array:
         """Whether the feature enters."""
@@ -35,7 +37,7 @@ class Rule:
             return sound & (self.p_value(gain, deviance, size) < self.threshold)
         if self.criterion == "search":
             return sound & self._survives_search(self.p_value(gain, deviance, size), size)
-        cost = 2 if self.criterion == "aic" else jnp.log(self.n)
+        cost = self.n_added * (2 if self.criterion == "aic" else jnp.log(self.sample_size))
         if self.criterion == "ebic":
             # Chen and Chen (2008) add twice the log of the number of models of each size.
             count = size.astype(gain.dtype)
@@ -49,19 +51,26 @@ class Rule:
 
         The likelihood ratio's is too light with few rows, and where y does not follow the family.
         `columns` is what the model leaves of each, by least squares with `counts` for weights.
+        `gradient` and `curvature` have a row for each class, and those share the level.
         """
         if self.criterion != "search":
             return jnp.bool_(True)
         level = self.threshold / jnp.maximum(self.p - size, 1).astype(gradient.dtype)
-        z, residual = jnp.maximum(-ndtri(level / 2), 1), divide_or_zero(gradient, self.counts)
-        working = divide_or_zero(gradient, curvature)
+        n_tests = len(gradient) if self.n_added > 1 else 1
+        z = jnp.maximum(-ndtri(level / n_tests / 2), 1)
         f_test = dataclasses.replace(self, n=jnp.sum(self.counts), estimates_noise=True)
-        plain, by_rank = (
-            # Least squares on a column would remove that share of the residuals' variance.
-            f_test.p_value(correlation**2, jnp.ones_like(z), size)
-            for correlation in robust_correlations(columns, residual, working, self.counts, z)
-        )
-        return self._survives_search(jnp.minimum(plain, by_rank / _RANKS_SHARE), size)
+
+        def of_class(gradient: jax.Array, curvature: jax.Array) -> jax.Array:
+            residual, working = (divide_or_zero(gradient, own) for own in (self.counts, curvature))
+            plain, by_rank = (
+                # Least squares on a column would remove that share of the residuals' variance.
+                f_test.p_value(correlation**2, jnp.ones_like(z), size)
+                for correlation in robust_correlations(columns, residual, working, self.counts, z)
+            )
+            return jnp.minimum(plain, by_rank / _RANKS_SHARE)
+
+        p_values = jax.vmap(of_class)(gradient[:n_tests], curvature[:n_tests])
+        return self._survives_search(n_tests * jnp.min(p_values, axis=0), size)
 
     def _survives_search(self, p_value: jax.Array, size: jax.Array) -> jax.Array:
         """Bonferroni's correction for having taken the best of the features that are left."""
@@ -70,6 +79,8 @@ class Rule:
     def p_value(self, gain: jax.Array, deviance: jax.Array, size: jax.Array) -> jax.Array:
         """Of the F test where the noise is estimated, and else of the likelihood-ratio test."""
         statistic = self._likelihood_ratio(gain, deviance)
+        if not self.estimates_noise and self.n_added > 1:
+            return gammaincc(jnp.full_like(statistic, self.n_added / 2), statistic / 2)
         if not self.estimates_noise:
             return erfc(jnp.sqrt(statistic / 2))
         degrees = jnp.maximum(self._degrees(size), 1)

@@ -168,14 +168,8 @@ def two_products(
     return lax.platform_dependent(matrix, first, second, cpu=apart, default=together)
 
 
+@jax.named_scope("preconditioner")
 def rough_inner(left: jax.Array, right: jax.Array) -> jax.Array:
-    """`inner` to three digits, on a GPU's tensor cores. Only a preconditioner may use it."""
-
-    def on_tensor_cores(left: jax.Array, right: jax.Array) -> jax.Array:
-        # This means TF32 where a card has it. Asking for it by name fails on an older one.
-        return jnp.einsum("ik,jk->ij", left, right, precision=lax.Precision.DEFAULT)
-
-    def rounded_alike(*factors: jax.Array) -> jax.Array:
-        return inner(*(lax.reduce_precision(factor, 8, 10) for factor in factors))
-
-    return lax.platform_dependent(left, right, cuda=on_tensor_cores, default=rounded_alike)
+    """`inner`, but in float32 to three digits where tensor cores can: for a preconditioner."""
+    # This means TF32 where a card has it. Asking for it by name fails on an older one.
+    return jnp.einsum("ik,jk->ij", left, right, precision=lax.Precision.DEFAULT)

@@ -14,13 +14,13 @@ from jaxsparse._families.metrics import Metric
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import Array, require_memory
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
-from jaxsparse._numerics.status import POSTPONED, Status
+from jaxsparse._numerics.status import Status
 from jaxsparse._path.grid import Grid, first_point
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate, explained
-from jaxsparse._path.plan import Plan, plan_path, seldom_needs_general
+from jaxsparse._path.plan import Plan, plan_path
 from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.reach import (
@@ -31,12 +31,12 @@ from jaxsparse._path.reach import (
     stretch_while_wanted,
     stretched,
 )
-from jaxsparse._path.records import Keep, Kept, Path, for_scores, in_brief
-from jaxsparse._path.walk import Course
+from jaxsparse._path.records import Keep, Kept, Path, for_predictions, for_scores
+from jaxsparse._path.walk import Control
 from jaxsparse._path.warm import route_is_free, warm_start
 from jaxsparse._penalties.penalty import MIN_L1_RATIO
 from jaxsparse._runtime.batching import map_members, map_numbers
-from jaxsparse._runtime.compiling import in_stages, is_rehearsal, stage
+from jaxsparse._runtime.compiling import in_stages, stage
 from jaxsparse._runtime.policy import batch_width
 
 
@@ -98,14 +98,7 @@ def fit_alone(data: Data, options: PathOptions, grid: Grid, guess: Array | None 
 
 def fit_batch(data: Data, options: PathOptions, batch: Batch) -> Estimate:
     """The estimate's `extra` is the folds' `Path`, whose arrays start with (folds, lambdas)."""
-    if batch.plan.width == 1:
-        return _fit_in_stages(data, options, batch)
-    if outside_any_transform() and seldom_needs_general(options):
-        sparing = dataclasses.replace(batch, plan=dataclasses.replace(batch.plan, postpones=True))
-        found = _fit_as_one(data, options, sparing)
-        if is_rehearsal() or POSTPONED not in np.append(found.status, found.extra.status):
-            return found
-    return _fit_as_one(data, options, batch)
+    return (_fit_in_stages if batch.plan.width == 1 else _fit_as_one)(data, options, batch)
 
 
 def _fit(data: Data, options: PathOptions, batch: Batch) -> Estimate:
@@ -137,7 +130,7 @@ def _search(task: Task) -> Solution:
 
 def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
     batch, recipe = task.request, task.options.recipe
-    plan, course = batch.plan, course_of(task)
+    plan, control = batch.plan, control_of(task)
     n_models = plan.group if batch.keeps_folds else int(batch.keeps_path)
     score = batch.folds and batch.folds.metric.score
     lambdas, decreasing = _lay_out(task, first, reach)
@@ -149,11 +142,11 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
         is_first = not is_traced(number) and number == 0
         group = first if is_first else _adapted(_pose_group(task, number), task)
         keep = Keep(n_models, group.held_out, score, batch.predicts, group.y)
-        path = recipe.solve(group.problem, group.start, decreasing, keep, course)
+        path = recipe.solve(group.problem, group.start, decreasing, keep, control)
         scores = path.kept._replace(
             coef=path.kept.coef if batch.keeps_folds else None, deviance=None
         )
-        return path._replace(kept=scores), path.kept._replace(score=None, brief=None)
+        return path._replace(kept=scores), path.kept._replace(score=None, predictor=None)
 
     paths, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
     return _collect(batch, first, lambdas, paths, models)
@@ -172,7 +165,7 @@ def _look_beyond(task: Task, found: Solution, reach: jax.Array) -> tuple[Solutio
     if loss.ndim == 2:  # at the best of the gammas that are tried
         best = jnp.argmin(loss, axis=1, keepdims=True)
         loss, se = (jnp.take_along_axis(curve, best, axis=1)[:, 0] for curve in (loss, se))
-    rises, falls, matters = judge_curve(loss, se, end, rows.outcome == "quantities")
+    rises, falls, matters = judge_curve(loss, se, end, rows.outcome.has_units)
     is_unresolved = matters & ~end.is_resolved
     grid_end = jnp.where(is_unresolved, np.int32(GridEnd.UNRESOLVED), np.int32(GridEnd.ENOUGH))
     # Only a ridge has anything left to shrink at its first lambda.
@@ -180,11 +173,11 @@ def _look_beyond(task: Task, found: Solution, reach: jax.Array) -> tuple[Solutio
     return found._replace(grid_end=grid_end), moved(reach, rises, falls & end.is_resolved)
 
 
-def course_of(task: Task) -> Course:
+def control_of(task: Task) -> Control:
     """For a task whose request is a `Batch`."""
     options, batch = task.options, task.request
     always_penalised = batch.grid.is_positive and options.recipe.kind.is_convex
-    return Course(
+    return Control(
         options.max_steps,
         None if options.max_features is None else np.int32(min(options.max_features, 2**31 - 1)),
         batch.plan.steps,
@@ -202,7 +195,9 @@ def _pose_group(task: Task, number: jax.Array) -> _Group:
         masks = folds.masks(number * size + np.arange(size, dtype=np.int32) - 1)
         weights, held_out = jnp.where(masks, 0, weights), jnp.where(masks, weights, 0)
     problem, null = pose(task.columns, task.rows, weights, task.options)
-    return _Group(problem, null, null, held_out, folds and task.options.family.observed(task.rows))
+    return _Group(
+        problem, null, null, held_out, folds and task.options.family.observed(task.rows.outcome)
+    )
 
 
 def _adapted(group: _Group, task: Task) -> _Group:
@@ -215,7 +210,7 @@ def start_of(problem: Problem, null: Point, task: Task) -> tuple[Problem, Point]
     options, start = task.options, null
     if task.request.grid.lambdas is None or options.recipe.has_pilot:
         start = first_point(problem, start, options)
-    return options.recipe.adapt(problem, start, course_of(task), task.rows, task.valid), start
+    return options.recipe.adapt(problem, start, control_of(task), task.rows, task.valid), start
 
 
 @stage()
@@ -259,8 +254,7 @@ def _collect(
 
 
 def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
-    batch = dataclasses.replace(task.request, plan=task.request.plan.for_derivatives())
-    task, options, valid = task._replace(request=batch), task.options, task.valid
+    batch, options, valid = task.request, task.options, task.valid
     folds_move = batch.folds and not options.recipe.has_refit
     folds_move = folds_move and (batch.predicts or not batch.folds.metric.counts_rows)
     found = find(task._replace(request=dataclasses.replace(batch, keeps_folds=bool(folds_move))))
@@ -306,13 +300,15 @@ def _follow_folds(task: Task, lambdas: jax.Array, found: Path) -> Kept:
         weight = jnp.where(test, rows.weight, 0)
         # A fold that holds out nothing is left out of the curve, but must stay finite.
         weight = jnp.where(jnp.any(weight > 0), weight, 1)
-        score = functools.partial(folds.metric.score, family, family.observed(rows), weight=weight)
+        score = functools.partial(
+            folds.metric.score, family, family.observed(rows.outcome), weight=weight
+        )
         problem = problem.for_each(lambdas)
         eta, scores = problem.predictor(coef), jnp.zeros_like(lambdas)
         if not folds.metric.counts_rows:
             scores = jax.vmap(score)(for_scores(problem, eta))
-        brief = in_brief(problem, coef, eta) if task.request.predicts else None
-        return Kept(None, None, scores, brief)
+        predictor = for_predictions(problem, coef, eta) if task.request.predicts else None
+        return Kept(None, None, scores, predictor)
 
     test, coef = folds.masks(np.arange(folds.count, dtype=np.int32)), found.kept.coef
     return map_members(

@@ -26,7 +26,7 @@ class Certificate(NamedTuple):
     tol: jax.Array
     # The status of every point where the problem itself is in doubt, as when its columns are not
     # `resolved`; else CONVERGED.
-    doubt: jax.Array
+    overriding_status: jax.Array
     size: jax.Array  # (G, P): each column's root mean square, as the products meet it
     lopsided: jax.Array  # the largest such over a column's deviation
     expected_error: jax.Array  # the `rounding_error` near the points that are being sought

@@ -18,6 +18,7 @@ from jaxsparse._inputs.checks import (
     require_range,
 )
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import when_differentiated
 from jaxsparse._path.implicit import follow
@@ -63,7 +64,7 @@ class Grid:
         """An automatic grid over its first lambda."""
         ratio, dtype = self.min_ratio, rows.weight.dtype
         if ratio is None and self.is_default:
-            ratio = default_ratio(rows.n_events(), rows.n_features, rows.outcome)
+            ratio = default_ratio(rows.outcome.n_events(), rows.n_features, type(rows.outcome))
         elif ratio is None:  # glmnet's rule, which the paper's protocol takes
             ratio = jnp.where(
                 jnp.sum(rows.weight > 0, dtype=jnp.int32) < rows.n_features, 0.01, 1e-4
@@ -85,11 +86,10 @@ class DefaultRatio(float):
     """A `lambda_min_ratio` that stands in for ours, so that the grid may still go on."""
 
 
-def default_ratio(n_events: Array, p: Array, outcome: str) -> Array:
+def default_ratio(n_events: Array, p: Array, kind: type[Outcome]) -> Array:
     """A path can near the unpenalised fit only if that exists, which takes enough events."""
     xp: Any = jnp if is_traced(n_events, p) else np
-    per_feature = 2 if outcome == "events" else 1  # or the log risks outgrow float32
-    return xp.where(n_events < per_feature * p, 0.01, 1e-4)
+    return xp.where(n_events < kind.events_per_feature * p, 0.01, 1e-4)
 
 
 def prepare_grid(lambdas: Any, n_lambdas: int, lambda_min_ratio: Any, dtype: np.dtype) -> Grid:

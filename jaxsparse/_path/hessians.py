@@ -16,14 +16,33 @@ from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics.control import run_if
 from jaxsparse._numerics.linalg import checked_solve, divide_or_zero, dot, inner
 from jaxsparse._numerics.refinement import refined
-from jaxsparse._path.plan import DerivativePlan, plan_derivative
 from jaxsparse._path.problem import Problem
 from jaxsparse._penalties.penalty import Penalty
 from jaxsparse._runtime.batching import map_members
+from jaxsparse._runtime.policy import batch_width
 
 # In units of eps, relative to the diagonal. The ridge lets a singular Hessian factorise, and a
 # pivot under `_SPANNED` marks a column that the others span.
 _RIDGE, _SPANNED = 8, 128
+_LARGEST_FACTORISATION = 1024
+
+
+class DerivativePlan(NamedTuple):
+    """For the linear systems that differentiate one path."""
+
+    capacities: list[int]  # of the supports that are factorised; larger ones are iterated on
+    width: int  # lambdas that are vmapped
+    bytes: int
+
+
+def plan_derivative(n: int, size: int, n_lambdas: int, itemsize: int) -> DerivativePlan:
+    """With many rows Hessians are well conditioned, so iterating on all lambdas at once wins."""
+    iterating_wins = (n > 400 or 4 * size <= n) and n_lambdas > 2
+    largest = min(size, n + 4, 64 if iterating_wins else _LARGEST_FACTORISATION)
+    capacities = [*(k for k in (largest // 6, largest * 2 // 5) if k >= 32), largest]
+    width = batch_width(n_lambdas, 3 * largest * n * itemsize)
+    floats = 3 * n * min(size, _LARGEST_FACTORISATION) + 8 * n_lambdas * size
+    return DerivativePlan(capacities, width, itemsize * floats)
 
 
 class _System(NamedTuple):

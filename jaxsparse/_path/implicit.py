@@ -14,8 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._numerics.status import Status
-from jaxsparse._path.hessians import solve_hessians
-from jaxsparse._path.plan import plan_derivative
+from jaxsparse._path.hessians import plan_derivative, solve_hessians
 from jaxsparse._path.problem import Problem
 from jaxsparse._runtime.batching import with_bounded_vmap
 

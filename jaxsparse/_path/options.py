@@ -1,7 +1,7 @@
 """The arguments that every penalised fit shares."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,7 @@ from jaxsparse._inputs.checks import (
 )
 from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import outside_any_transform
-
-if TYPE_CHECKING:
-    from jaxsparse._path.recipe import Recipe
+from jaxsparse._path.recipe import Recipe
 
 MAX_STEPS = 1000
 
@@ -35,7 +33,7 @@ class PathOptions:
     max_steps: Array
     fit_intercept: Array
     standardize: Array
-    recipe: "Recipe" = dataclasses.field(metadata={"static": True})
+    recipe: Recipe = dataclasses.field(metadata={"static": True})
     family: Family = dataclasses.field(metadata={"static": True})
     max_features: int | None = dataclasses.field(metadata={"static": True})
     # False where every factor is known to be positive, which spares the code for the others.
@@ -80,7 +78,7 @@ class PathOptions:
         }
 
     def is_valid(self) -> jax.Array:
-        """What `prepare` would have checked, had the values been concrete."""
+        """What `check_options` would have checked, had the values been concrete."""
         per_column = (self.lower <= 0) & (self.upper >= 0)
         if self.penalty_factor is not None:
             per_column &= self.penalty_factor >= 0

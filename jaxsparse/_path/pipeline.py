@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxsparse._design.columns import make_columns
 from jaxsparse._design.design import Columns
-from jaxsparse._families.cox import Baseline, Cox
+from jaxsparse._families.cox import Baseline
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._numerics.derivatives import harmless_unless, when_differentiated, with_derivative_of
@@ -117,7 +117,6 @@ class Estimate(NamedTuple):
     n_steps: jax.Array
     scale: jax.Array  # (p,): each column's standard deviation
     gamma: jax.Array
-    settings: dict[str, jax.Array]  # the fields of a path's `Settings`
     labels: Labels | None
     extra: Any
     # What turns any other model of the solver's into the user's terms: columns without their
@@ -165,7 +164,6 @@ def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
         divide_or_zero(task.columns.unit, found.inverse_scale[1:]),
         # Copies are on the device with the rest, wherever the arguments were.
         jnp.copy(task.options.gamma),
-        _settings(task),
         jax.tree.map(jnp.copy, task.rows.labels),
         found.extra,
         (task.columns._replace(design=None), level),  # type: ignore[arg-type]
@@ -175,19 +173,7 @@ def report(found: Solution, task: Task, level: jax.Array) -> Estimate:
 
 
 def _baseline(found: Solution, task: Task) -> Baseline | None:
-    if found.coef is None or not isinstance(family := task.options.family, Cox):
+    if found.coef is None or (family := task.options.family).has_intercept:
         return None
     rows, coef = harmless_unless(task.valid, (task.rows, found.coef))
-    return family.baseline(rows, task.columns.design.times(coef) + rows.offset[None])
-
-
-def _settings(task: Task) -> dict[str, jax.Array]:
-    options, factor = task.options, task.options.penalty_factor
-    factor = jnp.ones_like(options.lower) if factor is None else factor
-    names = ("l1_ratio", "tol", "max_steps", "fit_intercept", "standardize")
-    return {name: jnp.copy(getattr(options, name)) for name in names} | {
-        "per_feature": jnp.stack([factor, options.lower, options.upper]),
-        "slope_weights": jax.tree.map(jnp.copy, options.slope_weights),
-        "feature_groups": jax.tree.map(jnp.copy, options.feature_groups),
-        "checksum": lax.stop_gradient(task.rows).checksum(),
-    }
+    return family.baseline(rows.outcome, task.columns.design.times(coef) + rows.offset[None])

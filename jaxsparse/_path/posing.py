@@ -1,6 +1,5 @@
 """From checked arguments to a `Problem`."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -33,7 +32,7 @@ def recentred_outcome(data: Data, options: PathOptions) -> tuple[Data, jax.Array
         return rows, jnp.zeros((), data.y.dtype)
     level = jnp.where(options.fit_intercept, typical_row(rows.y - rows.offset, rows.weight), 0)
     y, offset = rows.y - rows.offset - level, jnp.zeros_like(rows.offset)
-    return dataclasses.replace(rows, y=y, offset=offset), level
+    return rows.with_outcome(y=y, offset=offset), level
 
 
 def pose(
@@ -41,7 +40,7 @@ def pose(
 ) -> tuple[Problem, Point]:
     """The problem for each row of `weights`, and its model with only intercept and offset."""
     weights = weights / jnp.sum(weights, axis=1, keepdims=True)
-    loss, moments = loss_of(rows, weights, options.family), columns.design.moments(weights)
+    loss, moments = loss_of(rows.outcome, weights, options.family), columns.design.moments(weights)
     if (n_classes := options.family.n_members) > 1:
         moments = jax.tree.map(lambda field: jnp.repeat(field, n_classes, axis=0), moments)
     moments = _without_idle_columns(columns, moments, loss)
@@ -53,10 +52,10 @@ def pose(
     null = Point(jnp.zeros((), eta.dtype), coef, eta, X.correlate(loss.gradient(eta)))
 
     g0 = null_gradient(X, loss, eta, null.gradient)
-    doubt = jnp.where(moments.resolved, np.int32(Status.CONVERGED), np.int32(Status.STALLED))
+    overriding = jnp.where(moments.resolved, np.int32(Status.CONVERGED), np.int32(Status.STALLED))
     size = jnp.hypot(*lax.stop_gradient((moments.mean, moments.deviation)))
     lopsided = jnp.max(size * X.inverse_scale, axis=1)
-    certificate = Certificate(g0, lam_scale, options.tol, doubt, size, lopsided, 0 * g0)
+    certificate = Certificate(g0, lam_scale, options.tol, overriding, size, lopsided, 0 * g0)
     return Problem(X, loss, penalty, lax.stop_gradient(certificate)), null
 
 
@@ -91,7 +90,7 @@ def _standardise(
     deviation = jnp.where(factor < jnp.inf, deviation, 0)
     X = Centred.of(columns.design, moments.mean, deviation, options.fit_intercept)
     if not options.family.has_intercept:  # centring changes no such loss, and helps every step
-        X = dataclasses.replace(X, inverse_scale=X.inverse_scale.at[:, 0].set(0))
+        X = X.without_intercept()
 
     usable = X.inverse_scale > 0
     lasso = jnp.where(usable, factor, 0) * scale

@@ -5,7 +5,6 @@ A multinomial fit takes a member for each class, and its verdicts hold for each 
 Shapes: G members, n rows, P coordinates, of which the first is the intercept.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -135,20 +134,14 @@ class Problem(NamedTuple):
 
     def repeated(self, count: int) -> "Problem":
         """A group of so many copies of this one's only fit."""
-        return self._map_members(lambda field: jnp.tile(field, (count, 1)[: field.ndim]))
+
+        def tiled(field: jax.Array) -> jax.Array:
+            return jnp.tile(field, (count, 1)[: field.ndim]) if field.ndim else field
+
+        X = Centred(self.X.design, tiled(self.X.mean), tiled(self.X.inverse_scale))
+        certificate = jax.tree.map(tiled, self.certificate)
+        return Problem(X, self.loss.map(tiled), self.penalty.map(tiled), certificate)
 
     def for_each(self, lambdas: jax.Array) -> "Problem":
         """This one's only fit, for coefficients with a row for each lambda and class."""
         return self if self.n_classes == 1 else self.repeated(len(lambdas))
-
-    def member(self, number: jax.Array) -> "Problem":
-        """One member, as a group of one."""
-        return self._map_members(lambda field: field[number][None])
-
-    def _map_members(self, function: Callable[[jax.Array], jax.Array]) -> "Problem":
-        return Problem(
-            Centred(self.X.design, function(self.X.mean), function(self.X.inverse_scale)),
-            self.loss.map(function),
-            self.penalty.map(function),
-            jax.tree.map(lambda field: function(field) if field.ndim else field, self.certificate),
-        )

@@ -16,7 +16,6 @@ from jax import lax
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._path.records import End
-from jaxsparse._runtime.compiling import is_rehearsal
 
 T = TypeVar("T")
 
@@ -38,7 +37,7 @@ def stretch_while_wanted(attempt: Callable[[Array], tuple[T, Array]], reach: Arr
     if outside_any_transform():
         for _ in range(1 + _MOST_STRETCHES):
             result, further = attempt(reach)
-            if is_rehearsal() or np.array_equal(further, reach):
+            if np.array_equal(further, reach):
                 break
             reach = np.asarray(further)
         return result

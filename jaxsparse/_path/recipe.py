@@ -11,7 +11,7 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._path.implicit import follow_path
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.records import Keep, Path
-from jaxsparse._path.walk import Course, solve_path
+from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._penalties.penalty import Penalty
 
 
@@ -44,16 +44,16 @@ class Recipe:
         return self.gamma is not _NO_GAMMA
 
     def adapt(
-        self, problem: Problem, start: Point, course: Course, rows: Data, valid: jax.Array
+        self, problem: Problem, start: Point, control: Control, rows: Data, valid: jax.Array
     ) -> Problem:
         """The problem with any penalty weights that depend on each member's rows."""
         return problem
 
     def solve(
-        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
     ) -> Path:
         """The path at decreasing `lambdas`."""
-        return solve_path(problem, start, lambdas, keep, course)
+        return solve_path(problem, start, lambdas, keep, control)
 
     def follow(
         self,

@@ -17,7 +17,7 @@ class Kept(NamedTuple):
     coef: Any  # (Keep.n_models, P), with an axis for any classes between
     deviance: Any  # (Keep.n_models,), on the training rows
     score: Any  # (fits,), on the held-out rows
-    brief: Any = None  # (fits, min(n, P)), likewise: see `in_brief`
+    predictor: Any = None  # (fits, min(n, P)), likewise: see `for_predictions`
 
 
 @jax.tree_util.register_dataclass
@@ -43,9 +43,9 @@ class Keep:
         if self.score is None:
             return kept
         score = jax.vmap(functools.partial(self.score, loss.family, self.y))
-        brief = in_brief(problem, point.coef, point.eta) if self.predicts else None
+        predictor = for_predictions(problem, point.coef, point.eta) if self.predicts else None
         return kept._replace(
-            score=score(for_scores(problem, point.eta), self.held_out), brief=brief
+            score=score(for_scores(problem, point.eta), self.held_out), predictor=predictor
         )
 
 
@@ -54,7 +54,7 @@ def for_scores(problem: Problem, eta: jax.Array) -> jax.Array:
     return jnp.moveaxis(problem.by_fit(eta), 1, -1)
 
 
-def in_brief(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
+def for_predictions(problem: Problem, coef: jax.Array, eta: jax.Array) -> jax.Array:
     """The less of two things that give a model's predictions: those, or its coefficients.
 
     Predictions are without the offset, and coefficients are for the uncentred columns.
@@ -82,7 +82,7 @@ class End(NamedTuple):
         pull = problem.worst(jnp.max(pull, axis=1))
         n = jnp.sum(loss.weight > 0, axis=1).astype(pull.dtype)
         gain = n * divide_or_zero(pull**2, jnp.sum(loss.curvature(last.eta), axis=1))
-        has_units = loss.family.outcome == "quantities"
+        has_units = loss.family.outcome.has_units
         dispersion = loss.deviance(last.eta) if has_units else jnp.ones_like(gain)
         return cls(gain, dispersion, pull > 2 * problem.certificate.threshold(last.lam))
 

@@ -1,15 +1,22 @@
-"""Recognise classes, or counts of 0, that unpenalised columns separate, wholly or in part.
+"""Recognise unpenalised columns that leave the loss without a finite minimum.
 
-The gradient then vanishes as the coefficients run to infinity, so the certificate alone would
-call the fit converged. The proof of separation is a direction that moves some rows towards their
-labels, and none against. The fit offers two guesses at one: its next Newton step, if it is still
-on its way out, and its own coefficients, if it has gone so far that the loss is flat. Each also
-moves rows that overlap, so it is projected to hold those still.
+The gradient then vanishes as the coefficients run to infinity, so the certificate alone would call
+the fit converged. By Stiemke's theorem, either some direction moves rows towards their labels and
+none against, or positive pulls on the rows cancel on every such column. A fit is `SEPARATED` by a
+proof of the first, and finite by a proof of the second.
 
-A guess can fail, so finding none proves nothing. A fit counts as finite only by the proof in
-`overlap.py`, and a search for that which fails gives a third guess.
+1. Directions. The fit offers two guesses: its next Newton step, and its own coefficients. Each also
+   moves rows that overlap, so it is projected to hold those still.
+2. Pulls. At an optimum the residuals are such pulls, but the smallest are lost in rounding. So they
+   are raised to a floor, and balanced by the least relative change (Dikin's affine scaling). Rows
+   whose pulls must be fainter still are left out, if the rest hold every direction still. A search
+   that fails gives a third guess at a direction.
+3. Joint losses. Newton's method starts afresh from 0. A full step that moves no two linear
+   predictors 1 apart leaves every probability of its quadratic model positive, and those are the
+   pulls. On the way to infinity, no step is so short.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -19,7 +26,6 @@ from jax import lax
 from jaxsparse._design.subset import Subset
 from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero
-from jaxsparse._path.overlap import Balance, first_balance, holds_still, rebalance
 from jaxsparse._path.problem import Point, Problem
 
 # The residual below which a row may be on its way to a perfect fit.
@@ -35,6 +41,35 @@ _ROUNDING = 64
 _ROUNDS, _BALANCED = (1, 1, 16, 8), (0.5, 0.5, 0.35, 0.35)
 
 
+_FLOOR = 0.01  # of a first pull, relative to the largest
+_FAINT = 0.001  # the same, below which a row may be left out
+_SHRINK = 0.25  # the least that a round leaves of a pull
+# In units of eps: a pull that has shrunk to this is lost in the others' rounding.
+_VANISHED = 8
+_SHORT = 0.5  # the spread of a Newton step that proves a minimum
+
+
+def separation_of(
+    problem: Problem, points: Point, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Of the `wanted` members of a block, (K, G): those that separate, and those unproven."""
+    if problem.loss.family.joint_loss:
+        return _of_joint_loss(problem, points, wanted)
+    return lax.map(lambda at: _of_rows(problem, *at), (points, wanted))
+
+
+class _Balance(NamedTuple):
+    """A search for pulls that cancel."""
+
+    pull: jax.Array  # (G, n), with signs; a row with nowhere to escape to may pull either way
+    free: jax.Array  # (G, size): the coordinates on which they are made to cancel
+    # (G,): the largest net pull on a column of norm 1, over the weakest row's. A separation could
+    # hide in it only if the columns have a singular value about that small.
+    imbalance: jax.Array
+    step: jax.Array  # (G, size): the rounds' sum. Under separation, it tends to a proof of that
+    rounds: jax.Array
+
+
 class _Guess(NamedTuple):
     step: jax.Array  # (G, size): the direction, in the coefficients
     move: jax.Array  # (G, n): its change in the linear predictor
@@ -42,17 +77,15 @@ class _Guess(NamedTuple):
 
 
 class _Search(NamedTuple):
-    balance: Balance
+    balance: _Balance
     undecided: jax.Array  # (G,), as is `separated`
     separated: jax.Array
     attempts: jax.Array
 
 
-def find_separation(
-    problem: Problem, point: Point, wanted: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Of the `wanted` members, (G,): those with no finite minimum, and those left in doubt."""
-    unpenalised = unpenalised_at(problem, point) & wanted[:, None]
+def _of_rows(problem: Problem, point: Point, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """At one point, where the loss is a sum over rows."""
+    unpenalised = _unpenalised_at(problem, point) & wanted[:, None]
     penalty, loss = problem.penalty, problem.loss
     unbounded = jnp.isinf(jnp.where(point.coef < 0, penalty.lower, penalty.upper))
     free = unpenalised & unbounded & (point.coef > penalty.lower) & (point.coef < penalty.upper)
@@ -66,7 +99,7 @@ def find_separation(
     separated = _is_proof(problem, fitted.move, rounding=0)
     no_proof = jnp.zeros_like(separated)
 
-    def newton(_: Balance, moving: jax.Array) -> tuple[_Guess, jax.Array]:
+    def newton(_: _Balance, moving: jax.Array) -> tuple[_Guess, jax.Array]:
         curvature = loss.curvature(point.eta)
         step = _solve(working, moving, curvature, -point.gradient, curvature, 1e-3)
         step = jnp.where(_meets_bound(problem, step), 0, step)
@@ -74,7 +107,7 @@ def find_separation(
         held = (_towards_labels(problem, move) <= 0) | trapped
         return _Guess(step, move, held), _is_proof(problem, move)
 
-    def unbalanced(balance: Balance, _: jax.Array) -> tuple[_Guess, jax.Array]:
+    def unbalanced(balance: _Balance, _: jax.Array) -> tuple[_Guess, jax.Array]:
         step = jnp.where(_meets_bound(problem, balance.step), 0, balance.step)
         move = working.times(step)
         towards = _towards_labels(problem, move)
@@ -87,12 +120,12 @@ def find_separation(
         allowed = eps ** jnp.asarray(_BALANCED, eps.dtype)[number]
         rounds = jnp.asarray(_ROUNDS, jnp.int32)[number]
         is_last = number == len(_ROUNDS) - 1
-        balance = select(is_last, first_balance(problem, point, free, False), state.balance)
-        balance = rebalance(problem, working, asked, balance, allowed, rounds)
+        balance = select(is_last, _first_balance(problem, point, free, False), state.balance)
+        balance = _rebalance(problem, working, asked, balance, allowed, rounds)
         finite = balance.imbalance <= allowed
         finite = run_if(
             is_last,
-            lambda wanted: finite & holds_still(problem, working, asked & wanted, balance),
+            lambda wanted: finite & _holds_still(problem, working, asked & wanted, balance),
             finite,
         )
         undecided = state.undecided & ~finite
@@ -110,12 +143,12 @@ def find_separation(
         return jnp.any(state.undecided) & (state.attempts < len(_ROUNDS))
 
     undecided = jnp.any(unpenalised, axis=1) & ~separated
-    start = _Search(first_balance(problem, point, free, True), undecided, separated, jnp.int32(0))
+    start = _Search(_first_balance(problem, point, free, True), undecided, separated, jnp.int32(0))
     end = lax.while_loop(unfinished, attempt, start)
     return end.separated, end.undecided
 
 
-def unpenalised_at(problem: Problem, point: Point) -> jax.Array:
+def _unpenalised_at(problem: Problem, point: Point) -> jax.Array:
     """The coordinates that neither a penalty nor bounds keep from growing, (G, size)."""
     penalty = problem.penalty.tangent(point.coef, point.lam)
     unbounded = jnp.isinf(penalty.lower) | jnp.isinf(penalty.upper)
@@ -187,7 +220,7 @@ def _solve(
     weight: jax.Array,
     target: jax.Array,
     scaling_weight: jax.Array,
-    rtol: float,
+    rtol: jax.Array | float,
 ) -> jax.Array:
     """The normal equations of weighted least squares, on the `free` coordinates."""
     return conjugate_gradients(
@@ -205,3 +238,169 @@ def _towards_labels(problem: Problem, move: jax.Array) -> jax.Array:
     # A row with nowhere to escape to, such as a positive count, loses by any move.
     towards = jnp.where(escape == 0, -jnp.abs(move), escape * move)
     return jnp.where(problem.loss.weight > 0, towards, 0)
+
+
+def _first_balance(problem: Problem, point: Point, free: jax.Array, whole: bool) -> _Balance:
+    """From the fit's residuals: of the `whole` set of rows, or without the faint ones."""
+    escape, pull = _escape(problem), _normalised(-problem.loss.gradient(point.eta))
+    size = escape * pull
+    size = jnp.maximum(size, _FLOOR) if whole else jnp.where(size > _FAINT, size, 0)
+    pull = jnp.where(escape == 0, pull, escape * size)
+    unknown = jnp.full_like(pull[:, 0], jnp.inf)
+    return _Balance(pull, free, unknown, jnp.zeros_like(point.coef), jnp.int32(0))
+
+
+def _rebalance(
+    problem: Problem,
+    working: Subset,
+    unpenalised: jax.Array,
+    start: _Balance,
+    allowed: jax.Array,
+    max_rounds: jax.Array,
+) -> _Balance:
+    """Go on until the imbalance on each member's `unpenalised` coordinates is within `allowed`."""
+    escape, penalty = _escape(problem), problem.penalty
+    counted, eps = (problem.loss.weight > 0).astype(escape.dtype), jnp.finfo(escape.dtype).eps
+    unit = divide_or_zero(1, jnp.sqrt(working.hessian_diagonal(counted)))
+    wanted = jnp.any(unpenalised, axis=1)
+
+    def weakest(pull: jax.Array) -> jax.Array:
+        return jnp.min(jnp.where((escape == 0) | (pull == 0), 1, jnp.abs(pull)), axis=1)
+
+    def may_follow(net: jax.Array) -> jax.Array:
+        return unpenalised & jnp.isinf(jnp.where(net < 0, penalty.lower, penalty.upper))
+
+    def imbalance(pull: jax.Array, net: jax.Array) -> jax.Array:
+        return jnp.max(jnp.where(may_follow(net), jnp.abs(net) * unit, 0), axis=1) / weakest(pull)
+
+    def pending(state: _Balance) -> jax.Array:
+        return wanted & (state.imbalance > allowed) & (weakest(state.pull) > _VANISHED * eps)
+
+    def one_round(carry: tuple[_Balance, jax.Array]) -> tuple[_Balance, jax.Array]:
+        state, net = carry
+        free = state.free | may_follow(net)  # a coordinate at its bound joins once it is drawn off
+        size = jnp.where(escape == 0, counted, jnp.abs(state.pull))
+        weight, moving = size**2, free & pending(state)[:, None]
+        rtol = jnp.clip(0.1 * eps**0.5 / imbalance(state.pull, net), eps**0.75, 0.1)[:, None]
+        step = _solve(working, moving, weight, net, weight, rtol)
+        pull = state.pull - weight * working.times(step)
+        pull = jnp.where(escape == 0, pull, escape * jnp.maximum(escape * pull, _SHRINK * size))
+        pull = _normalised(pull)
+        net = working.correlate(pull)
+        found = jnp.where(pending(state), imbalance(pull, net), state.imbalance)
+        return _Balance(pull, free, found, state.step + step, state.rounds + 1), net
+
+    def unfinished(carry: tuple[_Balance, jax.Array]) -> jax.Array:
+        return jnp.any(pending(carry[0])) & (carry[0].rounds < max_rounds)
+
+    return lax.while_loop(unfinished, one_round, (start, working.correlate(start.pull)))[0]
+
+
+def _holds_still(
+    problem: Problem, working: Subset, unpenalised: jax.Array, balance: _Balance
+) -> jax.Array:
+    """Whether a direction that moves none of the balanced rows moves no other row either, (G,)."""
+    counted, dtype = problem.loss.weight > 0, balance.pull.dtype
+    weight = (counted & ((balance.pull != 0) | (_escape(problem) == 0))).astype(dtype)
+    diagonal = working.hessian_diagonal(counted.astype(dtype))
+    preconditioner = jnp.where(unpenalised, divide_or_zero(1, diagonal), 0)
+    eps = float(jnp.finfo(dtype).eps)
+
+    def project(_: int, move: jax.Array) -> jax.Array:
+        step = conjugate_gradients(
+            lambda step: working.hessian_times(weight, step),
+            working.correlate(weight * move),
+            preconditioner,
+            rtol=eps**0.5,
+            max_steps=jnp.minimum(4 * working.size, 500),
+        )
+        return move - working.times(step)
+
+    def reach(move: jax.Array) -> jax.Array:
+        return jnp.max(jnp.where(counted, jnp.abs(move), 0), axis=1)
+
+    # An arbitrary direction has a part along every other.
+    arbitrary = jnp.sin(1.7 * jnp.arange(1, 1 + diagonal.shape[1], dtype=dtype) ** 1.5)
+    move = working.times(arbitrary[None] * jnp.sqrt(preconditioner))
+    return reach(lax.fori_loop(0, 4, project, move)) <= eps**0.5 * reach(move)
+
+
+def _normalised(pull: jax.Array) -> jax.Array:
+    return divide_or_zero(pull, jnp.max(jnp.abs(pull), axis=1, keepdims=True))
+
+
+def _escape(problem: Problem) -> jax.Array:
+    """The way to each row's label, (G, n); 0 if it has none, or no weight."""
+    loss = problem.loss
+    return jnp.where(loss.weight > 0, loss.escape(), 0)
+
+
+class _Escape(NamedTuple):
+    eta: jax.Array  # (G, n), as is the next
+    move: jax.Array
+    pending: jax.Array  # (G,)
+    steps: jax.Array
+
+
+def _of_joint_loss(
+    problem: Problem, points: Point, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Most points ask about the same columns as the last."""
+    penalty = problem.penalty
+
+    def judge(last: tuple, at: tuple[Point, jax.Array]) -> tuple[tuple, tuple]:
+        point, wanted = at
+        has_room = jnp.isinf(jnp.where(point.coef < 0, penalty.lower, penalty.upper))
+        inside = (point.coef > penalty.lower) & (point.coef < penalty.upper)
+        free = _unpenalised_at(problem, point) & has_room & inside & wanted[:, None]
+        is_new = jnp.any(free != last[0])
+        verdict = run_if(is_new, lambda asked: _newton_from_zero(problem, free & asked), last[1])
+        return (free, verdict), verdict
+
+    none = jnp.zeros_like(wanted[0])
+    start = jnp.zeros(points.coef.shape[1:], bool), (none, none)
+    return lax.scan(judge, start, (points, wanted))[1]
+
+
+def _newton_from_zero(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax.Array]:
+    loss, working = problem.loss, Subset.of(problem.X, free)
+    eps = float(jnp.finfo(loss.weight.dtype).eps)
+
+    def spread(move: jax.Array) -> jax.Array:
+        ends = (jnp.max(jnp.where(loss.weight > 0, m, -jnp.inf), axis=1) for m in (move, -move))
+        return sum(map(problem.worst, ends))  # type: ignore[return-value]
+
+    def step(state: _Escape) -> _Escape:
+        hessian = loss.hessian(state.eta)
+        diagonal = working.hessian_diagonal(hessian.diagonal)
+        direction = conjugate_gradients(
+            lambda vector: working.correlate(hessian.times(working.times(vector))),
+            -working.correlate(loss.gradient(state.eta)),
+            jnp.where(free & state.pending[:, None], divide_or_zero(1, diagonal), 0),
+            rtol=eps**0.4,
+            max_steps=jnp.minimum(4 * working.size * loss.family.n_members, 500),
+            total=problem.total,
+        )
+        move = working.times(direction)
+        decrement = problem.total(hessian.along(move))
+
+        def too_long(length: jax.Array) -> jax.Array:
+            rise = problem.total(loss.remainder(state.eta, length[:, None] * move))
+            return (rise > 0.9 * length * decrement) & (length > 2.0**-20)
+
+        length = lax.while_loop(
+            lambda length: jnp.any(too_long(length)),
+            lambda length: jnp.where(too_long(length), length / 2, length),
+            jnp.ones_like(decrement),
+        )
+        pending = state.pending & ~(spread(move) < _SHORT)
+        return _Escape(state.eta + length[:, None] * move, move, pending, state.steps + 1)
+
+    # Each step takes a runaway's pull down by a factor of e, and rounding must not hide it.
+    most = round(-0.75 * math.log(eps))
+    zeros = jnp.zeros_like(loss.weight)
+    start = _Escape(zeros, zeros, problem.worst(jnp.any(free, axis=1)), jnp.int32(0))
+    end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < most), step, start)
+    further = problem.total(loss.deviance(end.eta + 4 * end.move) - loss.deviance(end.eta))
+    separated = end.pending & (further <= eps**0.75)
+    return separated, end.pending & ~separated

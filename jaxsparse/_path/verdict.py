@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.rounding import rounding_error
-from jaxsparse._path.runaway import find_runaways
-from jaxsparse._path.separation import find_separation
+from jaxsparse._path.separation import separation_of
 from jaxsparse._path.steps.newton import proximal_newton
 
 
@@ -60,12 +58,9 @@ def block_status(
     if may_separate and problem.loss.family.may_separate:
         # A point that neither converged nor failed is only a proposal, and is solved again.
         final = converged | (failure != 0)
-        if problem.loss.family.joint_loss:
-            separated, unproven = find_runaways(problem, points, final)
-        else:
-            separated, unproven = lax.map(lambda at: find_separation(problem, *at), (points, final))
+        separated, unproven = separation_of(problem, points, final)
         # Rounding hides whether such a point is near an optimum or on its way to infinity.
         status = jnp.where(converged & unproven, Status.STALLED.value, status)
         status = jnp.where(separated, Status.SEPARATED.value, status)
-    doubt = problem.certificate.doubt[None]
-    return jnp.where(doubt == Status.CONVERGED.value, status, doubt)
+    overriding = problem.certificate.overriding_status[None]
+    return jnp.where(overriding == Status.CONVERGED.value, status, overriding)

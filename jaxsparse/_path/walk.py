@@ -11,7 +11,7 @@ eager call compiles each step when it first comes to it, and a study leaves out 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,24 +23,25 @@ from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._numerics.status import POSTPONED, Status
-from jaxsparse._path.itinerary import Leg, next_leg
-from jaxsparse._path.plan import BLOCK
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.records import End, Keep, Path
 from jaxsparse._path.screening import choose_step, common_capacity, next_kind, screen
-from jaxsparse._path.steps.step import ANY, Block, Proposal, Step
+from jaxsparse._path.steps.step import ANY, BLOCK, Block, Proposal, Step
 from jaxsparse._path.verdict import block_status
 from jaxsparse._path.working_set import WorkingSet
-from jaxsparse._runtime.compiling import is_rehearsal, stage
+from jaxsparse._runtime.compiling import stage
 
 # Rounds in a row that may certify nothing before the general solver takes over.
 _MAX_SETBACKS = 8
 _ARRIVED = -1
+_STRIDE = 0.9
+_ROUNDING = 0.999  # a grid with the stride's own ratio has no gaps
+_LAST_STRIDE = _STRIDE**100  # of the top of the path. From there it jumps, as it must to reach 0.
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Course:
+class Control:
     """How a walk goes, and where it stops."""
 
     max_steps: Array
@@ -76,32 +77,39 @@ class Walk(NamedTuple):
 
 
 def solve_path(
-    problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, course: Course
+    problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
 ) -> Path:
     """Solve at decreasing `lambdas`. NaN lambdas mark invalid input, and end the walk at once."""
-    task = (problem, lambdas, keep, course)
+    task = (problem, lambdas, keep, control)
     walk = set_out(*task, start)
     if outside_any_transform():
         step = 0
         while step != _ARRIVED:
             walk = advance(*task, walk, range(step, step + 1))
-            step = _ARRIVED if is_rehearsal() else int(walk.step)
+            step = int(walk.step)
     else:
-        compiled = course.steps[:-1] if course.postpones else course.steps
+        compiled = control.steps[:-1] if control.postpones else control.steps
         walk = advance(*task, walk, range(len(compiled)))
     return _arrive(*task, walk)
 
 
 @stage()
-def set_out(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, start: Point) -> Walk:
+def set_out(
+    problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, start: Point
+) -> Walk:
     """The state before the first round."""
     top = start.lam if problem.penalty.is_convex else jnp.max(problem.lambda_max(start))
     start = start._replace(lam=jnp.maximum(top, lambdas[0]))
     zero, per_member = jnp.int32(0), problem.certificate
-    blank = Path(keep.of(problem, start), per_member.g0, per_member.doubt, per_member.doubt)
+    blank = Path(
+        keep.of(problem, start),
+        per_member.g0,
+        per_member.overriding_status,
+        per_member.overriding_status,
+    )
     n_rows = len(lambdas) + min(BLOCK, len(lambdas))  # the last block may overhang
     path = jax.tree.map(lambda leaf: jnp.zeros((n_rows, *leaf.shape), leaf.dtype), blank)
-    limit = None if course.max_features is None else _Limit(path.status[0], start.coef)
+    limit = None if control.max_features is None else _Limit(path.status[0], start.coef)
     walk = Walk(
         zero,
         zero,
@@ -116,12 +124,12 @@ def set_out(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, st
         path,
         limit,
     )
-    return _look_ahead(problem, lambdas, course, walk)
+    return _look_ahead(problem, lambdas, control, walk)
 
 
 @stage(has_loops=True, static=["numbers"])
 def advance(
-    problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk, numbers: range
+    problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, walk: Walk, numbers: range
 ) -> Walk:
     """Take rounds for as long as one of the steps with these `numbers` is the one needed."""
 
@@ -129,42 +137,68 @@ def advance(
         return (walk.step >= numbers.start) & (walk.step < numbers.stop)
 
     def take_round(walk: Walk, is_running: jax.Array) -> Walk:
-        coming, n_wanted, is_detour = _leg(problem, lambdas, walk)
-        limits = (course.max_steps, walk.spent, course.max_features)
+        coming, n_wanted, is_detour = _next_lambdas(problem, lambdas, walk)
+        limits = (control.max_steps, walk.spent, control.max_features)
         block = Block(coming, n_wanted, *limits, walk.last, walk.before)
-        steps = [course.steps[number] for number in numbers]
+        steps = [control.steps[number] for number in numbers]
         nearby = problem.expecting(walk.error)
         working = WorkingSet.of(steps, walk.score, problem.penalty.is_separable)
 
         def propose(number: int, chosen: jax.Array) -> Proposal:
             # Under vmap, a member that only tags along asks for nothing, and so gets nowhere.
             request = block._replace(n_wanted=jnp.where(chosen, n_wanted, 0))
-            return working.ask(course.steps[number], nearby, request)
+            return working.ask(control.steps[number], nearby, request)
 
         proposal = working.nothing(block)
         for number in numbers:
             run, chosen = functools.partial(propose, number), walk.step == number
             proposal = run(chosen) if len(numbers) == 1 else run_if(chosen, run, proposal)
-        further = _certify(nearby, keep, course, walk, block, working, proposal, is_detour)
-        further = _look_ahead(problem, lambdas, course, further)
+        further = _certify(nearby, keep, control, walk, block, working, proposal, is_detour)
+        further = _look_ahead(problem, lambdas, control, further)
         step = unless_idle(is_running, further.step, walk.step)
-        return further._replace(step=common_capacity(course.steps, step))
+        return further._replace(step=common_capacity(control.steps, step))
 
     return in_lockstep(
-        running, take_round, walk._replace(step=common_capacity(course.steps, walk.step))
+        running, take_round, walk._replace(step=common_capacity(control.steps, walk.step))
     )
 
 
-def _leg(problem: Problem, lambdas: jax.Array, walk: Walk) -> Leg:
-    return next_leg(problem, lambdas, walk.position, walk.last.lam, walk.top)
+def _next_lambdas(
+    problem: Problem, grid: jax.Array, walk: Walk
+) -> tuple[jax.Array, jax.Array, Any]:
+    """Those of the next round, how many of them are wanted, and whether they are off the grid.
+
+    A concave penalty's minimum depends on the start, so there a gap in the grid is crossed in short
+    strides, whose points are not kept.
+    """
+    position, last, top = walk.position, walk.last.lam, walk.top
+    rows = np.arange(min(BLOCK, len(grid)), dtype=np.int32)
+    coming = grid.at[position + rows].get(mode="clip", wrap_negative_indices=False)
+    n_left = jnp.minimum(len(rows), len(grid) - position)
+    if problem.penalty.is_convex:
+        return coming, n_left, False
+
+    def is_short_of(stride: jax.Array, lam: jax.Array) -> jax.Array:
+        return (lam < _ROUNDING * stride) & (stride > _LAST_STRIDE * top)
+
+    after_gap = is_short_of(_STRIDE * jnp.concatenate([last[None], coming[:-1]]), coming)
+    strides = last * (_STRIDE ** (1.0 + rows)).astype(last.dtype)
+    is_detour = after_gap[0]
+    n_wanted = jnp.where(
+        is_detour,
+        jnp.sum(is_short_of(strides, coming[0]), dtype=jnp.int32),
+        jnp.min(jnp.where(after_gap, rows, n_left)),
+    )
+    lambdas = jnp.where(is_detour, strides, coming)[jnp.minimum(rows, n_wanted - 1)]
+    return lambdas, n_wanted, is_detour
 
 
-def _look_ahead(problem: Problem, lambdas: jax.Array, course: Course, walk: Walk) -> Walk:
+def _look_ahead(problem: Problem, lambdas: jax.Array, control: Control, walk: Walk) -> Walk:
     """Screen for the next round, and choose its step."""
-    score = screen(problem, walk.last, walk.before, _leg(problem, lambdas, walk).lambdas[-1])
+    score = screen(problem, walk.last, walk.before, _next_lambdas(problem, lambdas, walk)[0][-1])
     # The general solver is left half of the steps, so that it can tell why a point fails.
-    gave_up = (walk.setbacks >= _MAX_SETBACKS) | (2 * walk.spent >= course.max_steps)
-    step = choose_step(course.steps, score, jnp.where(gave_up, len(course.steps), walk.earliest))
+    gave_up = (walk.setbacks >= _MAX_SETBACKS) | (2 * walk.spent >= control.max_steps)
+    step = choose_step(control.steps, score, jnp.where(gave_up, len(control.steps), walk.earliest))
     unfinished = (walk.position < len(lambdas)) & (lambdas[0] >= 0)
     if walk.limit is not None:
         unfinished &= jnp.any(walk.limit.n_valid == walk.position)
@@ -174,7 +208,7 @@ def _look_ahead(problem: Problem, lambdas: jax.Array, course: Course, walk: Walk
 def _certify(
     problem: Problem,
     keep: Keep,
-    course: Course,
+    control: Control,
     walk: Walk,
     block: Block,
     working: WorkingSet,
@@ -202,7 +236,7 @@ def _certify(
         at_first = jnp.where(rows == 0, jnp.sum(n_steps, dtype=jnp.int32), 0)
         n_steps = jnp.where(is_detour, at_first, n_steps)
 
-    status = block_status(problem, points, converged, failure, course.may_separate)
+    status = block_status(problem, points, converged, failure, control.may_separate)
     earlier = lax.dynamic_slice_in_dim(walk.path.n_steps, walk.position, len(rows))
     found = Path(
         jax.vmap(functools.partial(keep.of, problem))(points),
@@ -219,20 +253,20 @@ def _certify(
     stuck = n_final == 0
     setbacks = jnp.where(stuck, walk.setbacks + jnp.where(sane, 1, _MAX_SETBACKS), 0)
     spent = jnp.where(proposal.solved == 0, walk.spent + proposal.n_steps[0], 0)
-    patiences = [0 if step.is_trial else step.patience for step in course.steps]
+    patiences = [0 if step.is_trial else step.patience for step in control.steps]
     patience = jnp.array(patiences, jnp.int32)[walk.step]
     gives_way = (proposal.solved < block.n_wanted) & (spent >= patience)
     gives_way |= (setbacks >= _MAX_SETBACKS) & (patience < ANY)
     return walk._replace(
         position=walk.position + n_kept,
-        earliest=jnp.where(gives_way, next_kind(course.steps, walk.step), walk.earliest),
+        earliest=jnp.where(gives_way, next_kind(control.steps, walk.step), walk.earliest),
         last=last,
         before=before,
         error=jnp.where(sane, error[resume], walk.error),
         setbacks=jnp.where(gives_way, 0, setbacks),
         spent=jnp.where(gives_way, 0, spent),
         path=jax.tree.map(put, walk.path, found),
-        limit=_track_limit(problem, walk, points, n_kept, course.max_features),
+        limit=_track_limit(problem, walk, points, n_kept, control.max_features),
     )
 
 
@@ -269,7 +303,7 @@ def _track_limit(
 
 
 @stage()
-def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, course: Course, walk: Walk) -> Path:
+def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, walk: Walk) -> Path:
     path = jax.tree.map(lambda leaf: leaf[: len(lambdas)], walk.path)
     path = Path(path.kept, *(field[:, :: problem.n_classes] for field in path[1:-1]))
     if walk.limit is not None:

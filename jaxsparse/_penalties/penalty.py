@@ -37,7 +37,7 @@ class Penalty:
 
     is_convex: ClassVar[bool] = True
     is_separable: ClassVar[bool] = True  # it is a sum over single coordinates
-    needs_even_stiffness: ClassVar[bool] = False  # see `evened`
+    needs_isotropic_step: ClassVar[bool] = False  # see `isotropic`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self))
@@ -80,7 +80,7 @@ class Penalty:
         size = jnp.abs(coef)
         return lam * weighted_sum(size, self.l1 + self.l2 * size / 2)
 
-    def evened(self, stiffness: jax.Array) -> jax.Array:
+    def isotropic(self, stiffness: jax.Array) -> jax.Array:
         """About this stiffness, but one for which `proximal` is exact."""
         return stiffness
 

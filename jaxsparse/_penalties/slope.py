@@ -26,7 +26,7 @@ class Slope(Penalty):
     by_rank: jax.Array  # (P,), falling
 
     is_separable = False
-    needs_even_stiffness = True
+    needs_isotropic_step = True
 
     @classmethod
     def of(cls, structure: jax.Array | None, n_classes: int, /, **fields: jax.Array) -> Self:
@@ -40,7 +40,7 @@ class Slope(Penalty):
         sizes = _falling(self.l1 * jnp.abs(coef))
         return lam * weighted_sum(sizes, jnp.broadcast_to(self.by_rank, sizes.shape))
 
-    def evened(self, stiffness: jax.Array) -> jax.Array:
+    def isotropic(self, stiffness: jax.Array) -> jax.Array:
         ranked = self.l1 > 0
         logs = jnp.log(jnp.where(ranked, divide_or_zero(stiffness, self.l1**2), 1))
         count = jnp.sum(ranked, axis=1, keepdims=True).astype(logs.dtype)

@@ -1,1 +1,1 @@
-"""Folds and splits, and what is run on them: cross-validation, the study, stability."""
+"""Procedures that fit a `Model` many times. Each has its function and its result together."""

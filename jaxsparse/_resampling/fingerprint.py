@@ -1,6 +1,5 @@
 """Tell whether two calls describe one study: across time, for a checkpoint, or across processes."""
 
-import functools
 import hashlib
 import json
 import math
@@ -11,10 +10,8 @@ import numpy as np
 
 from jaxsparse._inputs.checks import MOST_SPARSE_CELLS
 from jaxsparse._inputs.data import Data
-from jaxsparse._resampling.methods import Method, run_split
-from jaxsparse._resampling.splits import Splits
 from jaxsparse._runtime import cluster
-from jaxsparse._runtime.checkpoint import differences, setting_of
+from jaxsparse._runtime.checkpoint import differences
 
 
 def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
@@ -24,7 +21,7 @@ def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
         {
             "precision": data.X.dtype.name,
             "X": digest(*_matrices(data), data.origin, *gaps),
-            "y": digest(data.y, np.asarray(data.y_origin), *jax.tree.leaves(data.spells)),
+            "y": digest(*data.outcome.identity()),
             "sample_weight": data.weight,
             "offset": data.offset,
             "row_groups": data.row_groups,
@@ -42,42 +39,6 @@ def _matrices(data: Data) -> list[Any]:
         if math.prod(data.X.shape) > MOST_SPARSE_CELLS
         else [data.X.to_scipy()]
     )
-
-
-def of_splits(splits: Splits, are_given: bool) -> dict[str, Any]:
-    """The user's masks; or the first that was drawn, which stands for the way of drawing all."""
-    count = None if are_given else 1
-    return {"splits": digest(splits.train[:count], splits.test[:count], splits.fold_keys[:1])}
-
-
-def of_methods(methods: dict[str, Method], data: Data, splits: Splits) -> dict[str, dict[str, Any]]:
-    """Each one's settings. A function is known by its program, with the values it closes over."""
-    settings = {}
-    for name, method in methods.items():
-        if (own := method.settings()) is None:
-            settings[name] = {setting_of(name): _of_program(name, method, data, splits)}
-        else:
-            settings[name] = fingerprint(own, f"{setting_of(name)}: ")
-    return settings
-
-
-def _of_program(name: str, method: Method, data: Data, splits: Splits) -> str:
-    text = split_program(method).lower(data.nameless(), splits.rows(np.array(0))).as_text()
-    if "_callback" in text:
-        raise ValueError(
-            f"method {name!r} calls back into Python, where a change cannot be seen, so it "
-            "runs neither with a checkpoint nor in a cluster"
-        )
-    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
-
-
-def split_program(method: Method) -> Any:
-    """One split, as a compiled function of the data and its rows."""
-    return jax.jit(functools.partial(_run_own, method))
-
-
-def _run_own(method: Method, data: Data, rows: Any) -> Any:
-    return run_split((data, method), rows)
 
 
 def require_same_everywhere(settings: dict[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""What the fits return: classes, summaries and saved files."""
+"""What many results share: linear predictors, held-out rows and summaries."""

@@ -1,11 +1,14 @@
 """Regress outcomes on their own predictions (Cox, 1958). A calibrated model gives the identity."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxsparse._families.family import Family
+from jaxsparse._families.loss import loss_of
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._runtime.compiling import stage
 
 # Predictions that vary by less than this, in the link's units, differ only by rounding.
@@ -33,45 +36,68 @@ def calibration_of(
     """From flat arrays of rows."""
     if not len(y) or np.all(y == family.limits[0]) or np.all(y == family.limits[1]):
         return Calibration(np.nan, np.nan, np.nan)
-    slope, intercept = fit_line(family, y, eta, weight, np.zeros_like(eta))
-    return Calibration(slope, intercept, fit_level(family, y, weight, eta))
+    outcome, eta = family.outcome(y, weight, np.zeros(len(y)), np.zeros(())), eta[None]
+    slope, intercept = fit_line(family, outcome, eta)
+    for sign in (1, -1) * (family.outcome.is_binary and not np.isnan(slope)):
+        if np.max(sign * eta[0, y < 1]) <= np.min(sign * eta[0, y > 0]):
+            slope, intercept = sign * np.inf, np.array(np.nan)
+    return Calibration(slope, float(intercept), float(fit_level(family, outcome, eta)))
 
 
 def fit_line(
-    family: Family, y: np.ndarray, x: np.ndarray, weight: np.ndarray, offset: np.ndarray
-) -> tuple[float, float]:
-    """The slope and intercept of the unpenalised regression of `y` on `x`."""
-    centre = np.average(x, weights=weight)
-    spread = np.sqrt(np.average((x - centre) ** 2, weights=weight))
-    if not spread > _CONSTANT * (1 if family.may_separate else np.std(y)):
-        return np.nan, np.nan
-    if family.outcome == "classes":
-        for sign in (1, -1):
-            if np.max(sign * x[y < 1]) <= np.min(sign * x[y > 0]):
-                return sign * np.inf, np.nan
-    columns = np.stack([np.ones_like(x), (x - centre) / spread])
-    level, slope = _maximise(family, y, columns, weight, offset)
-    return float(slope / spread), float(level - centre * slope / spread)
+    family: Family, outcome: Outcome, x: np.ndarray, smoothing: Any = 0.0
+) -> tuple[float, np.ndarray]:
+    """The slope and the level of the unpenalised regression on `x`, beside the outcome's offset.
+
+    `x` has a linear predictor for each of some repeats, with NaN where a row has none.
+    `smoothing` is as in `Family`.
+    """
+    x, share = _with_shares(outcome, x)
+    centre = np.einsum("rn,rnk->k", share, x)
+    spread = np.sqrt(np.einsum("rn,rnk->", share, (x - centre) ** 2))
+    if not spread > _CONSTANT * (1 if family.may_separate else np.std(outcome.y)):
+        return np.nan, np.array(np.nan)
+    slope, *level = _maximise(family, outcome, share, 0 * x, [(x - centre) / spread], smoothing)
+    return slope / spread, (level - centre * slope / spread).reshape(outcome.offset.shape[1:])
 
 
-def fit_level(family: Family, y: np.ndarray, weight: np.ndarray, offset: np.ndarray) -> float:
-    """The intercept of the model that has only that and `offset`."""
-    return float(_maximise(family, y, np.ones((1, len(y))), weight, offset)[0])
+def fit_level(family: Family, outcome: Outcome, x: np.ndarray) -> np.ndarray:
+    """That of `fit_line`, for a slope of 1."""
+    x, share = _with_shares(outcome, x)
+    return _maximise(family, outcome, share, x, [], 0.0).reshape(outcome.offset.shape[1:])
+
+
+def _with_shares(outcome: Outcome, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`x` as (repeats, n, classes), and each of its rows' share of the weight."""
+    x = x.reshape(*x.shape[:2], -1)
+    weight = np.where(np.isfinite(x).all(axis=2), outcome.weight, 0)
+    return np.where(weight[..., None] > 0, x, 0), weight / weight.sum()
 
 
 def _maximise(
-    family: Family, y: np.ndarray, columns: np.ndarray, weight: np.ndarray, offset: np.ndarray
+    family: Family,
+    outcome: Outcome,
+    share: np.ndarray,
+    known: np.ndarray,
+    columns: list[np.ndarray],
+    smoothing: Any,
 ) -> np.ndarray:
-    """Newton's method on the host, in float64. The first of `columns` is the intercept's."""
-    share, coef = weight / weight.sum(), np.zeros(len(columns))
+    """The columns' slopes, and then each class's level, by Newton's method in float64."""
+    n, count = known.shape[1:]
+    known = known + outcome.offset.reshape(n, count)
+    design = np.stack([*columns, *(0 * known + own for own in np.eye(count))])
+    pull = np.einsum(
+        "mrnk,rn,nk->m", design, share, (0 * outcome.offset + smoothing).reshape(n, -1)
+    )
+    coef = np.append(np.zeros(len(columns)), -np.einsum("rn,rnk->k", share, known))
     with jax.enable_x64(True):
-        coef[0] = family.link(share @ y) - share @ offset
         for _ in range(200):
-            slope, curvature = jax.device_get(_derivatives(family, y, coef @ columns + offset))
-            hessian = (columns * share * curvature) @ columns.T
-            step = np.linalg.lstsq(hessian, columns @ (share * slope))[0]
+            eta = known + np.tensordot(coef, design, 1)
+            gradient, hessian = jax.device_get(_derivatives(family, outcome, share, eta, design))
+            # A level that the loss ignores stays as it is.
+            step = np.linalg.lstsq(hessian, gradient + pull, rcond=1e-12)[0]
             # Far from the optimum the quadratic model misleads, so the typical row moves little.
-            move = np.sqrt(share @ (step @ columns) ** 2)
+            move = np.sqrt(np.einsum("rn,rnk->", share, np.tensordot(step, design, 1) ** 2))
             coef -= step / max(1, move / family.max_move)
             if move <= 1e-9 * (1 + np.abs(coef).max()):
                 break
@@ -79,5 +105,10 @@ def _maximise(
 
 
 @stage(static=["family"])
-def _derivatives(family: Family, y: jax.Array, eta: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return family.slope(y, eta), family.curvature(y, eta)
+def _derivatives(
+    family: Family, outcome: Outcome, share: jax.Array, eta: jax.Array, design: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    eta, design = (own.mT.reshape(*own.shape[:-3], -1, share.shape[1]) for own in (eta, design))
+    loss, flat = loss_of(outcome, share, family), design.reshape(len(design), -1)
+    bent = loss.hessian(eta).times(design).reshape(flat.shape)
+    return dot(flat, loss.gradient(eta).ravel()), inner(bent, flat)

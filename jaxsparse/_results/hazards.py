@@ -9,12 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxsparse._design.design import Predictor
 from jaxsparse._families.cox import Baseline
-from jaxsparse._families.family import Family
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array, as_numbers, cast, require, require_length
-from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.survival import as_days, as_labels
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._results.linear import Linear
@@ -34,11 +31,10 @@ class Hazards(Linear):
     of_each_model: ClassVar[tuple[str, ...]] = ("coef", "level", "log_hazard")
 
     @classmethod
-    def with_baseline(cls, predictor: Predictor, baseline: Baseline, data: Data) -> "Hazards":
-        """From a solver's."""
-        assert data.spells is not None
-        own = jax.tree.map(lambda field: unpadded(field, len(data.y)), baseline)._asdict()
-        return cls(**vars(Linear.of(predictor, data)), **own, names=data.spells.names)
+    def with_baseline(cls, linear: Linear, baseline: Baseline, outcome: Any) -> "Hazards":
+        """From a solver's baseline, which may be padded."""
+        own = jax.tree.map(lambda field: unpadded(field, len(outcome.y)), baseline)._asdict()
+        return cls(**vars(linear) | own | {"names": outcome.spells.names})
 
     @property
     def intercept(self) -> jax.Array:
@@ -51,9 +47,9 @@ class Hazards(Linear):
     def predictor(self, X: Any, offset: Any) -> jax.Array:
         return self._centred.predictor(X, offset) - self._centred.intercept[..., None, :]
 
-    def expected(self, family: Family, X: Any, offset: Any) -> jax.Array:
+    def relative(self, X: Any, offset: Any) -> jax.Array:
         """At x = 0, a column such as a calendar year would put every risk out of range."""
-        return self._centred.expected(family, X, offset)
+        return self._centred.predictor(X, offset)
 
     def cumulative_hazard(self, X: Any, times: Any, offset: Any, strata: Any) -> jax.Array:
         """(..., n, L, T) for these rows."""

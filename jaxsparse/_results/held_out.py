@@ -14,13 +14,10 @@ from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import held_out_scores
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import cast
-from jaxsparse._inputs.data import Data, along_rows
-from jaxsparse._inputs.tracing import is_traced
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import along_rows
 from jaxsparse._results.calibration import Calibration, calibration_of
-
-NOT_RECORDED = (
-    "this result was saved by an earlier jaxsparse, which did not keep that; run it again"
-)
+from jaxsparse._results.kept import NOT_RECORDED, beside
 
 
 class HeldOutRows(NamedTuple):
@@ -72,7 +69,7 @@ class HeldOutRows(NamedTuple):
         return self.y[counted], self.eta[counted], self.weight[counted]
 
     def _require_classes(self, score: str) -> None:
-        if self.family.outcome != "classes":
+        if not self.family.outcome.is_binary:
             raise AttributeError(f"{score} needs classes, but the family is {self.family.name!r}")
 
 
@@ -104,7 +101,7 @@ def _held_out_rows(family: Family, y: Any, eta: Any, weight: Any, baseline: Any)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Predictions:
-    """Those of a cross-validation. `eta` and `y` lack the `baseline`, as in `Data`."""
+    """Those of a cross-validation. `eta` and `y` lack the `baseline`, as in `Outcome`."""
 
     eta: jax.Array  # (n_repeats, n), and then any classes
     y: jax.Array  # (n,), as are the next two
@@ -114,12 +111,11 @@ class Predictions:
     has_own_folds: jax.Array | None  # whether the user gave them; None if that was not kept
 
     @classmethod
-    def of(cls, eta: jax.Array, data: Data, offset: Any, has_own_folds: bool) -> "Predictions":
-        """From a solver's, which may be padded, and the user's `offset`."""
-        rows = (data.y, data.weight, cast(data.baseline(offset), data.y.dtype))
+    def of(cls, eta: jax.Array, data: Data, has_own_folds: bool) -> "Predictions":
+        """From a solver's, which may be padded."""
+        rows = (data.y, data.weight, cast(data.outcome.baseline(), data.y.dtype))
         eta = unpadded(eta, *data.offset.shape)
-        device = eta.device if not is_traced(eta) and eta.committed else None
-        return cls(eta, *jax.device_put((*rows, data.row_groups, np.bool_(has_own_folds)), device))
+        return cls(eta, *beside(eta, (*rows, data.row_groups, np.bool_(has_own_folds))))
 
     def mean(self, family: Family) -> jax.Array:
         """The expected outcomes, on the user's scale."""
@@ -145,7 +141,7 @@ class StudyRows:
     test: np.ndarray
     y: np.ndarray  # (n,), as are the next two
     weight: np.ndarray
-    baseline: np.ndarray | None  # what `y` lacks, as in `Data`; None if it was not kept
+    baseline: np.ndarray | None  # what `y` lacks, as in `Outcome`; None if it was not kept
     row_groups: np.ndarray | None
     share: np.ndarray | None  # the prevalence to which each split's test rows are weighted
     family: str = dataclasses.field(metadata={"static": True})
@@ -191,7 +187,7 @@ class StudyRows:
     @property
     def is_whole(self) -> bool:
         """Whether predictions can be put on the user's scale."""
-        return self.baseline is not None or FAMILIES[self.family].outcome != "quantities"
+        return self.baseline is not None or not FAMILIES[self.family].outcome.has_units
 
     def _baseline(self) -> np.ndarray:
         if not self.is_whole:

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsparse._design.design import Predictor
 from jaxsparse._design.sparse import Sparse
-from jaxsparse._families.family import Family
 from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.cells import as_pandas, is_frame
@@ -54,7 +53,9 @@ class Linear:
         coef, origin = (
             unpadded(field, data.X.shape[1]) for field in (predictor.coef, predictor.origin)
         )
-        return cls(coef, predictor.level, origin, predictor.n_rows, data.has_offset, data.schema)
+        return cls(
+            coef, predictor.level, origin, predictor.n_rows, data.outcome.has_offset, data.schema
+        )
 
     @property
     def intercept(self) -> jax.Array:
@@ -167,9 +168,9 @@ class Linear:
         checked = self.checked_offset(offset, eta.shape[-2:-1])
         return eta if offset is None else eta + jnp.broadcast_to(checked[:, None], eta.shape)
 
-    def expected(self, family: Family, X: Any, offset: Any) -> jax.Array:
-        """The expected outcome under each."""
-        return family.mean(self.predictor(X, offset))
+    def relative(self, X: Any, offset: Any) -> jax.Array:
+        """`predictor`, up to whatever constant the loss ignores: the one that costs no digits."""
+        return self.predictor(X, offset)
 
     def without_offset(self, X: Any) -> jax.Array:
         """`predictor`, for an offset of 0."""
@@ -210,6 +211,44 @@ class Linear:
             raise ValueError(f"offset must have shape {shape}, but it is {offset.shape}")
         require_finite("offset", require_range("offset", offset, self.coef.dtype))
         return cast(offset, self.coef.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ClassLinear(Linear):
+    """`coef` is (L, K, p) and `level` (L, K). The intercepts that it reports sum to 0."""
+
+    @property
+    def intercept(self) -> jax.Array:
+        own = self._flat.intercept.reshape(self.level.shape)
+        return own - own.mean(axis=-1, keepdims=True)
+
+    @property
+    def exact_intercept(self) -> np.ndarray:
+        own = self._flat.exact_intercept.reshape(self.level.shape)
+        return own - own.mean(axis=-1, keepdims=True)
+
+    @property
+    def selected(self) -> jax.Array:
+        return jnp.any(jnp.abs(self.coef) > 0, axis=-2)
+
+    def predictor(self, X: Any, offset: Any) -> jax.Array:
+        common = self._flat.intercept.reshape(self.level.shape).mean(axis=-1, keepdims=True)
+        return self.relative(X, offset) - jnp.expand_dims(common, -3)
+
+    def relative(self, X: Any, offset: Any) -> jax.Array:
+        """(..., n, L, K), about the origin, so that a large common part costs no digits."""
+        eta = self._flat.without_offset(X)
+        eta = eta.reshape(*eta.shape[:-1], *self.level.shape[-2:])
+        offset = self.checked_offset(offset, (eta.shape[-3], eta.shape[-1]))
+        return eta + jnp.broadcast_to(offset[:, None], eta.shape)
+
+    @property
+    def _flat(self) -> Linear:
+        """As L * K models."""
+        level = self.level.reshape(*self.level.shape[:-2], -1)
+        coef = self.coef.reshape(*level.shape, -1)
+        return Linear(coef, level, self.origin, self.n_rows, self.has_offset, self.schema)
 
 
 def _for_one_row(values: Any) -> Any:

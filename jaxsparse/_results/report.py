@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families import FAMILIES
-from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.spelling import warn_caller
@@ -118,12 +117,8 @@ def require_one(result: Summarised, purpose: str) -> None:
 
 
 def describe_outcome(family: str, labels: Labels | None) -> str:
-    """The family, and which class is positive."""
-    if labels is None:
-        return family
-    if FAMILIES[family].outcome == "categories":
-        return f"{family}, classes {listing(labels.classes, 6)}"
-    return f"{family}, positive class {labels.classes[1]!r}"
+    """The family, and any classes."""
+    return family + FAMILIES[family].outcome.describe(labels)
 
 
 def spread(values: np.ndarray, form: str = ".3f", sign: str = "") -> str:
@@ -199,17 +194,17 @@ def describe_sparsity(ratio: float) -> str:
 
 
 def warn_of_problems(
-    result: Any, data: Data | None = None, penalty_factor: Any = None, *, has_limit: bool = False
+    result: Any, data: Data | None = None, unpenalised: Any = None, *, has_limit: bool = False
 ) -> None:
     """Warn once, at the user's line, of all that went wrong in a concrete result.
 
-    With the `data`, separation names its columns. Where the user `has_limit` on the model's size,
-    to reach it is no problem.
+    With the `data`, and a mask of the `unpenalised` features, separation names its columns. Where
+    the user `has_limit` on the model's size, to reach it is no problem.
     """
     problems = [] if is_traced(result) else result._problems()
     if has_limit:
         problems = [line for line in problems if Status.MAX_FEATURES.message not in line]
     if data is not None and any(Status.SEPARATED.message in line for line in problems):
-        problems += name_separators(result, data, penalty_factor)
+        problems += name_separators(result, data, unpenalised)
     if problems:
         warn_caller("\n".join(problems), ConvergenceWarning)

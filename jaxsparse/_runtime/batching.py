@@ -17,8 +17,7 @@ from threadpoolctl import ThreadpoolController
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._numerics.control import select
 from jaxsparse._numerics.shards import on_own_shard
-from jaxsparse._runtime.compiling import is_rehearsal
-from jaxsparse._runtime.policy import PRETENCE, batch_width, even_width, probing_budget
+from jaxsparse._runtime.policy import batch_width, even_width, probing_budget
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -57,7 +56,7 @@ def _one_blas_thread() -> Iterator[None]:
 @contextlib.contextmanager
 def worker_threads(count: int) -> Iterator[ThreadPoolExecutor]:
     """A pool whose threads have the caller's precision and device, which JAX keeps by thread."""
-    settings = {own: own.value for own in (jax.enable_x64, jax.default_device, *PRETENCE)}
+    settings = {own: own.value for own in (jax.enable_x64, jax.default_device)}
 
     def inherit() -> None:
         for setting, value in settings.items():
@@ -107,8 +106,8 @@ def map_numbers(
     if outside_any_transform() or count == 1:
         with _one_blas_thread():
             first, once = function(np.int32(0))  # alone, since it compiles what the others will use
-        if count == 1 or is_rehearsal():
-            return [first] * count, once
+        if count == 1:
+            return [first], once
         with worker_threads(n_threads) as pool:
             others = pool.map(lambda number: function(np.int32(number))[0], range(1, count))
             return [first, *others], once

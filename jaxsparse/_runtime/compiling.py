@@ -2,18 +2,12 @@
 
 A fit is Python that calls `stage`s. In an eager call each stage is a program of its own, and the
 host decides which comes next. Under a transform, the same code is traced into one program.
-
-Tracing needs Python and compiling does not. So the first eager call of a shape starts with a
-rehearsal, on shapes alone, in which each stage compiles while the next is traced.
 """
 
-import contextvars
 import dataclasses
 import functools
 import inspect
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -35,14 +29,6 @@ _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__
 # On a GPU, tuning the matrix products is two thirds of compiling, and they run no faster for it.
 GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
-# During a rehearsal, the work that it has put off.
-_rehearsal = contextvars.ContextVar[list[Callable[[], None]] | None]("rehearsal", default=None)
-
-
-def is_rehearsal() -> bool:
-    """Whether stages give shapes in place of values, so the host must guess what comes next."""
-    return _rehearsal.get() is not None
-
 
 def compiler_options(*, is_small: bool = False, has_loops: bool = True) -> dict[str, Any]:
     """For an outermost `jit`. By default, those that give the fastest code."""
@@ -62,13 +48,9 @@ def stage(
     """Like `jax.jit`, for positional arguments. `has_loops` marks where a fit spends its time."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        compiling = list[Future]()
         places = [
             i for i, name in enumerate(inspect.signature(function).parameters) if name in static
         ]
-
-        def start_compiling(traced: Any) -> None:
-            compiling.append(in_background(traced.lower().compile))
 
         @functools.wraps(function)
         def call(*arguments: Any) -> T:
@@ -80,18 +62,7 @@ def stage(
             options = compiler_options(is_small=is_small, has_loops=has_loops)
             kept = _with_loops if has_loops else _without_loops
             jitted = kept(function, tuple(places), signature, tuple(options.items()))
-            if (later := _rehearsal.get()) is not None:
-                traced = jitted.trace(*arguments)
-                if has_loops:  # it takes longest, so it goes first
-                    start_compiling(traced)
-                else:
-                    later.append(functools.partial(start_compiling, traced))
-                computed, result = traced.out_info
-            else:
-                if compiling:
-                    wait(compiling.copy())  # any error comes again below
-                    compiling.clear()
-                computed, result = jitted(*arguments)
+            computed, result = jitted(*arguments)
             return result.assemble(given, computed)
 
         return call
@@ -104,14 +75,10 @@ def in_stages(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> T:
+        if outside_any_transform():
+            return function(*arguments)
         leaves, signature = _signature(arguments)
-        if not outside_any_transform():
-            return _whole(function, (), (signature, _batches(leaves)))(*arguments)
-        if next(_calls(function, signature)) == 0:  # noqa: SIM102
-            # A program belongs to its arguments' device, and shapes alone name the default one.
-            if not (is_rehearsal() or any(getattr(leaf, "committed", False) for leaf in leaves)):
-                contextvars.copy_context().run(_rehearse, function, arguments)
-        return function(*arguments)
+        return _whole(function, (), (signature, _batches(leaves)))(*arguments)
 
     return call
 
@@ -149,19 +116,6 @@ _without_loops, _nested, _with_loops, _whole = (
 )
 
 
-@functools.lru_cache(32)
-def _calls(_function: Callable[..., Any], _signature: tuple) -> Iterator[int]:
-    return itertools.count()
-
-
-def _rehearse(function: Callable[..., Any], arguments: tuple) -> None:
-    later: list[Callable[[], None]] = []
-    _rehearsal.set(later)
-    function(*arguments)
-    for work in later:
-        work()
-
-
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class _Outline:
@@ -187,11 +141,3 @@ def _without_copies(function: Callable[..., Any]) -> Callable[..., tuple[list[An
         return computed, _Outline(structure, tuple(place[id(leaf)] for leaf in leaves))
 
     return sparing
-
-
-def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """Compiling needs no Python, so it can go on while the next program is traced."""
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(function, *arguments)
-    pool.shutdown(wait=False)
-    return future

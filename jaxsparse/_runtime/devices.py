@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxsparse._inputs.checks import require_memory
 from jaxsparse._inputs.memory import local_devices, platform
 from jaxsparse._runtime.batching import map_members
-from jaxsparse._runtime.compiling import compiler_options, in_background
+from jaxsparse._runtime.compiling import compiler_options
 from jaxsparse._runtime.policy import (
     batch_width,
     batches_are_wide,
@@ -37,6 +37,7 @@ class Schedule(NamedTuple):
     width: int  # of them, vmapped at once
     n_threads: int  # calls in flight
     room: int  # the bytes that a device's calls may hold
+    unserved: int = 0  # a device's members, if only the estimate keeps them from running at once
 
     @property
     def chunk(self) -> int:
@@ -48,12 +49,17 @@ class Schedule(NamedTuple):
         """Members that are running on one device."""
         return self.width * self.n_threads
 
-    def narrowed(self, most: int) -> "Schedule":
-        """With no more members at once than that, and at least one."""
+    def resized(self, most: int) -> "Schedule":
+        """For the compiler's word that so many members fit at once. Another size is another
+        program, so a batch grows only if it can double."""
+        if self.unserved and (wider := even_width(self.unserved, most)) >= 2 * self.width:
+            return self._replace(per_device=wider, width=wider, unserved=0)
+        if max(most, 1) >= self.at_once:
+            return self
         if self.width == 1:
-            return self._replace(n_threads=max(1, min(most, self.n_threads)))
+            return self._replace(n_threads=max(1, most))
         width = even_width(self.width, most)
-        return self._replace(per_device=width, width=width)
+        return self._replace(per_device=width, width=width, unserved=0)
 
 
 class Chunk(NamedTuple):
@@ -64,12 +70,14 @@ class Chunk(NamedTuple):
     seconds: float  # that one device spent on each
 
 
-def plan(n_members: int, member_bytes: int, budget: int | None = None, width: int = 0) -> Schedule:
-    """Size the chunks to memory, and refuse members too large to run even alone.
+def first_schedule(
+    n_members: int, member_bytes: int, budget: int | None = None, width: int = 0
+) -> Schedule:
+    """From an estimate, which also refuses members too large to run even alone.
 
     Args:
         n_members: Over all processes.
-        member_bytes: What one holds while it runs.
+        member_bytes: About what one holds while it runs.
         budget: The bytes to use on each accelerator, or on the CPU; by default, the policy's.
         width: The width to keep if it fits, because rounding depends on it.
     """
@@ -79,9 +87,11 @@ def plan(n_members: int, member_bytes: int, budget: int | None = None, width: in
     require_memory(needed, "use fewer rows or columns of X")
     require_budget("split", needed, budget)
     if batches_are_wide():
-        if not 0 < width * needed <= room(budget):
-            width = batch_width(-(-n_members // (n_devices * jax.process_count())), needed, budget)
-        return Schedule(n_devices, width, width, 1, room(budget))
+        if 0 < width * needed <= room(budget):
+            return Schedule(n_devices, width, width, 1, room(budget))
+        count = -(-n_members // (n_devices * jax.process_count()))
+        width = batch_width(count, needed, budget)
+        return Schedule(n_devices, width, width, 1, room(budget), count * (width < count))
     per_device = min(max(1, _CPU_CHUNK_BYTES // member_bytes), _LONGEST_CPU_CHUNK)
     n_threads = thread_count(-(-cores() // n_devices), needed, budget)
     return Schedule(n_devices, per_device, 1, n_threads, room(budget) * member_bytes // needed)
@@ -157,4 +167,8 @@ def _compile(
 ) -> Future:
     program: Any = on_each_device(function, width)
     lowered = program.lower(*jax.tree.unflatten(structure, shapes))
-    return in_background(lowered.compile, compiler_options())
+    # Compiling needs no Python, so it goes on while the next program is traced.
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(lowered.compile, compiler_options())
+    pool.shutdown(wait=False)
+    return compiled

@@ -1,11 +1,8 @@
 """How many problems run side by side: the one memory policy."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
-import jax
 import joblib
 import numpy as np
 
@@ -22,29 +19,13 @@ _ACCELERATOR_SHARE, _HOST_SHARE = 0.85, 0.5
 _PROBING_SHARE, _PROBING_COPIES, _PROBING_FLOOR = 1 / 16, 24, 2**24
 UNLIMITED = 2**62  # a budget of all that is free
 
-# A setting of JAX's, so that it decides which programs are reused. To add one makes every program
-# of the process compile again, so this stays empty until it is needed.
-PRETENCE: list[Any] = []
 
 cores = functools.cache(joblib.cpu_count)
 
 
-@contextlib.contextmanager
-def accelerator_widths(memory: int = _ASSUMED_MEMORY) -> Iterator[None]:
-    """Plan as for an accelerator of so many bytes, on any backend. For tests and benchmarks."""
-    if not PRETENCE:
-        PRETENCE.append(jax.make_user_context())
-    with PRETENCE[0](memory):
-        yield
-
-
-def _pretended_memory() -> int | None:
-    return PRETENCE[0].value if PRETENCE else None
-
-
 def batches_are_wide() -> bool:
     """A batched loop waits for its slowest member: a loss on a CPU, and the point of a GPU."""
-    return bool(_pretended_memory()) or platform() != "cpu"
+    return platform() != "cpu"
 
 
 def as_budget(memory_budget: Any) -> int | None:
@@ -74,7 +55,7 @@ def room(budget: int | None = None) -> int:
 
     Rounding depends on a batch's width, so what happens to be free counts only when it must.
     """
-    stated = Memory(size, size) if (size := _pretended_memory()) else device_memory()
+    stated = device_memory()
     memory = stated or Memory(_ASSUMED_MEMORY, _ASSUMED_MEMORY)
     if budget is None:
         budget = int(memory.total * (_ACCELERATOR_SHARE if batches_are_wide() else _HOST_SHARE))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._design.subset import Subset
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._runtime.policy import batches_are_wide
 
@@ -30,6 +31,12 @@ class Basis(abc.ABC):
     @abc.abstractmethod
     def squares(self, weight: jax.Array) -> jax.Array:
         """(size,) their weighted sums of squares."""
+
+    def along(self, curvature: Curvature) -> jax.Array:
+        """(size,) the loss's second derivative along each."""
+        if curvature.joins_rows:
+            return curvature.along(self.take(jnp.arange(len(self), dtype=jnp.int32)))
+        return self.squares(curvature.exact_diagonal)
 
 
 def standardised(X: Centred, counted: jax.Array) -> Basis:

@@ -70,7 +70,7 @@ def score_outside(columns: Basis, posterior: Posterior) -> Outsiders:
     eps = jnp.finfo(posterior.eta.dtype).eps
     coupling = columns.against(posterior.curvature.times(posterior.columns))
     whitened = inner(coupling, posterior.root)
-    alone = columns.squares(posterior.curvature.exact_diagonal)
+    alone = columns.along(posterior.curvature)
     s = jnp.maximum(alone - jnp.sum(whitened**2, axis=1), 4 * eps * alone)
     aligned = coupling**2 * divide_or_zero(1, jnp.diag(posterior.information))[None]
     repeats = jnp.max(aligned, axis=1) > (1 - 32 * eps) * alone

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
+from jaxsparse._families.refusals import refusal
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar, as_stopping_rule
 from jaxsparse._inputs.data import Data
@@ -42,9 +43,9 @@ class RVMOptions:
     def checked(
         cls,
         data: Data,
+        *,
         family: Family,
         fit_intercept: bool,
-        *,
         method: str = "sequential",
         noise_std: Any = None,
         keep: Any = None,
@@ -54,8 +55,6 @@ class RVMOptions:
         memory_budget: Any = None,
     ) -> "RVMOptions":
         """From the user's arguments."""
-        if family.outcome == "events":
-            raise ValueError("the RVM does not take family='cox'; use the lasso")
         model_size, dtype = ModelSize.checked(data, keep, max_features), data.X.dtype
         if noise_std is not None:
             if family != GAUSSIAN:
@@ -63,11 +62,9 @@ class RVMOptions:
             noise_std = as_scalar(
                 "noise_std", noise_std, dtype, _is_deviation, "positive and finite"
             )
-        elif family == GAUSSIAN:
-            data.require_counts("the Gaussian RVM")
         method = as_choice("method", method, ("sequential", "fixed_point"))
         if method == "fixed_point" and family.joint_loss:
-            raise ValueError(f"method='fixed_point' does not take family={family.name!r}")
+            raise refusal(family, "method='fixed_point'", "diagonal")
         tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
         budget = as_budget(memory_budget)
         own = (tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)

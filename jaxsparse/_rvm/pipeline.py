@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -74,6 +74,7 @@ class RVMEstimate(NamedTuple):
     root: jax.Array
     status: jax.Array
     n_steps: jax.Array
+    baseline: Any = None  # of Cox's model, once it is recalibrated
 
 
 class _Units(NamedTuple):
@@ -176,6 +177,7 @@ def _pose(
     mean, scale, resolved = design.moments(data.weight[None] / jnp.sum(data.weight))
     scale = scale if options.fit_intercept else jnp.hypot(mean, scale)
     X = Centred.of(design, mean, scale, options.fit_intercept)
+    X = X if options.family.has_intercept else X.without_intercept()
     units = _Units(X, *_outcome_scale(data, options))
     basis, count = standardised(X, data.weight > 0), options.family.n_members
     problem = _problem(basis if count == 1 else ForEachClass(basis, count), units, data, options)
@@ -258,7 +260,9 @@ def _problem(basis: Basis, units: _Units, data: Data, options: RVMOptions) -> RV
     if options.noise_std is not None:
         precision = (y_scale / options.noise_std) ** 2
     estimates_noise = gaussian and options.noise_std is None
-    loss = loss_of(dataclasses.replace(data, y=y, offset=offset), data.weight, options.family)
+    loss = loss_of(
+        dataclasses.replace(data.outcome, y=y, offset=offset), data.weight, options.family
+    )
     return RVMProblem(basis, loss, precision, estimates_noise)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.checks import Array
-from jaxsparse._runtime.policy import batches_are_wide, require_budget
+from jaxsparse._runtime.policy import require_budget
 from jaxsparse._rvm.options import RVMOptions
 
 
@@ -26,28 +26,19 @@ class RVMPlan:
         return tuple(f"search of {min(slots - 1, self.max_features)}" for slots in self.capacities)
 
 
-def plan_rvm(
-    shape: tuple[int, int], options: RVMOptions, *, pads: bool, postpones: bool = False
-) -> RVMPlan:
-    """The plan for X of this shape. A model that needs the largest capacity may be `POSTPONED`."""
+def plan_rvm(shape: tuple[int, int], options: RVMOptions, *, pads: bool) -> RVMPlan:
+    """The plan for X of this shape."""
     max_features = options.capacity(*shape)
     n, p = bucket(*shape, pads and options.storage.is_plain)
     sizes = (*capacities(max_features)[:-1], options.capacity(n, p) + 1)
-    sizes = sizes[:-1] if postpones else sizes
     slots = sizes[-1]
     from_all = 2 * n * p + 5 * min(n, p) ** 2 if options.method == "fixed_point" else 0
     floats = 3 * slots * (n + p) * options.family.n_members + 8 * slots**2 + from_all
+    floats += 4 * n * p * options.family.joins_rows  # every column goes through the Hessian
     dtype = options.tol.dtype
     n_bytes = dtype.itemsize * floats + options.storage.matrix_bytes(n, p, dtype)
     require_budget("fit", n_bytes, options.memory_budget)
     return RVMPlan(np.int32(max_features), (n, p), sizes, n_bytes)
-
-
-def seldom_fills(shape: tuple[int, int], options: RVMOptions) -> bool:
-    """Whether a study should postpone. On an accelerator, unused slots take the room of splits."""
-    sizes = capacities(options.capacity(*shape))
-    spare = len(sizes) > 2 and options.n_forced <= sizes[-2]
-    return batches_are_wide() and options.method == "sequential" and spare
 
 
 def capacities(max_features: int) -> list[int]:

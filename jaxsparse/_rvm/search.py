@@ -12,8 +12,8 @@ from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.linalg import dot
 from jaxsparse._numerics.lockstep import in_lockstep, pooled_over_vmap, unless_idle
 from jaxsparse._numerics.ranking import best_of
-from jaxsparse._numerics.status import POSTPONED, Status
-from jaxsparse._runtime.compiling import is_rehearsal, stage
+from jaxsparse._numerics.status import Status
+from jaxsparse._runtime.compiling import stage
 from jaxsparse._rvm import noise, sequential
 from jaxsparse._rvm.basis import Explicit
 from jaxsparse._rvm.evidence import factors_inside, score_outside
@@ -32,8 +32,7 @@ _WILD = 10
 # Of a standardised column: as good as flat, but it keeps a separating column's coefficient finite.
 _FORCED_ALPHA = 1e-4
 
-# A search that ends outgrown was planned without its largest capacity.
-_RUNNING, _OUTGROWN = -1, POSTPONED
+_RUNNING, _OUTGROWN = -1, -2  # the latter goes on in the next capacity
 
 
 class Survey(NamedTuple):
@@ -65,7 +64,9 @@ def empty_model(problem: RVMProblem, fit_intercept: bool, kept: jax.Array) -> Re
     loss, count = problem.loss, problem.loss.family.n_members
     one, slots = jnp.ones(count, loss.y.dtype), jnp.arange(count, dtype=jnp.int32)
     model = Relevant(jnp.full_like(slots, -1), one, 0 * one, slots > 0)
-    if fit_intercept:
+    if fit_intercept and not loss.family.has_intercept:  # the slot holds only the columns' means
+        model = model._replace(column=slots)
+    elif fit_intercept:
         y, offset, weight = (
             field.reshape(count, -1) for field in (loss.y, loss.offset, loss.weight)
         )
@@ -90,7 +91,7 @@ def maximise_evidence(
     """Search in ever more slots. An eager call compiles only the capacities that it comes to."""
     for n_slots in (m for m in plan.capacities if m >= len(state.root)):
         state = _search(problem, tol, max_steps, plan.max_features, state, warm, n_slots)
-        if outside_any_transform() and (is_rehearsal() or int(state.status) != _OUTGROWN):
+        if outside_any_transform() and int(state.status) != _OUTGROWN:
             break
     return state
 
@@ -218,7 +219,7 @@ def _step(
     # As in the paper, an addition waits while a re-estimate would gain more.
     floor = jnp.maximum(target, inside)
     changed = sequential.add(revised, posterior, shortlist, floor, usable)
-    if problem.loss.family.outcome == "counts":
+    if problem.loss.family.outcome.is_count:
         changed = _unless_overshot(problem, changed)
     acts = near_mode & ~settled & (status == _RUNNING)
     deleted = acts & (revised.column != model.column)
@@ -250,7 +251,7 @@ def _unless_overshot(problem: RVMProblem, model: Relevant) -> Relevant:
 
 def _rounding_scale(problem: RVMProblem) -> jax.Array:
     """The mode cannot be placed better than `eta` is rounded, which costs more for large counts."""
-    size = jnp.maximum(problem.loss.y, 1) if problem.loss.family.outcome == "counts" else 1
+    size = jnp.maximum(problem.loss.y, 1) if problem.loss.family.outcome.is_count else 1
     return problem.precision * jnp.sum(problem.loss.weight * size)
 
 

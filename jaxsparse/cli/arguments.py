@@ -23,6 +23,7 @@ FLAGS = {
     "family='multinomial'": "--family multinomial",
     "family='cox'": "--family cox",
     "penalty='slope'": "SLOPE",
+    **{f"penalty={own!r}": f"--penalty {own}" for own in ("relaxed", "adaptive", "scad", "mcp")},
     "grouped": "--grouped",
     "ties": "--ties",
     "astype('category')": "--categorical",
@@ -224,6 +225,30 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--missing",
         choices=["drop", "median"],
         help="leave out rows with a gap, or fill the gaps (default: a gap is an error)",
+    )
+    group.add_argument(
+        "--class-weight",
+        metavar="CLASS=WEIGHT",
+        help="weigh each class's rows; or balanced, for equal totals (default: 1 for each row)",
+        **_SEVERAL,
+    )
+    group.add_argument(
+        "--penalty",
+        action="once",
+        choices=["lasso", "relaxed", "adaptive", "scad", "mcp", "slope"],
+        help="what takes the lasso's place",
+    )
+    group.add_argument(
+        "--l1-ratio",
+        type=float,
+        metavar="SHARE",
+        help="1 is the lasso (default), 0 is ridge, and between them is the elastic net",
+    )
+    group.add_argument(
+        "--metric",
+        action="once",
+        choices=["deviance", "mce", "auc", "mse", "concordance"],
+        help="the score that chooses lambda (default: deviance)",
     )
     group.add_argument(
         "--feature-groups",

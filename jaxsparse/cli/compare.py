@@ -5,10 +5,10 @@ import sys
 import warnings
 from typing import Any
 
-from jaxsparse._api.study import mccv
 from jaxsparse._datasets.simulate import simulate
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._numerics.status import ConvergenceWarning
+from jaxsparse._resampling.study.mccv import default_methods, mccv
 from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
             key=key,
             protocol=options.protocol,
             n_splits=n_splits,
-            methods=[name for listed in options.methods for name in listed.split(",")] or None,
+            methods=_methods(options),
             n_folds=options.folds,
             n_repeats=options.repeats,
             checkpoint=options.checkpoint,
@@ -69,6 +69,15 @@ def run(options: argparse.Namespace) -> None:
         draw_study(study, data["X"], options.out)
     if options.report is not None:
         study.report(options.report, data["X"])
+
+
+def _methods(options: argparse.Namespace) -> list[str]:
+    """With any `--penalty` in the lasso's place."""
+    names = [name for listed in options.methods for name in listed.split(",")]
+    names = names or list(default_methods(options.family))
+    if options.penalty and not {"lasso", options.penalty} & set(names):
+        raise ValueError("--penalty takes the lasso's place, but --methods has no lasso")
+    return [options.penalty or name if name == "lasso" else name for name in names]
 
 
 def _data(options: argparse.Namespace) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from jaxsparse import plot
 from jaxsparse._inputs.sparse import is_sparse
-from jaxsparse._results.clusters import filled_features
-from jaxsparse._results.study import Study, has_predictions, true_coef_of
+from jaxsparse._resampling.study.clusters import filled_features
+from jaxsparse._resampling.study.result import Study, has_predictions, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
 
 

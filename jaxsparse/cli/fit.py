@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxsparse._api.cv import fit_cv
-from jaxsparse._api.rvm import fit_rvm
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.survival import Survival
-from jaxsparse._results.cv import curve_lines
-from jaxsparse._results.models import Model, every_line, linear_of, selected_columns, with_layout
-from jaxsparse._results.penalised import GLMFit
-from jaxsparse._results.rvm import RVMFit
-from jaxsparse._results.saving import save
+from jaxsparse._models.cv import fit_cv
+from jaxsparse._models.cv_fit import curve_lines
+from jaxsparse._models.path_fit import GLMFit
+from jaxsparse._models.rvm import fit_rvm
+from jaxsparse._models.rvm_fit import RVMFit
+from jaxsparse._results.fit import SingleFit, every_line, linear_of, selected_columns, with_layout
+from jaxsparse._saving import save
 from jaxsparse.cli.inputs import (
     checked_seed,
     lasso_arguments,
@@ -34,19 +34,26 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--feature-groups and --within-groups apply only to the lasso")
     if options.method == "rvm" and options.grouped:
         raise ValueError("--grouped applies only to the lasso")
+    if options.method == "rvm" and (
+        options.penalty or options.metric or options.l1_ratio is not None
+    ):
+        raise ValueError("--penalty, --l1-ratio and --metric apply only to the lasso")
+    if options.method == "slope" and options.penalty not in (None, "slope"):
+        raise ValueError(f"--method is slope, but --penalty is {options.penalty}; keep one")
+    method = options.penalty or options.method
     if options.method != "rvm" and options.no_recalibrate:
         raise ValueError("--no-recalibrate applies only to the RVM")
     X, y, keep, row_groups = training = read_training(options)
     require_writable(options.out, options.data, options.labels or options.data)
     shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep}
-    model: Model
+    model: SingleFit
     if options.method == "rvm":
         shared |= {"key": key, "row_groups": row_groups}
         model = fit_rvm(X, y, recalibrate=not options.no_recalibrate, **shared)
         lines, converged = [], model.converged
     else:
         folds: dict[str, Any] = {"key": key, "n_folds": options.folds, "row_groups": row_groups}
-        cv = fit_cv(X, y, penalty=options.method, **lasso_arguments(options), **folds, **shared)
+        cv = fit_cv(X, y, penalty=method, **lasso_arguments(options), **folds, **shared)
         model = cv.best_1se if options.one_se else cv.best
         lines, converged = [*curve_lines(cv), ""], cv.converged
     if options.out is not None:
@@ -54,13 +61,13 @@ def run(options: argparse.Namespace) -> None:
         progress(f"Saved the model as {options.out}.")
     if options.json:
         target = y.time if isinstance(y, Survival) else y
-        about = {"method": options.method, "target": getattr(target, "name", None)}
+        about = {"method": method, "target": getattr(target, "name", None)}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:
         print("\n".join([*lines, *every_line(model)]))
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: SingleFit) -> dict[str, Any]:
     """All that is needed to score rows elsewhere. docs/command-line.md says how."""
     schema = linear_of(model).schema
     headings = schema.columns

@@ -19,6 +19,7 @@ from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._inputs.survival import Survival
 from jaxsparse.cli.outcomes import (
     class_named,
+    class_weights,
     classes_as_written,
     strata_of,
     survival_columns,
@@ -178,9 +179,10 @@ def _put_references_first(X: Any, references: list[str], keep: list[str]) -> Non
 
 
 def lasso_arguments(options: argparse.Namespace) -> dict[str, Any]:
-    """Those that only a penalised fit takes."""
-    names = ("lambda_min_ratio", "feature_groups", "within_groups", "grouped", "ties")
-    return {name: getattr(options, name) for name in names}
+    """Those that only a penalised fit takes, where they were given."""
+    names = ("lambda_min_ratio", "feature_groups", "within_groups", "grouped", "l1_ratio", "metric")
+    given = {name: getattr(options, name) for name in names}
+    return {name: own for name, own in given.items() if own is not None}
 
 
 def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, Any]:
@@ -193,7 +195,8 @@ def model_arguments(options: argparse.Namespace, X: Any, y: Any) -> dict[str, An
             raise ValueError(f"counts cannot be negative, but row {y.idxmin()} has {y.min():g}")
     is_class = options.positive is not None and not isinstance(y, Survival)
     positive = class_named(options.positive, y) if is_class else None
-    return {"family": options.family, "positive_class": positive, "missing": options.missing}
+    arguments = {name: getattr(options, name) for name in ("family", "ties", "missing")}
+    return arguments | {"positive_class": positive, "sample_weight": class_weights(options, y)}
 
 
 def _report_gaps(X: Any, y: Any, remedy: str) -> None:

@@ -16,14 +16,37 @@ from jaxsparse.cli.readers.layout import parse_number
 _IS_EVENT = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
 
 
-def class_named(name: str, y: Any) -> Any:
-    """The value among y's that `--positive` means."""
+def class_named(name: str, y: Any, flag: str = "--positive") -> Any:
+    """The value among y's that a flag means."""
     classes = {as_text(value): value for value in pd.Series(np.ravel(y)).dropna().unique().tolist()}
     number = parse_number(name, ".")
     found = Names(classes).match(name) or (None if number is None else as_text(number))
     if found not in classes:
-        raise ValueError(f"--positive is {name!r}, but the outcome holds {listing([*classes], 5)}")
+        raise ValueError(f"{flag} is {name!r}, but the outcome holds {listing([*classes], 5)}")
     return classes[found]
+
+
+def class_weights(options: argparse.Namespace, y: Any) -> np.ndarray | None:
+    """Each row's, from `--class-weight`. A class that it does not name has 1."""
+    if not (given := options.class_weight):
+        return None
+    if options.family not in ("binomial", "multinomial"):
+        raise ValueError("--class-weight applies only to --family binomial and multinomial")
+    labels = pd.Series(np.ravel(y))
+    counts = labels.value_counts()
+    if given == ["balanced"]:
+        return labels.map(counts.mean() / counts).to_numpy(float, na_value=1)
+    weights: dict[Any, float] = {}
+    for pair in given:
+        name, _, text = pair.rpartition("=")
+        if not name or not 0 < (weight := parse_number(text, ".") or 0) < np.inf:
+            raise ValueError(
+                "--class-weight must be balanced, or classes with positive weights such as ill=3, "
+                f"but it has {pair!r}"
+            )
+        if weights.setdefault(class_named(name, y, "--class-weight"), weight) != weight:
+            raise ValueError(f"--class-weight gives {name!r} two weights; keep one")
+    return labels.map(weights).to_numpy(float, na_value=1)
 
 
 def classes_as_written(column: pd.Series, y: pd.Series) -> pd.Series:

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from jaxsparse._results.saving import save
-from jaxsparse._results.study import Study
+from jaxsparse._resampling.study.result import Study
 from jaxsparse._runtime.archive import replacing
+from jaxsparse._saving import save
 
 _OTHER_FORMATS = (
     *(".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".json", ".jsonl", ".xml", ".html", ".arff"),

@@ -15,11 +15,11 @@ import pandas as pd
 from jaxsparse._inputs import cells
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.schema import FileLayout, Schema
-from jaxsparse._results.cv import CVFit
-from jaxsparse._results.models import Model, linear_of, selected_columns
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.tuning import TunedPenalty
+from jaxsparse._results.fit import SingleFit, linear_of, selected_columns
 from jaxsparse._results.report import is_batch
-from jaxsparse._results.saving import load
-from jaxsparse._results.tuning import TunedPenalty
+from jaxsparse._saving import load
 from jaxsparse.cli.inputs import dialect_of, progress, require_writable
 from jaxsparse.cli.outcomes import strata_of
 from jaxsparse.cli.outputs import as_csv, require_table_suffix, write_table
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
         write_table(result, options.out)
 
 
-def _read(options: argparse.Namespace, model: Model, ids: list[str]) -> tuple[Table, Any]:
+def _read(options: argparse.Namespace, model: SingleFit, ids: list[str]) -> tuple[Table, Any]:
     """The file under its own names, and the features that the model takes from it."""
     schema = linear_of(model).schema
     precedent = Precedent(schema.layout or FileLayout(), schema.columns or ())
@@ -89,17 +89,17 @@ def _read(options: argparse.Namespace, model: Model, ids: list[str]) -> tuple[Ta
         ) from None
 
 
-def _one_model(result: Any, path: Any) -> Model:
+def _one_model(result: Any, path: Any) -> SingleFit:
     if isinstance(result, CVFit):
         result = result.best
     elif isinstance(result, TunedPenalty):
         result = result.fit
-    if not isinstance(result, Model) or is_batch(result):
+    if not isinstance(result, SingleFit) or is_batch(result):
         raise ValueError(f"{path} holds no single model, but a {type(result).__name__} of several")
     return result
 
 
-def _as_in_training(table: Table, model: Model) -> Any:
+def _as_in_training(table: Table, model: SingleFit) -> Any:
     """The file's columns under the model's names; in their order, if either has no names."""
     frame, schema = table.frame, linear_of(model).schema
     if table.sparse is not None:

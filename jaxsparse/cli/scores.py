@@ -8,12 +8,12 @@ import pandas as pd
 
 from jaxsparse._inputs.cells import as_text, match_levels, texts
 from jaxsparse._inputs.checks import listing
+from jaxsparse._results.fit import SingleFit, linear_of
 from jaxsparse._results.hazards import Hazards
-from jaxsparse._results.models import Model, linear_of
 from jaxsparse._results.report import by_class
 
 
-def check_flags(options: argparse.Namespace, model: Model) -> None:
+def check_flags(options: argparse.Namespace, model: SingleFit) -> None:
     """Refuse those that do not apply to this model."""
     if options.threshold is not None and model.family != "binomial":
         raise ValueError(
@@ -28,7 +28,7 @@ def check_flags(options: argparse.Namespace, model: Model) -> None:
 
 
 def scores(
-    options: argparse.Namespace, model: Model, X: Any, strata: pd.Series | None
+    options: argparse.Namespace, model: SingleFit, X: Any, strata: pd.Series | None
 ) -> pd.DataFrame:
     """A row for each of X's. `prediction` is empty where a value is missing."""
     (X,) = linear_of(model).new_rows(X, options.allow_unseen)
@@ -44,7 +44,9 @@ def scores(
     return result.assign(prediction=np.where(result.iloc[:, 0].isna(), np.array(None), labels))
 
 
-def _of_hazards(model: Model, X: Any, times: list[float], strata: pd.Series | None) -> pd.DataFrame:
+def _of_hazards(
+    model: SingleFit, X: Any, times: list[float], strata: pd.Series | None
+) -> pd.DataFrame:
     log_risk, risk = map(np.asarray, (model.linear_predictor(X), model.predict(X)))
     result = pd.DataFrame({"log_risk": log_risk, "prediction": risk})
     if not times:
@@ -55,7 +57,7 @@ def _of_hazards(model: Model, X: Any, times: list[float], strata: pd.Series | No
     return result.assign(**by_class("survival", curves.T, tuple(map(as_text, times))))
 
 
-def _as_in_the_fit(model: Model, strata: pd.Series | None) -> list[Any] | None:
+def _as_in_the_fit(model: SingleFit, strata: pd.Series | None) -> list[Any] | None:
     """A file's strata are text, and those of a model from Python need not be."""
     hazards = linear_of(model)
     assert isinstance(hazards, Hazards)

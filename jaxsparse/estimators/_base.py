@@ -19,7 +19,7 @@ from jaxsparse._inputs.identifiers import refuse_record_numbers
 from jaxsparse._inputs.schema import Schema
 from jaxsparse._inputs.sparse import is_sparse
 from jaxsparse._inputs.survival import refuse_survival
-from jaxsparse._results.models import Model, linear_of
+from jaxsparse._results.fit import SingleFit, linear_of
 
 
 class Estimator(BaseEstimator, abc.ABC):
@@ -37,7 +37,7 @@ class Estimator(BaseEstimator, abc.ABC):
         """Its name, once y has been read."""
 
     @abc.abstractmethod
-    def _solve(self, X: Any, y: Any, **options: Any) -> Model:
+    def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         """Fit, and keep what is particular to the method."""
 
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -84,7 +84,7 @@ class Estimator(BaseEstimator, abc.ABC):
             self._keep(model)
         return self
 
-    def _keep(self, model: Model) -> None:
+    def _keep(self, model: SingleFit) -> None:
         self.coef_ = np.array(model.coef, float)
         self.intercept_: Any = linear_of(model).exact_intercept[0].tolist()
         self.converged_ = bool(model.converged)

@@ -8,8 +8,6 @@ import pandas as pd
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
-from jaxsparse._api.cv import fit_cv
-from jaxsparse._api.path import fit_glm
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import (
     as_choice,
@@ -18,9 +16,11 @@ from jaxsparse._inputs.checks import (
 )
 from jaxsparse._inputs.sparse import as_compressed, is_sparse
 from jaxsparse._inputs.survival import Survival
+from jaxsparse._models.cv import fit_cv
+from jaxsparse._models.path import fit_glm
 from jaxsparse._path.grid import DefaultRatio, default_ratio
 from jaxsparse._path.options import MAX_STEPS
-from jaxsparse._results.models import Model
+from jaxsparse._results.fit import SingleFit
 from jaxsparse.estimators._base import Estimator
 from jaxsparse.estimators._outcomes import OfClasses, OfQuantity
 from jaxsparse.estimators._survival import OfSurvival
@@ -76,7 +76,7 @@ class _Lasso(Estimator):
         """Fit to (n, p) numbers. Rows with the same label in `row_groups` are held out together."""
         return self._fit(X, y, sample_weight, row_groups=row_groups)
 
-    def _solve(self, X: Any, y: Any, **options: Any) -> Model:
+    def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         names = ("l1_ratio", "standardize", "within_groups", "penalty", "gamma", "slope_weights")
         options |= {name: getattr(self, name) for name in names}
         options["feature_groups"] = self._schema().in_order("feature_groups", self.feature_groups)
@@ -213,7 +213,7 @@ class LassoClassifier(OfClasses, _Lasso):
         self.class_weight = class_weight
         self.grouped = grouped
 
-    def _solve(self, X: Any, y: Any, **options: Any) -> Model:
+    def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         return super()._solve(X, y, grouped=self._family != "binomial" and self.grouped, **options)
 
 
@@ -279,7 +279,7 @@ class LassoCox(OfSurvival, _Lasso):
         )
         self.ties = ties
 
-    def _solve(self, X: Any, y: Any, **options: Any) -> Model:
+    def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         return super()._solve(X, y, ties=self.ties, **options)
 
 

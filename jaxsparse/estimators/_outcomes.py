@@ -13,7 +13,7 @@ from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.checks import (
     require,
 )
-from jaxsparse._results.models import Model
+from jaxsparse._results.fit import SingleFit
 from jaxsparse.estimators._base import Estimator
 
 
@@ -50,7 +50,7 @@ class OfClasses(ClassifierMixin, Estimator):
         )
         return weight * factor[y.astype(int)]
 
-    def _keep(self, model: Model) -> None:
+    def _keep(self, model: SingleFit) -> None:
         super()._keep(model)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
         if self._family == "multinomial":  # a class with no weight is no part of the model

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxsparse._api.rvm import fit_rvm
-from jaxsparse._results.models import Model
+from jaxsparse._models.rvm import fit_rvm
+from jaxsparse._results.fit import SingleFit
 from jaxsparse._rvm.options import RVM_MAX_STEPS, RVM_TOL
 from jaxsparse.estimators._base import Estimator
 from jaxsparse.estimators._outcomes import OfClasses, OfQuantity
@@ -37,7 +37,7 @@ class _RVM(Estimator):
         """Fit to (n, p) numbers. Rows with the same label in `row_groups` are held out together."""
         return self._fit(X, y, sample_weight, row_groups=row_groups)
 
-    def _solve(self, X: Any, y: Any, **options: Any) -> Model:
+    def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         options |= {"max_features": self.max_features, "recalibrate": self.recalibrate}
         fit = fit_rvm(X, y, method=self.method, **options)
         shift = np.asarray(fit.shift, float)

@@ -9,12 +9,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxsparse._families.concordance import concordance
 from jaxsparse._families.cox import Cox
+from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.alignment import in_row_order
-from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.survival import as_days, as_survival
-from jaxsparse._methods.options import EVERYTHING, prepare
+from jaxsparse._results.fit import SingleFit, linear_of
 from jaxsparse._results.hazards import Hazards
-from jaxsparse._results.models import Model, linear_of
 from jaxsparse._runtime.compiling import stage
 from jaxsparse.estimators._base import Estimator
 
@@ -40,7 +40,7 @@ class OfSurvival(Estimator):
         X = validate_data(self, X, ensure_min_samples=2, **self._accepted)
         return X, as_survival(y, X.shape[0], allows_gaps=self.missing is not None)
 
-    def _keep(self, model: Model) -> None:
+    def _keep(self, model: SingleFit) -> None:
         super()._keep(model)
         self._model = jax.device_get(model)
         self.unique_times_ = np.unique(cast(Hazards, linear_of(self._model)).time)
@@ -75,8 +75,8 @@ class OfSurvival(Estimator):
         """Harrell's concordance index."""
         risk = np.unique(self.predict(X), return_inverse=True)[1].astype(np.float32)
         y, weight = in_row_order(X, y=y, sample_weight=sample_weight).values()
-        data = prepare(risk[:, None], y, EVERYTHING, family="cox", sample_weight=weight)[0]
-        return float(_concordance(data.nameless(), risk))
+        data = read_rows(risk[:, None], y, family="cox", sample_weight=weight)[0]
+        return float(_concordance(data.outcome.nameless(), risk))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -85,5 +85,5 @@ class OfSurvival(Estimator):
 
 
 @stage()
-def _concordance(data: Data, risk: jax.Array) -> jax.Array:
-    return concordance(Cox().observed(data), risk, data.weight)
+def _concordance(outcome: Outcome, risk: jax.Array) -> jax.Array:
+    return concordance(Cox().observed(outcome), risk, outcome.weight)

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxsparse._inputs.checks import as_count, as_scalar
-from jaxsparse._results.cv import CVFit
-from jaxsparse._results.models import Fit, scale_of
-from jaxsparse._results.penalised import PathFit
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.path_fit import PathFit
+from jaxsparse._models.rvm_fit import RVMFit
+from jaxsparse._results.fit import Fit, scale_of
 from jaxsparse._results.report import ranked
-from jaxsparse._results.rvm import RVMFit
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,

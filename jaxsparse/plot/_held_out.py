@@ -7,11 +7,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jaxsparse._inputs.checks import as_count
-from jaxsparse._results.cv import CVFit
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._resampling.study.result import Study, held_out_rows
+from jaxsparse._resampling.study.scores import MethodResult
 from jaxsparse._results.held_out import expected_outcome
 from jaxsparse._results.report import spread
-from jaxsparse._results.scores import MethodResult
-from jaxsparse._results.study import Study, held_out_rows
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,
@@ -34,7 +34,7 @@ def roc_curves(study: Any, *, n_curves: int = 20, ax: Axes | None = None) -> Axe
     from sklearn.metrics import roc_curve  # slow to import
 
     drawn = _predictions(study)
-    if (family := held_out_rows(drawn[0][1]).family).outcome != "classes":
+    if not (family := held_out_rows(drawn[0][1]).family).outcome.is_binary:
         raise ValueError(f"ROC curves need classes, but the study's family is {family.name!r}")
     n_curves = as_count("n_curves", n_curves, 0)
     ax, rates = axes(ax), np.linspace(0, 1, 501)
@@ -89,7 +89,7 @@ def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes
         )
     ends = (min(*ax.get_xlim(), *ax.get_ylim()), max(*ax.get_xlim(), *ax.get_ylim()))
     names = ("predicted mean", "observed mean")
-    if rows.family.outcome == "classes":
+    if rows.family.outcome.is_binary:
         ends, names = (-0.02, 1.02), ("predicted probability", "observed fraction")
     ax.plot(ends, ends, color=FAINT, linewidth=0.8, zorder=0)
     ax.set(xlim=ends, ylim=ends, aspect="equal", ylabel=names[1])

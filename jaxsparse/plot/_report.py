@@ -15,10 +15,8 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxsparse._resampling.methods import TITLES
-from jaxsparse._results.report import describe_p_value, feature_labels, with_interval
-from jaxsparse._results.scores import SCORES, MethodResult, held_out_score_names, score_of
-from jaxsparse._results.study import (
+from jaxsparse._models.path import TITLES
+from jaxsparse._resampling.study.result import (
     Study,
     accounts_of,
     count_rows,
@@ -32,6 +30,8 @@ from jaxsparse._results.study import (
     titles_of,
     too_dense,
 )
+from jaxsparse._resampling.study.scores import SCORES, MethodResult, held_out_score_names, score_of
+from jaxsparse._results.report import describe_p_value, feature_labels, with_interval
 from jaxsparse._runtime.archive import replacing
 from jaxsparse.plot._held_out import calibration, roc_curves
 from jaxsparse.plot._style import styles_of

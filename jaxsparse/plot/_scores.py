@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxsparse._results.learning import LearningCurve
-from jaxsparse._results.scores import SCORES, score_names, score_of
-from jaxsparse._results.study import Study, titles_of
+from jaxsparse._resampling.study.learning import LearningCurve
+from jaxsparse._resampling.study.result import Study, titles_of
+from jaxsparse._resampling.study.scores import SCORES, score_names, score_of
 from jaxsparse.plot._style import (
     BAND_ALPHA,
     axes,

@@ -6,7 +6,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxsparse._inputs.checks import as_count
-from jaxsparse._results.study import Study, marked, most_selected, true_coef_of
+from jaxsparse._resampling.study.result import Study, marked, most_selected, true_coef_of
 from jaxsparse.plot._style import (
     BAND_ALPHA,
     DARK,

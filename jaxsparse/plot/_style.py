@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsparse._inputs.checks import as_names
-from jaxsparse._resampling.methods import TITLES
+from jaxsparse._models.path import TITLES
+from jaxsparse._resampling.study.result import Study, titles_of
 from jaxsparse._results.report import Summarised, require_one
-from jaxsparse._results.study import Study, titles_of
 
 
 class Style(NamedTuple):

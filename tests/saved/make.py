@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import jaxsparse as js
-from jaxsparse._results.saving import VERSION
+from jaxsparse._saving import VERSION
 from tests.problems import make, make_classes, make_survival
 
 HERE = Path(__file__).parent

@@ -46,7 +46,7 @@ class Accelerated(Newton):
         lam, loss = start.lam, problem.loss
         target = problem.certificate.target(lam)[:, None]
         variance = jnp.where(problem.X.inverse_scale > 0, problem.X.inverse_scale, 1) ** -2
-        variance = problem.penalty.evened(variance)
+        variance = problem.penalty.isotropic(variance)
 
         def pending(state: _Flight) -> jax.Array:
             # Written with > so that a NaN ends the loop instead of holding up the batch.

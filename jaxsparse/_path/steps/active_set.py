@@ -7,7 +7,7 @@ step lengths use the current weights. The group has one member.
 """
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,56 +22,12 @@ from jaxsparse._penalties.penalty import Penalty
 
 # Relative to the diagonal. It keeps the inverse bounded as the support fills the space of rows.
 _RIDGE = 1e-5
-_HALVED_SCALE = 2.0**12  # columns are within [-4, 4], and this keeps the digits of small values
-_ROUGH_MARGIN = 0.8  # of the target, which leaves room for the rounding of the columns
-
-
-class _Candidates(NamedTuple):
-    """The working set's k centred columns. Reading them is most of a step."""
-
-    values: jax.Array  # (k, n)
-
-    @classmethod
-    def of(cls, columns: jax.Array) -> Self:
-        return cls(columns)
-
-    def take(self, index: jax.Array | slice) -> jax.Array:
-        return self.values[index]
-
-    def times(self, coef: jax.Array) -> jax.Array:
-        return dot(coef, self.take(slice(None)))
-
-    def correlate(self, rows: jax.Array) -> jax.Array:
-        return dot(self.take(slice(None)), rows)
-
-
-class _Halved(_Candidates):
-    """The same in half precision, which a GPU widens as it reads."""
-
-    @classmethod
-    def of(cls, columns: jax.Array) -> Self:
-        # Otherwise XLA may skip the rounding in some places, and the Hessian would be inconsistent.
-        return cls(lax.optimization_barrier((columns * _HALVED_SCALE).astype(jnp.float16)))
-
-    def take(self, index: jax.Array | slice) -> jax.Array:
-        return self.values[index].astype(jnp.float32) / _HALVED_SCALE
-
-    def times(self, coef: jax.Array) -> jax.Array:
-        return jnp.sum(coef[:, None] * self._read(coef), axis=0)
-
-    def correlate(self, rows: jax.Array) -> jax.Array:
-        return jnp.sum(rows[None] * self._read(rows), axis=1)
-
-    def _read(self, vector: jax.Array) -> jax.Array:
-        """Tied to the vector, widening stays in the product, where it needs no copy."""
-        values, _ = lax.optimization_barrier((self.values, vector))
-        return values.astype(jnp.float32) / _HALVED_SCALE
 
 
 class _Hessian(NamedTuple):
     """The frozen Hessian over the k candidates, of which only single rows are ever formed."""
 
-    columns: _Candidates
+    columns: jax.Array  # (k, n), centred
     curvature: Curvature
     diagonal: jax.Array  # (k,)
     ridge: jax.Array  # (k,)
@@ -94,7 +50,7 @@ class _Support(NamedTuple):
     def factorise(cls, hessian: _Hessian, free: jax.Array, n_slots: int) -> "_Support":
         """Invert the Hessian on the free coordinates, which come first."""
         occupied = free[:n_slots]
-        columns = jnp.where(occupied[:, None], hessian.columns.take(slice(n_slots)), 0)
+        columns = jnp.where(occupied[:, None], hessian.columns[:n_slots], 0)
         matrix = inner(hessian.curvature.times(columns), columns)
         matrix += jnp.diag(jnp.where(occupied, hessian.ridge[:n_slots], 1))
         slot_of = jnp.where(free & (_indices(free) < n_slots), _indices(free), -1)
@@ -111,7 +67,7 @@ class _Support(NamedTuple):
         enters = entrant >= 0
         slot = jnp.where(enters, _first(self.members < 0), _take(self.slot_of, leaver, -1))
         here = _indices(self.members) == slot
-        row = hessian.columns.correlate(hessian.curvature.times(hessian.columns.take(entrant)))
+        row = dot(hessian.columns, hessian.curvature.times(hessian.columns[entrant]))
         coupling = jnp.where(enters, _take(row, self.members, 0), here.astype(row.dtype))
         inverted = self.inverse + self.left[:, None] * self.right[None]
         members = jnp.where(here, entrant, self.members)
@@ -156,29 +112,24 @@ class ActiveSet(Step):
         return f"active set of {self.n_slots - 1}"
 
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
-        return _follow_path(problem, block, min(self.n_slots, len(score)), self.is_rough)
+        return _follow_path(problem, block, min(self.n_slots, len(score)))
 
 
-def _follow_path(problem: Problem, block: Block, n_slots: int, is_rough: bool) -> Proposal:
+def _follow_path(problem: Problem, block: Block, n_slots: int) -> Proposal:
     """Follow the path on a working set that lists the free coordinates first."""
     penalty, lambdas = problem.penalty.map(lambda field: field[0]), block.lambdas
     loss = problem.loss.map(lambda field: field[0])
-    exact, inverse_scale = problem.X.dense(), problem.X.inverse_scale[0]
-    columns = (_Halved if is_rough else _Candidates).of(exact)
-    # Rounded columns are trusted only with the changes since the start, which are small.
-    bias = block.start.gradient[0] - columns.correlate(loss.gradient(block.start.eta[0]))
+    columns, inverse_scale = problem.X.dense(), problem.X.inverse_scale[0]
     frozen = loss.hessian(block.start.eta[0])
-    diagonal = frozen.along(columns.take(slice(None)))
+    diagonal = frozen.along(columns)
     ridge = _RIDGE * diagonal + lambdas[len(lambdas) // 2] * penalty.l2
     hessian = _Hessian(columns, frozen, diagonal, ridge)
     targets = jax.vmap(problem.certificate.target)(lambdas)[:, 0]
-    targets *= _ROUGH_MARGIN if is_rough else 1
     max_steps = jnp.minimum(block.max_steps - block.spent, 2 * n_slots + 16)
 
     def step(state: _Iterate, is_running: jax.Array) -> _Iterate:
         coef, here = state.tally.coef, state.tally.solved
-        gradient = columns.correlate(loss.gradient(state.eta))
-        gradient = gradient + bias if is_rough else gradient
+        gradient = dot(columns, loss.gradient(state.eta))
         violation = jnp.max(problem.violations(coef[None], gradient[None], lambdas[here]))
         done = violation <= targets[here]
         solved = here + done.astype(jnp.int32)
@@ -190,7 +141,7 @@ def _follow_path(problem: Problem, block: Block, n_slots: int, is_rough: bool) -
         overflows = (entrant >= 0) & jnp.all(state.support.members >= 0)
         support, direction = state.support.exchange(hessian, entrant, state.leaver, steepest)
 
-        move = columns.times(direction)
+        move = dot(direction, columns)
         curvature = loss.hessian(state.eta).along(move)
         curvature += lam * dot(penalty.l2, direction**2)
         length = jnp.minimum(
@@ -216,7 +167,7 @@ def _follow_path(problem: Problem, block: Block, n_slots: int, is_rough: bool) -
     # Stopping just as a lambda is solved leaves the next row unwritten.
     unwritten = _indices(lambdas) >= end.solved + (end.steps_here > 1).astype(jnp.int32)
     solutions = jnp.where(unwritten[:, None], end.coef[None], solutions[:-1])
-    eta = dot(solutions, exact) + loss.offset[None]
+    eta = dot(solutions, columns) + loss.offset[None]
     return Proposal(solutions[:, None], eta[:, None], end.solved, end.n_steps, empty.failure)
 
 

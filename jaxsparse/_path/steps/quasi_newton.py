@@ -22,7 +22,6 @@ from jaxsparse._penalties.penalty import Penalty
 
 # The shares of a move between which a parabola through its ends is trusted.
 _NEAREST, _FARTHEST = 0.15, 2
-_HEAD_START = 2  # how many times more than any in the model a lone entrant must violate
 
 
 class _Preconditioner(NamedTuple):
@@ -95,9 +94,6 @@ class QuasiNewton(Step):
     """It gives up on a block after `max_turns`, which is about what the next step would cost."""
 
     max_turns: int
-    # Whether features enter one at a time. Otherwise near copies enter together, and stay: the
-    # certificate cannot tell them apart.
-    is_choosy: bool = False
 
     is_trial = True
 
@@ -130,7 +126,7 @@ class QuasiNewton(Step):
 
             convex = penalty.tangent(best.coef, lam)
             steepest = convex.steepest(*best, lam)
-            free = self._may_move(problem, best.coef, steepest)
+            free = _may_move(problem, best.coef, steepest)
             diagonal = jnp.where(
                 free, divide_or_zero(1, stiffness + convex.curvature(best.coef, lam)), 0
             )
@@ -173,18 +169,18 @@ class QuasiNewton(Step):
         eta = jax.vmap(problem.predictor)(coef)
         return Proposal(coef, eta, jnp.min(end.solved), end.n_steps, empty.failure)
 
-    def _may_move(self, problem: Problem, coef: jax.Array, steepest: jax.Array) -> jax.Array:
-        penalty = problem.penalty
-        movable = penalty.is_free(coef) | (steepest != 0)
-        if not self.is_choosy:
-            return movable
-        # A ridge term shares the weight among copies, so there they may as well enter together.
-        inside = (coef != 0) | (penalty.l1 == 0) | (penalty.l2 > 0)
-        # A concave penalty itself drives one of two copies out.
-        head_start = _HEAD_START if penalty.is_convex else 0
-        ranks = jnp.abs(steepest) * problem.X.inverse_scale * jnp.where(inside, head_start, 1)
-        is_worst = np.arange(coef.shape[1])[None] == jnp.argmax(ranks, axis=1)[:, None]
-        return movable & (inside | is_worst)
+
+def _may_move(problem: Problem, coef: jax.Array, steepest: jax.Array) -> jax.Array:
+    """Under a concave penalty only the worst outsider enters, since the first to arrive decides
+    which minimum is found. A ridge term shares the weight among copies, so they enter together."""
+    penalty = problem.penalty
+    movable = penalty.is_free(coef) | (steepest != 0)
+    if penalty.is_convex:
+        return movable
+    inside = (coef != 0) | (penalty.l1 == 0) | (penalty.l2 > 0)
+    violation = jnp.where(inside, 0, jnp.abs(steepest) * problem.X.inverse_scale)
+    is_worst = np.arange(coef.shape[1])[None] == jnp.argmax(violation, axis=1)[:, None]
+    return movable & (inside | is_worst)
 
 
 def _stiffness(problem: Problem, start: Point) -> tuple[jax.Array, jax.Array]:

@@ -7,20 +7,15 @@ whose linear solve does not depend on a member's support.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jaxsparse._numerics.control import select
 from jaxsparse._numerics.linalg import (
     divide_or_zero,
-    dot,
-    inner,
     inverse,
     rough_inner,
     weighted_sum,
@@ -34,8 +29,6 @@ _RELAXATION = 1.5
 # Newton steps at one lambda, after which a fresh Hessian is the better investment.
 _PATIENCE = 12
 
-_Product = Callable[[jax.Array, jax.Array], jax.Array]
-
 
 class _Metric(NamedTuple):
     """ADMM's penalty parameters, and the inverse of the Hessian with them on its diagonal."""
@@ -44,13 +37,12 @@ class _Metric(NamedTuple):
     inverse: jax.Array  # (k, k)
 
 
-class _Model(NamedTuple):
-    """A quadratic model's centre and gradient, and how ADMM goes about it."""
+class _Quadratic(NamedTuple):
+    """A quadratic model's centre and gradient, (G, k), and its lambda."""
 
-    coef: jax.Array  # (G, k), as are the next two
+    coef: jax.Array
     gradient: jax.Array
-    dual: jax.Array
-    n_iterations: jax.Array  # (G,)
+    lam: jax.Array
 
 
 class _Progress(NamedTuple):
@@ -71,51 +63,12 @@ class SharedHessian(Step):
         return f"shared Hessian on {self.size - 1}"
 
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
-        metric = _metric(problem, block.start, score, rough_inner if self.is_rough else inner)
-        product = rough_inner if self.is_rough else dot  # the inverse is symmetric
-        return _solve_block(
-            problem, block, metric.rho, functools.partial(_admm, problem.penalty, metric, product)
-        )
+        return _solve_block(problem, block, _metric(problem, block.start, score))
 
 
-class OwnHessians(Step):
-    """The same, for members that differ too much, as when single rows dominate some columns."""
-
-    def __str__(self) -> str:
-        return f"a Hessian each on {self.size - 1}"
-
-    def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
-        def of_each(function: Callable[..., Any], *arguments: Any) -> Any:
-            def of_member(own: tuple[Any, ...]) -> Any:
-                return function(problem.member(own[0]), *jax.tree.map(lambda x: x[None], own[1:]))
-
-            numbers = np.arange(len(block.start.coef), dtype=np.int32)
-            return jax.tree.map(lambda x: x[:, 0], lax.map(of_member, (numbers, *arguments)))
-
-        def metric_of(member: Problem, *start: jax.Array) -> _Metric:
-            rho, inverse = _metric(member, Point(block.start.lam, *start), score, inner)
-            return _Metric(rho, inverse[None])
-
-        def minimise(model: _Model, lam: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def alone(member: Problem, metric: _Metric, model: _Model) -> tuple[jax.Array, ...]:
-                return _admm(
-                    member.penalty, _Metric(metric.rho, metric.inverse[0]), dot, model, lam
-                )
-
-            return of_each(alone, metrics, model)
-
-        metrics = of_each(metric_of, *block.start[1:])
-        return _solve_block(problem, block, metrics.rho, minimise)
-
-
-def _solve_block(
-    problem: Problem,
-    block: Block,
-    rho: jax.Array,
-    minimise: Callable[[_Model, jax.Array], tuple[jax.Array, jax.Array]],
-) -> Proposal:
-    """Solve each lambda in turn, where `minimise` is `_admm` in a metric with this `rho`."""
-    penalty, lambdas = problem.penalty, block.lambdas
+def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
+    """Solve each lambda in turn."""
+    penalty, lambdas, rho = problem.penalty, block.lambdas, metric.rho
     max_steps = jnp.minimum(block.max_steps - block.spent, _PATIENCE)
     rounding = 4 * jnp.finfo(lambdas.dtype).eps * problem.certificate.g0
 
@@ -130,7 +83,7 @@ def _solve_block(
         dual = jnp.where(state.steps_here == 0, subgradient / rho, state.dual)
         # A lambda that needs many Newton steps usually needs more exact ones.
         n_iterations = unless_idle(is_running, 8 + 4 * state.steps_here, jnp.int32(0))
-        coef, dual = minimise(_Model(coef, gradient, dual, jnp.full(len(coef), n_iterations)), lam)
+        coef, dual = _admm(penalty, metric, _Quadratic(coef, gradient, lam), dual, n_iterations)
         negligible = jnp.clip(rounding, target / 256, target / 4)
         residue = penalty.size(coef * rho * problem.X.inverse_scale) < negligible[:, None]
         coef = jnp.where((last.coef == 0) & residue, 0, coef)
@@ -170,39 +123,39 @@ def _solve_block(
     return in_lockstep(lambda state: state.running, step, start).proposal
 
 
-def _metric(problem: Problem, start: Point, score: jax.Array, product: _Product) -> _Metric:
-    """From the members' mean curvature, and the working set's screening `score`. The metric and
-    its `product` do not move the point that the steps converge to."""
+def _metric(problem: Problem, start: Point, score: jax.Array) -> _Metric:
+    """From the members' mean curvature, and the working set's screening `score`. The metric does
+    not move the point that the steps converge to, so its products need few digits."""
     curvature, dtype = problem.loss.hessian(start.eta).typical(), start.eta.dtype
     # Tied to the curvature, centring stays in the loop, where it needs no copy of X.
     mean, curvature = lax.optimization_barrier((problem.X.mean, curvature))
     columns = dataclasses.replace(problem.X, mean=mean).dense()
     if not problem.loss.family.has_intercept:  # its row would be rounding, of either sign
         columns = columns.at[0].set(0)
-    hessian = curvature.gram(columns, product)
+    hessian = curvature.gram(columns, rough_inner)
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
     # where none is near entering. The constants were fitted on the benchmark's data sets.
     share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(dtype), axis=0)
     distance = jnp.maximum(1 - score, 0).astype(dtype)
     rho = jnp.diag(hessian) * 0.7 * 0.07 ** (share_free**2) * (1 + 30 * distance)
-    rho = problem.penalty.evened(jnp.where(rho > 0, rho, 1)[None])[0]
+    rho = problem.penalty.isotropic(jnp.where(rho > 0, rho, 1)[None])[0]
     return _Metric(rho[None], inverse(hessian + jnp.diag(rho)))
 
 
 def _admm(
-    penalty: Penalty, metric: _Metric, product: _Product, model: _Model, lam: jax.Array
+    penalty: Penalty, metric: _Metric, model: _Quadratic, dual: jax.Array, n_iterations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Approach the minimum of the penalised quadratic model. Also returns the dual."""
-    coef, gradient, dual, n_iterations = model
+    coef, gradient, lam = model
 
     def iterate(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         sparse, dual = state
-        dense = coef + product(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
+        dense = coef + rough_inner(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
         target = sparse + _RELAXATION * (dense - sparse) + dual
         sparse = penalty.proximal(target, metric.rho, lam)
         return sparse, target - sparse
 
-    return lax.fori_loop(0, jnp.max(n_iterations), iterate, (coef, dual))
+    return lax.fori_loop(0, n_iterations, iterate, (coef, dual))
 
 
 def _line_minimum(penalty: Penalty, last: Point, point: Point) -> jax.Array:

@@ -14,6 +14,7 @@ from jaxsparse._numerics.lockstep import unless_idle
 from jaxsparse._path.problem import Point, Problem
 
 ANY = 2**31 - 1  # a limit that never binds
+BLOCK = 8  # lambdas in a round. On Arcene, 13 or 15 are a third slower.
 
 
 class Block(NamedTuple):
@@ -78,8 +79,6 @@ class Step(abc.ABC):
     # The most coordinates with which it takes a block: non-zero ones, and with those about to be.
     max_support: int
     max_entering: int
-    # Whether it trades digits for speed on an accelerator. The outer loop's check never does.
-    is_rough: bool = dataclasses.field(default=False, kw_only=True)
     # Once it has spent so many steps on a lambda in vain, its kind gives way to the later ones.
     patience: int = dataclasses.field(default=ANY, kw_only=True)
 

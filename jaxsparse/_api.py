@@ -1,0 +1,70 @@
+"""The public names, which the package loads on first use."""
+
+from jaxsparse._datasets.files import Dataset
+from jaxsparse._datasets.irrepresentable import irrepresentable
+from jaxsparse._datasets.public import load_dataset
+from jaxsparse._datasets.simulate import Simulated, simulate, simulate_response
+from jaxsparse._explain import Explanation, explain
+from jaxsparse._inputs.survival import Survival
+from jaxsparse._models.cv import fit_cv
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.forward import ForwardFit, fit_forward
+from jaxsparse._models.path import fit_constrained, fit_glm, fit_path
+from jaxsparse._models.path_fit import GLMFit, PathFit
+from jaxsparse._models.rvm import fit_rvm
+from jaxsparse._models.rvm_fit import RVMFit
+from jaxsparse._models.tuning import TunedPenalty, tune_penalty
+from jaxsparse._numerics.status import ConvergenceWarning, Status
+from jaxsparse._resampling.calibration import CalibratedFit, calibrate
+from jaxsparse._resampling.discoveries.select import Discoveries, select_features
+from jaxsparse._resampling.many import fit_many
+from jaxsparse._resampling.permutation import PermutationTest, permutation_test
+from jaxsparse._resampling.stability import StabilitySelection, stability_selection
+from jaxsparse._resampling.study.learning import LearningCurve, learning_curve
+from jaxsparse._resampling.study.mccv import mccv
+from jaxsparse._resampling.study.result import Study
+from jaxsparse._resampling.study.scores import MethodResult
+from jaxsparse._saving import load, save
+
+__all__ = [
+    "CVFit",
+    "CalibratedFit",
+    "ConvergenceWarning",
+    "Dataset",
+    "Discoveries",
+    "Explanation",
+    "ForwardFit",
+    "GLMFit",
+    "LearningCurve",
+    "MethodResult",
+    "PathFit",
+    "PermutationTest",
+    "RVMFit",
+    "Simulated",
+    "StabilitySelection",
+    "Status",
+    "Study",
+    "Survival",
+    "TunedPenalty",
+    "calibrate",
+    "explain",
+    "fit_constrained",
+    "fit_cv",
+    "fit_forward",
+    "fit_glm",
+    "fit_many",
+    "fit_path",
+    "fit_rvm",
+    "irrepresentable",
+    "learning_curve",
+    "load",
+    "load_dataset",
+    "mccv",
+    "permutation_test",
+    "save",
+    "select_features",
+    "simulate",
+    "simulate_response",
+    "stability_selection",
+    "tune_penalty",
+]

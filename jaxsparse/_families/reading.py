@@ -1,0 +1,55 @@
+"""From the user's rows to `Data`, by way of their family."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.checks import as_choice, as_flag
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.preparing import prepare_data, with_row_groups
+
+# How a function may read X, besides as one dense matrix.
+ANY_STORAGE = ("sparse", "sharded")
+
+
+def read_rows(
+    X: Any,
+    y: Any,
+    reads: Collection[str] = (),
+    /,
+    *,
+    family: str = "binomial",
+    ties: str = "efron",
+    sample_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    positive_class: Any = None,
+    missing: str | None = None,
+    **others: Any,
+) -> tuple[Data, dict[str, Any]]:
+    """The data; and the other arguments, with a checked `family` and `fit_intercept`."""
+    likelihood = FAMILIES[as_choice("family", family, FAMILIES)].with_ties(ties)
+    # A loss without an intercept is the same for centred columns.
+    fit_intercept = as_flag("fit_intercept", fit_intercept) or not likelihood.has_intercept
+    data = prepare_data(
+        *(X, y, sample_weight, offset),
+        kind=likelihood.outcome,
+        positive_class=positive_class,
+        fit_intercept=fit_intercept,
+        missing=missing,
+        reads=reads,
+    )
+    checked = {"family": likelihood.suited_to(data.outcome), "fit_intercept": fit_intercept}
+    return data, others | checked
+
+
+def read_on_host(
+    X: Any, y: Any, reads: Collection[str], row_groups: Any, /, **arguments: Any
+) -> tuple[Data, dict[str, Any]]:
+    """`read_rows` with any groups, for a procedure that sends the rows to every device itself."""
+    X = np.asarray(X) if isinstance(X, jax.Array) else X
+    data, others = read_rows(X, y, reads, **arguments)
+    return with_row_groups(data, row_groups), others

@@ -1,0 +1,1 @@
+"""Each method's function, its `Model`, and its result."""

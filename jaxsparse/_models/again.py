@@ -1,0 +1,99 @@
+"""What a procedure takes from a fit that it is given in place of a method."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.preparing import with_row_groups
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.model import Model, single_fit
+from jaxsparse._models.path_fit import PathFit
+from jaxsparse._results.fit import SingleFit, linear_of, reading_of
+from jaxsparse._results.held_out import Predictions
+from jaxsparse._results.kept import NOT_RECORDED
+from jaxsparse._results.report import Summarised, require_one
+
+
+def is_fit(method: Any) -> bool:
+    """Whether this is a result, and not a method's name or a function."""
+    return isinstance(method, Summarised)
+
+
+def model_of(result: Any) -> tuple[type[Model], dict[str, Any]]:
+    """Its kind of `Model`, and the arguments that made it."""
+    if isinstance(result, PathFit) or not isinstance(single_fit(result), SingleFit):
+        raise ValueError(
+            f"this takes one model, not a {type(result).__name__}; from a path, take path.at(lam)"
+        )
+    require_one(result, "this")
+    if result._model is None:
+        raise ValueError("this model is recalibrated already; pass the fit that it was made from")
+    return result._model.kind, result._model.kind.arguments_of(result)
+
+
+def require_repeatable(result: Any) -> None:
+    """Refuse a fit whose method, run on a part of the rows, would not be what made it."""
+    if not result._model.is_whole:
+        raise ValueError(NOT_RECORDED)
+    if result._model.arrays.get("is_tuned", False):
+        raise ValueError(
+            "this fit's lambda was chosen on the rows that would test it; pass the result of "
+            "fit_cv or tune_penalty itself, which then chooses anew each time"
+        )
+
+
+def reading_for(methods: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The `given` arguments, and for any that are missing or None, those of the first fit."""
+    fits = [method for method in methods if is_fit(method)]
+    reading: dict[str, Any] = {"family": "binomial"}
+    for result in reversed(fits):
+        arguments = model_of(result)[1]
+        reading = reading_of(fit := single_fit(result))
+        reading["fit_intercept"] = bool(arguments.get("fit_intercept", True))
+        if linear_of(fit).has_offset and given.get("offset") is None:
+            raise ValueError("offset is needed, because the fit had one")
+    return given | {name: own for name, own in reading.items() if given.get(name) is None}
+
+
+def held_together(result: Any, data: Data) -> tuple[Any, Any]:
+    """The `row_groups` that a fit to these rows was tuned with, and the user's `folds`; or None.
+
+    Where that was not kept, its folds stand in for both, since they divide no group.
+    """
+    rows = getattr(result, "_predictions", None)
+    row_groups, folds = None, result._model and result._model.arrays.get("folds")
+    if isinstance(result, CVFit):
+        has_own_folds = rows is None or rows.has_own_folds is None or rows.has_own_folds
+        row_groups, folds = (None, result.folds) if has_own_folds else (rows.row_groups, None)  # type: ignore[union-attr]
+    if row_groups is None and folds is None:
+        if linear_of(single_fit(result)).schema.has_row_groups:
+            raise ValueError("this model was made with row_groups, so pass them again")
+    elif result.folds.shape[-1] != len(data.y) or not (rows is None or _are_alike(rows, data.y)):
+        raise ValueError(
+            "these are not the rows that were cross-validated, in that order; pass their "
+            "row_groups, or to calibrate on rows that the model has never seen, new_rows=True"
+        )
+    return jax.device_get((row_groups, folds))
+
+
+def _are_alike(rows: Predictions, y: np.ndarray) -> bool:
+    counted = np.asarray(rows.weight) > 0
+    ours, theirs = (own[counted] - own[counted][0] for own in (np.asarray(rows.y), y))
+    return np.allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(ours).max())
+
+
+def with_groups_of(methods: Iterable[Any], data: Data) -> Data:
+    """The data with the row groups of any fit among the methods, unless it has some."""
+    for result in filter(is_fit, methods):
+        if data.row_groups is None:
+            row_groups, folds = held_together(result, data)
+            if folds is not None:
+                raise ValueError(
+                    "the fit had folds of your own, which cannot follow its rows into new splits; "
+                    "pass row_groups, with a label for each row or for each group that they kept"
+                )
+            data = with_row_groups(data, row_groups)
+    return data

@@ -1,0 +1,1 @@
+"""`select_features`, and its test of each feature given all the others."""

@@ -1,0 +1,1 @@
+"""`mccv` and `learning_curve`: methods compared over many splits."""
