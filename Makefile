@@ -13,7 +13,7 @@ EXTREMES = $(PYTHON_VERSION)/floors $(PYTHON_VERSION)/newest
 LIBRARIES_newest = jax jaxlib pandas scikit-learn
 LIBRARIES_floors = $(shell sed -nE \
 	's/^ *"(jax|jaxlib|pandas|scikit-learn)>=([0-9.]+).*/"\1==\2.*"/p' pyproject.toml)
-VERSION_TESTS = $(patsubst %,tests/test_%.py,path frames files estimators against_peers)
+VERSION_TESTS = $(foreach name,path frames files estimators against_peers,tests/*/test_$(name).py)
 
 .PHONY: demo test test-all test-versions test-install matrix lint docs api notebooks \
 	gpu-check bench bench-wide bench-inference bench-devices bench-scale protocol paper toolbox
@@ -27,7 +27,7 @@ test: $(VENV)/installed-dev
 # Tests compile without optimising. The last pass checks certificates on the code that users get.
 test-all: test
 	$(PYTEST) -m slow
-	XLA_FLAGS= $(PYTEST) tests/test_real_data.py tests/test_path.py
+	XLA_FLAGS= $(PYTEST) tests/path/test_real_data.py tests/path/test_path.py
 	$(MAKE) test-versions
 
 # The tests that lean most on JAX, pandas and scikit-learn, on their oldest and newest releases.

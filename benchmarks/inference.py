@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxsparse as js
 from benchmarks import datasets, peers
+from benchmarks import promises_of_families as families
 from benchmarks import promises_of_scores as scores
 from benchmarks import promises_of_selection as selection
 from benchmarks.draws import Draws, mean_and_error
@@ -62,7 +63,8 @@ PARTS = {
     for part in (
         *(chance, scores.overlap, scores.held_out, scores.rvm_classes, scores.rvm_quantities),
         *(selection.false_discoveries, selection.other_designs, selection.real_columns),
-        *(selection.forward, selection.forward_misspecified, selection.stability, speed),
+        *(selection.forward, selection.forward_misspecified, selection.stability),
+        *(families.joint_chance, families.joint_discoveries, speed),
     )
 }
 

@@ -71,8 +71,8 @@ def explain(X: Any, y: Any, function: Any = None, **options: Any) -> Explanation
     Example:
         >>> import numpy as np, jaxsparse as js
         >>> X = np.random.default_rng(0).normal(size=(60, 200))
-        >>> js.explain(X, X[:, 3] > 0).plan["lasso"][:2]
-        ('quasi-Newton on 255', 'active set of 67')
+        >>> js.explain(X, X[:, 3] > 0).plan["lasso"]
+        ('active set of 67', 'quasi-Newton on 255', 'proximal Newton')
         >>> js.explain(X, X[:, 3] > 0, js.fit_cv, n_folds=5).n_fits
         6
     """

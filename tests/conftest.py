@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import jax
@@ -72,6 +73,13 @@ def data_file():
 @pytest.fixture(scope="session")
 def dataset(data_file):
     return lambda name: tuple(read_npz(data_file(f"{name}.npz")))
+
+
+@pytest.fixture(autouse=True)
+def no_figure_is_left():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture(autouse=True)

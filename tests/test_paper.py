@@ -7,7 +7,7 @@ import jaxsparse as js
 from paper import __main__ as paper
 from paper import runs
 from tests.problems import make
-from tests.test_study import SETTINGS, TRUTH, X, y
+from tests.resampling.test_study import SETTINGS, TRUTH, X, y
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
 

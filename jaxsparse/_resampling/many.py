@@ -16,7 +16,7 @@ from jaxsparse._inputs.checks import as_choice, as_numbers, require_memory
 from jaxsparse._inputs.data import COPIES_OF_X, Data
 from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.outcome import Outcome
-from jaxsparse._inputs.survival import Survival
+from jaxsparse._inputs.survival import Survival, refuse_survival
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.model import Model
@@ -83,6 +83,8 @@ def fit_many(
     if method == "glm" and "lam" not in options:
         raise TypeError("method='glm' needs lam")
     options |= {"key": key} if method in ("cv", "rvm") else {}
+    if options.get("family") != "cox":
+        refuse_survival(Y)
     if not outside_any_transform():
         run = functools.partial(kind.run, X, memory_budget=memory_budget, **options)
         return _mapped(run, Y, np.shape(X)[0])

@@ -70,14 +70,14 @@ def evidence_for(
 
     # Columns and residuals are both centred within strata, so their product loses no degree twice.
     inflation = len(strata) / max(len(strata) - strata.max(), 1)
-    setting = _Columns(Z, columns, root_weight, groups, n_kept, is_tall, inflation)
+    setting = _Setting(Z, columns, root_weight, groups, n_kept, is_tall, inflation)
     by_class = (_of_class(setting, candidates, own) for own in refits.swapaxes(0, 1).astype(float))
     (features, *_), z, *nulls = map(np.array, zip(*by_class, strict=True))
     statistic = np.abs(z).max(axis=0)
     return Tested(features, np.sign(z), statistic, *_error_rates(statistic, *nulls))
 
 
-class _Columns(NamedTuple):
+class _Setting(NamedTuple):
     """What all classes' tests share."""
 
     Z: np.ndarray  # as in `column_models`, as is the next
@@ -90,7 +90,7 @@ class _Columns(NamedTuple):
 
 
 def _of_class(
-    setting: _Columns, candidates: np.ndarray, refits: np.ndarray
+    setting: _Setting, candidates: np.ndarray, refits: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The tested features and their z-scores; and the null laws, as `_error_rates` takes them."""
     Z, columns, root_weight, groups, n_kept, is_tall, inflation = setting
