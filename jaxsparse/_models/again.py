@@ -53,6 +53,10 @@ def reading_for(methods: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]
         arguments = model_of(result)[1]
         reading = reading_of(fit := single_fit(result))
         reading["fit_intercept"] = bool(arguments.get("fit_intercept", True))
+        if given.get("family") not in (None, fit.family):
+            raise ValueError(
+                f"the fit has another family, {fit.family!r}, than {given['family']!r}"
+            )
         if linear_of(fit).has_offset and given.get("offset") is None:
             raise ValueError("offset is needed, because the fit had one")
     return given | {name: own for name, own in reading.items() if given.get(name) is None}

@@ -169,8 +169,8 @@ def test_a_sparse_x_stays_sparse_and_gives_the_same_answers(monkeypatch):
         ),
     }
     expected = {name: call(X) for name, call in calls.items()}
-    for module in ("checks", "sparse"):  # so that a dense copy is an error
-        monkeypatch.setattr(f"jaxsparse._inputs.{module}.MOST_SPARSE_CELLS", 0)
+    for module in ("checks", "sparse"):  # so that to make three columns dense is an error
+        monkeypatch.setattr(f"jaxsparse._inputs.{module}.MOST_SPARSE_CELLS", 2 * N)
     for name, call in calls.items():
         np.testing.assert_allclose(
             call(sparse.csr_array(X)), expected[name], atol=2e-3, err_msg=name

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import jaxsparse as js
-from jaxsparse import metrics
+from jaxsparse._families import BINOMIAL, metrics
 from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
 
@@ -76,7 +76,7 @@ def test_auc_counts_ties_as_half(seed, n_levels):
     rng = np.random.default_rng(seed)
     y, eta = np.arange(30) % 2, rng.integers(0, n_levels, 30)
     weight = np.r_[1, 1, rng.integers(0, 3, 28)]
-    found = metrics.auc(*np.float32([y, eta, weight]))
+    found = metrics.auc(BINOMIAL, *np.float32([y, eta, weight]))
     np.testing.assert_allclose(found, roc_auc_score(y, eta, sample_weight=weight), rtol=1e-5)
 
 

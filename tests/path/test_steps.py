@@ -157,7 +157,7 @@ def test_a_common_factor_costs_the_quasi_newton_step_few_turns(family, penalty, 
         path = fit_with((STEPS["quasi-Newton"], GENERAL), X, y, family=family, **penalty)
         assert taken == [(QuasiNewton, 0)]
         assert_certified(path, X, y, family=family, **penalty)
-        return path.n_steps.sum()
+        return int(path.n_steps.sum())
 
     assert turns(X + 3 * common) < (2.5 if "penalty" in penalty else 2) * turns(X)
 
