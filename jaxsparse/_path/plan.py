@@ -53,7 +53,8 @@ def _fast_steps(n: int, size: int, options: PathOptions, group: int | None) -> l
     # A lasso has a solution with at most n features. Clusters and groups outgrow the rows.
     as_lasso, pooled = min(limit, 2 * n), min(limit, max(6 * n, 512))
     if not penalty.is_convex:
-        return _quasi_newton(size if size <= 512 else min(size, min(n, limit) + _CANDIDATES), size)
+        largest = size if size <= 512 else min(size, min(n, limit) + _CANDIDATES)
+        return _quasi_newton(largest, size, least=256)
     if n_classes > 1:  # a class's Hessian is no guide to the others'
         return _quasi_newton(min(limit, n * n_classes + _CANDIDATES), size)
     if penalty.needs_isotropic_step:
@@ -206,15 +207,15 @@ def _largest_dense(n: int, options: PathOptions) -> int:
     return max(_MOST_DENSIFIED // n, 16) if options.storage.is_sparse else ANY
 
 
-def _capacities(largest: int) -> list[int]:
+def _capacities(largest: int, ratio: float = 2.7, least: int = 128) -> list[int]:
     """Those below it. A step costs by its capacity, so a small support runs in a small one."""
-    smaller = (8 * round(largest / 2.7**power / 8) for power in (2, 1))
-    return [capacity for capacity in smaller if capacity >= 128]
+    smaller = (8 * round(largest / ratio**power / 8) for power in (2, 1))
+    return [capacity for capacity in smaller if capacity >= least]
 
 
-def _quasi_newton(largest: int, size: int) -> list[Step]:
+def _quasi_newton(largest: int, size: int, least: int = 128) -> list[Step]:
     room = ANY if largest == size else largest - _ENTERING
-    smaller = (QuasiNewton(own, ANY, own, _PATIENT) for own in _capacities(largest))
+    smaller = (QuasiNewton(own, ANY, own, _PATIENT) for own in _capacities(largest, least=least))
     return [*smaller, QuasiNewton(largest, room, ANY, _PATIENT)]
 
 
@@ -225,7 +226,7 @@ def _hessians(largest: int, size: int) -> list[Step]:
 
 
 def _active_sets(largest: int, size: int) -> list[Step]:
-    rooms = {slots: slots - _ENTERING for slots in _capacities(largest)}
+    rooms = {slots: slots - _ENTERING for slots in _capacities(largest, 1.5)}  # it costs their cube
     rooms[largest] = ANY if largest == size else largest - 1
     return [ActiveSet(min(size, own + _CANDIDATES), rooms[own], ANY, own) for own in rooms]
 
