@@ -158,17 +158,21 @@ def _upgrade(entry: Any, arrays: dict[str, np.ndarray], version: int) -> None:
 def _add_model(kind: str, fields: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """Only a path kept its options, from version 3 on. The others' models have no arguments."""
     own = (fields.pop("settings", None) or {"fields": {}})["fields"]
-    fields["checksum"] = own.pop("checksum", None)
+    marks = {}
+    if kind == "PathFit":
+        fields["checksum"] = own.pop("checksum", None)
     if (like := own.pop("per_feature", None)) is not None:
         vectors = np.moveaxis(arrays[like["array"]], -2, 0)
         added = dict(zip(("penalty_factor", "lower", "upper"), vectors, strict=True))
         for name, array in (added | {"is_tuned": np.zeros(vectors.shape[1:-1], bool)}).items():
             own[name] = like | {"array": f"{like['array']}.{name}"}
             arrays[own[name]["array"]] = array
+        marks["is_tuned"] = own.pop("is_tuned")
     own = {name: entry for name, entry in own.items() if entry is not None}
     fields["model"] = {"model": _MODEL_OF[kind], "arrays": {"dict": own}, "constants": []}
+    fields["model"]["marks"] = {"dict": marks}
     if kind == "CVFit" and (
-        flag := fields["path"]["fields"]["model"]["arrays"]["dict"].get("is_tuned")
+        flag := fields["path"]["fields"]["model"]["marks"]["dict"].get("is_tuned")
     ):
         arrays[flag["array"]] = ~arrays[flag["array"]]
 
@@ -203,7 +207,9 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
             if has_code
             else {"arrays": value.arrays, "constants": value.constants}
         )
-        return {"model": value.kind.name} | _describe(own, name, arrays)["dict"]
+        return {"model": value.kind.name} | _describe(own | {"marks": value.marks}, name, arrays)[
+            "dict"
+        ]
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, tuple):
@@ -226,8 +232,9 @@ def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
         case {"family": name}:
             own = {field: value for field, value in entry.items() if field != "family"}
             return dataclasses.replace(FAMILIES[name], **own)
-        case {"model": name, "arrays": own, "constants": constants}:
-            return KeptModel(_MODELS[name], _rebuild(own, arrays), _rebuild(constants, arrays))
+        case {"model": name}:
+            parts = (_rebuild(entry[part], arrays) for part in ("arrays", "constants", "marks"))
+            return KeptModel(_MODELS[name], *parts)
         case {"bytes": digits}:
             return bytes.fromhex(digits)
         case {"dict": items}:

@@ -34,32 +34,43 @@ def model_of(result: Any) -> tuple[type[Model], dict[str, Any]]:
     return result._model.kind, result._model.kind.arguments_of(result)
 
 
-def require_repeatable(result: Any) -> None:
+def reading_for(methods: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The `given` arguments, with those by which any fits among the methods read their rows."""
+    reading = {name: own for name, own in given.items() if own is not None}
+    for result in filter(is_fit, methods):
+        fit, arguments = single_fit(result), model_of(result)[1]
+        _require_repeatable(result, given)
+        own = reading_of(fit) | {"fit_intercept": bool(arguments["fit_intercept"])}
+        if own["missing"] is None or given.get("missing"):  # these rows may have other gaps
+            del own["missing"]
+        for name, value in own.items():
+            if reading.setdefault(name, value) != value:
+                raise ValueError(
+                    f"a fit has another {name}, {value!r}, than {reading[name]!r}; all methods "
+                    "must read the rows alike"
+                )
+    return given | {"family": "binomial"} | reading
+
+
+def _require_repeatable(result: Any, given: dict[str, Any]) -> None:
     """Refuse a fit whose method, run on a part of the rows, would not be what made it."""
+    fit = single_fit(result)
     if not result._model.is_whole:
         raise ValueError(NOT_RECORDED)
-    if result._model.arrays.get("is_tuned", False):
+    if result._model.marks.get("is_tuned", False):
         raise ValueError(
             "this fit's lambda was chosen on the rows that would test it; pass the result of "
             "fit_cv or tune_penalty itself, which then chooses anew each time"
         )
+    had = {"offset": linear_of(fit).has_offset, "sample_weight": fit._model.marks["is_weighted"]}
+    if lacking := [name for name in had if had[name] and given.get(name) is None]:
+        raise ValueError(f"{lacking[0]} is needed, because the fit had one")
 
 
-def reading_for(methods: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The `given` arguments, and for any that are missing or None, those of the first fit."""
-    fits = [method for method in methods if is_fit(method)]
-    reading: dict[str, Any] = {"family": "binomial"}
-    for result in reversed(fits):
-        arguments = model_of(result)[1]
-        reading = reading_of(fit := single_fit(result))
-        reading["fit_intercept"] = bool(arguments.get("fit_intercept", True))
-        if given.get("family") not in (None, fit.family):
-            raise ValueError(
-                f"the fit has another family, {fit.family!r}, than {given['family']!r}"
-            )
-        if linear_of(fit).has_offset and given.get("offset") is None:
-            raise ValueError("offset is needed, because the fit had one")
-    return given | {name: own for name, own in reading.items() if given.get(name) is None}
+def require_no_options(methods: Iterable[Any], options: dict[str, Any]) -> None:
+    """Refuse an option, other than None, that only a method given by name would read."""
+    if all(map(is_fit, methods)) and (idle := [k for k, own in options.items() if own is not None]):
+        raise ValueError(f"a fit brings its own options, so {idle[0]} would have no effect")
 
 
 def held_together(result: Any, data: Data) -> tuple[Any, Any]:
@@ -90,14 +101,20 @@ def _are_alike(rows: Predictions, y: np.ndarray) -> bool:
 
 
 def with_groups_of(methods: Iterable[Any], data: Data) -> Data:
-    """The data with the row groups of any fit among the methods, unless it has some."""
+    """The data with the row groups of any fits among the methods, unless it has some."""
+    grouped = data
     for result in filter(is_fit, methods):
-        if data.row_groups is None:
-            row_groups, folds = held_together(result, data)
-            if folds is not None:
-                raise ValueError(
-                    "the fit had folds of your own, which cannot follow its rows into new splits; "
-                    "pass row_groups, with a label for each row or for each group that they kept"
-                )
-            data = with_row_groups(data, row_groups)
-    return data
+        is_stratified = getattr(linear_of(single_fit(result)), "stratum", None) is not None
+        if is_stratified and data.outcome.strata is None:
+            raise ValueError("y needs strata, because the fit had them")
+        row_groups, folds = held_together(result, data) if data.row_groups is None else (None, None)
+        if folds is not None:
+            raise ValueError(
+                "the fit had folds of your own, which cannot follow its rows into new splits; "
+                "pass row_groups, with a label for each row or for each group that they kept"
+            )
+        if row_groups is not None:
+            if grouped is not data and not np.array_equal(grouped.row_groups, row_groups):
+                raise ValueError("the fits had different row_groups; pass those that apply to all")
+            grouped = with_row_groups(data, row_groups)
+    return grouped

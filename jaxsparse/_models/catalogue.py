@@ -12,7 +12,7 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._methods.options import check_options, require_known
 from jaxsparse._methods.slope import SLOPE
-from jaxsparse._models.again import is_fit, model_of, require_repeatable
+from jaxsparse._models.again import is_fit, model_of
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.forward import ForwardModel
 from jaxsparse._models.model import Model, single_fit
@@ -88,6 +88,13 @@ METHODS = {
 }
 
 
+def own_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of a study's that go to its methods, without any that are at their default."""
+    usual = {"n_folds": 10, "n_lambdas": 100}
+    names = (name for name in (*_PENALISED, "rvm_max_features") if name in options)
+    return {k: options[k] for k in names if k not in usual or options[k] != usual[k]}
+
+
 def named_methods(methods: Any) -> dict[str, Any]:
     """`methods` is a name or a fit, several, or a mapping from the user's names to descriptions."""
     if not isinstance(methods, Mapping):
@@ -113,7 +120,10 @@ def named_methods(methods: Any) -> dict[str, Any]:
 
 def _name_of(result: Any) -> str:
     kind, arguments = model_of(result)
-    return arguments.get("penalty", "lasso") if kind in (CVModel, GLMModel) else kind.name
+    if kind not in (CVModel, GLMModel):
+        return kind.name
+    name, share = arguments.get("penalty", "lasso"), arguments.get("l1_ratio", 1)
+    return name if name != "lasso" or share == 1 else "elastic_net" if share else "ridge"
 
 
 def choose_methods(methods: dict[str, Any], shared: Shared) -> tuple[Data, dict[str, Model]]:
@@ -169,7 +179,7 @@ def _model(name: str, description: Any, shared: Shared) -> tuple[Data, Model]:
         case _:
             raise ValueError(
                 f"methods[{name!r}] must be a method's name, a (name, options) pair, a fit or a "
-                f"function, but it is {description!r}"
+                f"function, but it is {description!r:.60}"
             )
     entry = METHODS[as_choice("method", kind, METHODS)]
     for option in own:
@@ -180,14 +190,11 @@ def _model(name: str, description: Any, shared: Shared) -> tuple[Data, Model]:
 def _model_of_fit(name: str, result: Any, shared: Shared) -> tuple[Data, Model]:
     """With its own options, and the study's `keep` beside its own."""
     kind, arguments = model_of(result)
-    require_repeatable(result)
     fit, common = single_fit(result), shared.options
     require_same_features(fit, shared.data, repr(name))
     family, fit_intercept = common["family"], common["fit_intercept"]
-    if fit._family != family or bool(arguments["fit_intercept"]) != fit_intercept:
-        raise ValueError(
-            f"{name!r} was fitted with another family, ties or fit_intercept than here"
-        )
+    if fit._family != family:
+        raise ValueError(f"{name!r} was fitted to another number of classes than y has")
     arguments = {k: v for k, v in arguments.items() if k not in reading_of(fit)}
     keep = np.union1d(arguments.get("keep", shared.keep), shared.keep)
     return kind.checked(

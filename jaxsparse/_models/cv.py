@@ -305,7 +305,7 @@ class CVModel(Model):
 
     def kept(self) -> KeptModel:
         """That of its path."""
-        return keep_options(GLMModel, self.options, is_tuned=True)
+        return keep_options(self.options, is_tuned=True)
 
     @classmethod
     def arguments_of(cls, result: Any) -> dict[str, Any]:

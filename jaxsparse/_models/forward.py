@@ -162,6 +162,7 @@ class ForwardModel(Model):
         return self.options.settings() | self.search.settings()
 
     def kept(self) -> KeptModel:
+        """As its results keep it."""
         size, names = self.search.model_size, ("tol", "max_steps", "fit_intercept")
         arrays = {name: getattr(self.options, name) for name in names}
         arrays |= {"threshold": self.search.threshold, "keep": size.keep}

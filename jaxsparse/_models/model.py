@@ -23,7 +23,6 @@ from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._models.folds import Folds
 from jaxsparse._numerics.status import Status
 from jaxsparse._results.fit import predictor_of, reading_of
-from jaxsparse._results.kept import KeptModel
 from jaxsparse._results.report import warn_of_problems
 from jaxsparse._runtime.policy import UNLIMITED, batches_are_wide
 
@@ -52,7 +51,7 @@ class Fitted(NamedTuple):
 class Account:
     """What a method is, for people to read."""
 
-    kind: str | None  # the name in `methods` that gives such a method; None for a user's function
+    kind: str | None  # a short name, as in a study's `methods`; None for a user's function
     procedure: str  # a phrase, such as "the lasso, with lambda chosen by ..."
 
 
@@ -192,10 +191,6 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def settings(self) -> dict[str, Any] | None:
         """What a checkpoint records, under its format's names; None if only its program can say."""
-
-    @abc.abstractmethod
-    def kept(self) -> KeptModel:
-        """As its results keep it."""
 
     @classmethod
     def arguments_of(cls, result: Any) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from jaxsparse._models.model import STATIC, Account, Cost, Fitted, Model, fitted
 from jaxsparse._numerics.linalg import dot
 from jaxsparse._numerics.status import Status
 from jaxsparse._results.fit import SingleFit
-from jaxsparse._results.kept import KeptModel
 from jaxsparse._results.report import is_batch
 
 
@@ -112,6 +111,3 @@ class OwnModel(Model):
 
     def settings(self) -> None:
         """A function is known by its program."""
-
-    def kept(self) -> KeptModel:
-        raise NotImplementedError("its results keep their own")

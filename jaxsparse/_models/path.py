@@ -226,7 +226,8 @@ class PathModel(Model):
         return self.options.settings() | self.grid.settings()
 
     def kept(self) -> KeptModel:
-        return keep_options(GLMModel, self.options)
+        """As its results keep it."""
+        return keep_options(self.options)
 
 
 @jax.tree_util.register_dataclass
@@ -251,9 +252,8 @@ class GLMModel(PathModel):
 
     @classmethod
     def arguments_of(cls, result: Any) -> dict[str, Any]:
-        """A path's lack `lam`."""
+        """For a path, all but `lam`."""
         arguments, penalty, gamma = super().arguments_of(result), result.penalty, result.gamma
-        arguments.pop("is_tuned", None)
         arguments |= {"lam": result.lam} if isinstance(result, GLMFit) else {}
         if penalty in (GROUPED.name, ACROSS_CLASSES.name):
             return arguments | {"within_groups": gamma, "grouped": penalty == ACROSS_CLASSES.name}
@@ -307,15 +307,16 @@ class ConstrainedModel(Model):
         return self.options.settings() | {"t": self.budget.t}
 
     def kept(self) -> KeptModel:
-        arrays = keep_options(GLMModel, self.options).arrays | {"t": self.budget.t}
-        others = {name: arrays[name] for name in arrays.keys() - {"l1_ratio", "is_tuned"}}
+        """As its results keep it."""
+        arrays = keep_options(self.options).arrays | {"t": self.budget.t}
+        others = {name: arrays[name] for name in arrays.keys() - {"l1_ratio"}}
         return KeptModel.of(ConstrainedModel, others, penalty=self.penalty)
 
 
-def keep_options(kind: type[Model], options: PathOptions, is_tuned: bool = False) -> KeptModel:
+def keep_options(options: PathOptions, is_tuned: bool = False) -> KeptModel:
     """All are leaves, so that fits with different options can be stacked, or carried by a loop.
 
-    The penalty's name and gamma are the result's own. `is_tuned` marks a lambda from these rows.
+    The penalty's name and gamma are the result's own.
     """
     names = ("l1_ratio", "lower", "upper", "feature_groups", "slope_weights", "tol", "max_steps")
     arrays = {name: getattr(options, name) for name in (*names, "fit_intercept", "standardize")}
@@ -323,7 +324,7 @@ def keep_options(kind: type[Model], options: PathOptions, is_tuned: bool = False
     arrays["penalty_factor"] = (
         np.ones(len(options.lower), options.tol.dtype) if factor is None else factor
     )
-    return KeptModel.of(kind, arrays | {"is_tuned": np.bool_(is_tuned)})
+    return KeptModel.of(GLMModel, arrays).marked(is_tuned=np.bool_(is_tuned))
 
 
 def cost_of_plan(plan: Plan, options: PathOptions, n_lambdas: int, n_fits: int = 1) -> Cost:

@@ -154,6 +154,7 @@ class PathFit(Fit):
         )
         options = dataclasses.replace(model.options, gamma=gamma, **flags)
         fit = dataclasses.replace(model, options=options, guess=guess).fit(data)
+        fit = dataclasses.replace(fit, _model=fit._model.marked(**kept.marks))
         warn_of_problems(fit, data, options.penalty_factor == 0)
         return fit
 

@@ -168,6 +168,7 @@ class RVMModel(Model):
         return self.options.settings() | ({"recalibrate": True} if self.recalibrates else {})
 
     def kept(self) -> KeptModel:
+        """As its results keep it."""
         own = self.options
         arrays = {"tol": own.tol, "max_steps": own.max_steps, "noise_std": own.noise_std}
         return KeptModel.of(

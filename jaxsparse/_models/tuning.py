@@ -21,7 +21,7 @@ from jaxsparse._methods.options import check_options, require_known
 from jaxsparse._models.descent import Descent, tune_by_descent
 from jaxsparse._models.folds import Folds, check_folds, prepare_folds
 from jaxsparse._models.model import STATIC, Account, Cost, Model
-from jaxsparse._models.path import GLMModel, cost_of_plan, keep_options
+from jaxsparse._models.path import cost_of_plan, keep_options
 from jaxsparse._models.path_fit import GLMFit, glm_fit
 from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._path.batch import Batch
@@ -29,7 +29,7 @@ from jaxsparse._path.grid import Grid, prepare_grid, single_lambda
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import Plan, plan_path
 from jaxsparse._results.fit import reading_of
-from jaxsparse._results.kept import NOT_RECORDED, KeptModel, beside
+from jaxsparse._results.kept import KeptModel, beside
 from jaxsparse._results.report import Composite, table
 
 _TUNABLE = ("lam", "l1_ratio", "group_factors")
@@ -256,10 +256,10 @@ class TunedModel(Model):
 
     def kept(self) -> KeptModel:
         """That of its last fit."""
-        return keep_options(GLMModel, self.options, is_tuned=True)
+        return keep_options(self.options, is_tuned=True)
 
     def _search(self) -> KeptModel:
-        arrays = {name: own for name, own in self.kept().arrays.items() if name != "is_tuned"}
+        arrays = self.kept().arrays
         lam = None if self.start.lambdas is None else self.start.lambdas[0]
         optimizer = self.search.optimizer
         return KeptModel.of(
@@ -276,7 +276,10 @@ class TunedModel(Model):
     @classmethod
     def arguments_of(cls, result: Any) -> dict[str, Any]:
         if not result._model.is_whole:
-            raise ValueError(f"{NOT_RECORDED}. Nor does any file keep an optimizer of your own")
+            raise ValueError(
+                "this was saved by an earlier jaxsparse, or with an optimizer of your own, which "
+                "no file keeps; run tune_penalty again"
+            )
         arguments = reading_of(result.fit) | result._model.arguments()
         arguments.pop("folds", None)
         return arguments

@@ -256,6 +256,10 @@ def _require_same_rows(
         own, other = (_linear_part(fit, X, data)[data.weight > 0] for fit in (model, again))
     rounding = 1e-5 * (1 + np.abs(own).max())
     if not np.sqrt(np.mean((own - other) ** 2)) <= _REPRODUCED * own.std() + rounding:
+        if not model.converged:  # so it ends wherever its solver stopped
+            raise ValueError(
+                f"this model cannot be fitted again: {Status(int(model.status)).message}"
+            )
         raise ValueError(
             "fitting again to X and y gives another model, so the recalibration would not suit "
             "this one; pass the rows, weights and options that it was fitted with, or "
@@ -276,7 +280,8 @@ def _calibrated(model: SingleFit, data: Data, held: _CrossFit) -> CalibratedFit:
     if not slope > 0:  # on noise, held-out predictions lean the wrong way
         slope = 0.0
     # From the outcomes themselves, since smoothing would raise a rare class's share.
-    shift = fit_level(family, outcome, slope * held.eta) * family.has_intercept
+    shift = fit_level(family, outcome, slope * held.eta)
+    shift = shift if family.has_intercept else np.zeros(())
     eta = np.nan_to_num(outcome.offset + shift + slope * held.eta)
 
     def rounded(value: Any) -> jax.Array:

@@ -16,8 +16,14 @@ from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.spelling import warn_caller
 from jaxsparse._inputs.unpenalised import blank_references
-from jaxsparse._models.again import is_fit, model_of, reading_for, with_groups_of
-from jaxsparse._models.catalogue import Shared, choose_methods
+from jaxsparse._models.again import (
+    is_fit,
+    model_of,
+    reading_for,
+    require_no_options,
+    with_groups_of,
+)
+from jaxsparse._models.catalogue import Shared, choose_methods, own_options
 from jaxsparse._models.folds import Folds, check_metric, draw_folds, prepare_folds, require_a_score
 from jaxsparse._models.model import Model
 from jaxsparse._numerics.status import Status, describe_failures
@@ -180,6 +186,12 @@ def permutation_test(
                 "method='mcp' or method=('rvm', {'max_features': 20})"
             )
         count, budget = as_count("n_permutations", n_permutations, 1), as_budget(memory_budget)
+        options |= {
+            "lambdas": lambdas,
+            "n_lambdas": n_lambdas,
+            "lambda_min_ratio": lambda_min_ratio,
+        }
+        require_no_options([method], own_options(options))
         options = reading_for([method], options | {"family": family})
         data, options = read_on_host(X, y, ("sparse",), row_groups, **options)
         data, keep = blank_references(
@@ -189,11 +201,6 @@ def permutation_test(
         usual = {"n_folds": 10, "n_repeats": 1, "metric": "deviance"}
         usual |= model_of(method)[1] if is_fit(method) else {}
         options |= {name: usual[name] if own is None else own for name, own in given.items()}
-        options |= {
-            "lambdas": lambdas,
-            "n_lambdas": n_lambdas,
-            "lambda_min_ratio": lambda_min_ratio,
-        }
         check_metric(options["metric"], data)
         # One generator, so that the shuffles' program serves a key of any kind.
         key_data = np.asarray(jax.random.key_data(as_key(key)))[-2:]

@@ -224,13 +224,15 @@ class SingleFit(Fit):
 
 def common_fields(found: Any, data: Data, model: Any) -> dict[str, Any]:
     """Those of `Fit`, from what the solver of this `Model` reported."""
+    # A weight of 0 may only stand for a gap.
+    is_plain = (data.weight == 1) | ((data.weight == 0) & (data.schema.missing is not None))
     return {
         "status": found.status,
         "n_steps": found.n_steps,
         "_linear": _linear_of(found, data),
         "_scale": unpadded(found.scale, data.X.shape[1]),
         "_labels": data.labels and Labels(found.labels.numbers, data.labels.names),
-        "_model": beside(found.status, model.kept()),
+        "_model": beside(found.status, model.kept().marked(is_weighted=~is_plain.all())),
         "_family": model.family,
     }
 

@@ -9,7 +9,7 @@ from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.tracing import is_traced
 
 NOT_RECORDED = (
-    "this result was saved by an earlier jaxsparse, which did not keep that; run it again"
+    "this result was saved by an earlier jaxsparse, which kept too little for this; run it again"
 )
 
 
@@ -22,12 +22,19 @@ class KeptModel:
     kind: Any = dataclasses.field(metadata={"static": True})  # a kind of `Model`
     arrays: dict[str, Array]
     constants: tuple[tuple[str, Any], ...] = dataclasses.field(metadata={"static": True})
+    # Flags for whatever would run it again: "is_tuned" if its lambda was chosen on its own rows,
+    # and "is_weighted" if those had weights.
+    marks: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, kind: Any, arrays: dict[str, Any], **constants: Any) -> "KeptModel":
         """Without the arrays that are None."""
         arrays = {name: array for name, array in arrays.items() if array is not None}
         return cls(kind, arrays, tuple(constants.items()))
+
+    def marked(self, **marks: Array) -> "KeptModel":
+        """With these too."""
+        return dataclasses.replace(self, marks=self.marks | marks)
 
     @property
     def is_whole(self) -> bool:

@@ -75,8 +75,12 @@ def _methods(options: argparse.Namespace) -> list[str]:
     """With any `--penalty` in the lasso's place."""
     names = [name for listed in options.methods for name in listed.split(",")]
     names = names or list(default_methods(options.family))
-    if options.penalty and not {"lasso", options.penalty} & set(names):
+    if options.penalty and "lasso" not in names:
         raise ValueError("--penalty takes the lasso's place, but --methods has no lasso")
+    if options.penalty not in (None, "lasso") and options.penalty in names:
+        raise ValueError(f"--methods has {options.penalty} already, so leave out --penalty")
+    if {*names} <= {"rvm", "forward"} and (options.metric or options.l1_ratio is not None):
+        raise ValueError("--l1-ratio and --metric apply only to the penalised methods")
     return [options.penalty or name if name == "lasso" else name for name in names]
 
 

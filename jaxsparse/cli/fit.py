@@ -62,6 +62,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         target = y.time if isinstance(y, Survival) else y
         about = {"method": method, "target": getattr(target, "name", None)}
+        about |= {"l1_ratio": options.l1_ratio, "class_weight": options.class_weight or None}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:
         print("\n".join([*lines, *every_line(model)]))

@@ -193,6 +193,8 @@ def test_penalty_takes_the_lassos_place(run):
         ("fit --penalty mcp", "takes no --penalty mcp: only a lasso"),
         ("compare --penalty mcp", "takes no --penalty mcp"),
         ("compare --penalty mcp --methods rvm", "has no lasso"),
+        ("compare --penalty mcp --methods lasso mcp", "has mcp already"),
+        ("compare --metric mse --methods rvm", "only to the penalised"),
         ("compare --metric auc", "needs --family binomial"),
     ],
 )

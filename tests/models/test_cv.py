@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
 import jaxsparse as js
-from jaxsparse._families import BINOMIAL, metrics
+from jaxsparse._families import metrics
+from jaxsparse._families.binomial import BINOMIAL
 from tests.certificates import assert_certified
 from tests.problems import SHAPES, make
 

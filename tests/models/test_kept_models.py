@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 import jaxsparse as js
-from tests.problems import make
+from jaxsparse._models.again import model_of
+from jaxsparse._models.cv import CVModel
+from tests.problems import make, make_survival
+from tests.saved.make import HERE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
 X, y = make("tall")
@@ -43,7 +46,7 @@ def test_a_study_of_fits_is_that_of_their_options():
         frame, labels, methods="lasso", n_splits=3, metric="auc", **PENALTY, **FEW, **reading
     )
     assert found.classes == ("well", "ill")
-    np.testing.assert_array_equal(found["lasso"].coef, expected["lasso"].coef)
+    np.testing.assert_array_equal(found["elastic_net"].coef, expected["lasso"].coef)
 
 
 def test_a_permutation_test_takes_the_fits_family_groups_folds_and_covariates():
@@ -67,7 +70,14 @@ def test_a_fit_that_would_leak_or_mislead_is_refused(procedure):
     for fit, options, cause in [
         (cv.best, {}, "lambda was chosen on the rows"),
         (cv.path.at(cv.lambda_1se), {}, "lambda was chosen on the rows"),
+        (cv.path.refit(X, y, cv.lambda_min), {}, "lambda was chosen on the rows"),
         (cv.path, {}, "one model"),
+        (cv, {"positive_class": 0}, "another positive_class"),
+        (cv, {"l1_ratio": 0.5}, "l1_ratio would have no effect"),
+        (cv, {"n_lambdas": 50}, "n_lambdas would have no effect"),
+        (js.fit_cv(X, y, sample_weight=1 + y, **FEW), {}, "sample_weight is needed"),
+        (js.fit_glm(X, y, 0.1, sample_weight=X[:, 0] > 0), {}, "sample_weight is needed"),
+        (js.load(HERE / "v6" / "CVFit.npz"), {}, "saved by an earlier jaxsparse"),
         (cv, {"family": "gaussian"}, "another family"),
         (cv, {"X": X[:, :5]}, "fitted to 8 features"),
         (js.fit_cv(X, y, folds=np.arange(120) % 3, n_lambdas=12), {}, "folds of your own"),
@@ -76,6 +86,39 @@ def test_a_fit_that_would_leak_or_mislead_is_refused(procedure):
     ]:
         with pytest.raises(ValueError, match=cause):
             run(fit, **options)
+
+
+def test_a_study_loses_no_fits_groups_strata_or_positive_class():
+    pairs, tens = (js.fit_cv(X, y, row_groups=np.arange(120) // size, **FEW) for size in (2, 10))
+    train = np.arange(120) < 81
+    with pytest.raises(ValueError, match="group of row 81 on both sides"):
+        js.mccv(X, y, methods=pairs, splits=(train, ~train))
+    with pytest.raises(ValueError, match="different row_groups"):
+        js.mccv(X, y, methods={"pairs": pairs, "tens": tens})
+    with pytest.raises(ValueError, match="another positive_class"):
+        js.mccv(X, y, methods=[pairs, js.fit_rvm(X, y, positive_class=0)])
+    fields = make_survival("tall", late=True)[1]
+    cox = js.fit_glm(X, js.Survival(*fields), 0.03, family="cox")
+    with pytest.raises(ValueError, match="y needs strata"):
+        js.mccv(X, js.Survival(*fields[:3]), methods=cox)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"penalty": "relaxed"},
+        {"penalty": "slope", "gamma": 0.3},
+        {"penalty": "slope", "slope_weights": np.linspace(2, 1, 8)},
+        {"feature_groups": list("aabbccdd"), "within_groups": 0.2},
+    ],
+    ids=str,
+)
+def test_a_penalty_comes_back_as_it_was_given(options):
+    data, expected = CVModel.of(X, y, **options, **FEW)
+    kind, arguments = model_of(expected.fit(data))
+    np.testing.assert_equal(
+        kind.of(X, y, **arguments)[1].settings(), expected.settings() | {"penalty_factor": 1}
+    )
 
 
 def test_a_tuned_penalty_is_tuned_anew_but_no_file_keeps_its_optimiser(tmp_path):

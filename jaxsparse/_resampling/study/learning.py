@@ -140,7 +140,7 @@ def learning_curve(
         raise ValueError("learning_curve takes no n_samples; it uses each of sizes in turn")
     ordered = tuple(sorted({as_count("each of sizes", size, 1) for size in sizes}))
     # Refuse the largest size now, rather than after the studies before it.
-    of_rows = ("family", "sample_weight", "offset", "missing")
+    of_rows = ("family", "sample_weight", "offset", "missing", "positive_class")
     with cluster.together():
         given = {name: options[name] for name in of_rows if name in options}
         given = reading_for(named_methods(options.get("methods") or "lasso").values(), given)

@@ -15,8 +15,8 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.unpenalised import blank_references
-from jaxsparse._models.again import reading_for, with_groups_of
-from jaxsparse._models.catalogue import Shared, choose_methods, named_methods
+from jaxsparse._models.again import reading_for, require_no_options, with_groups_of
+from jaxsparse._models.catalogue import Shared, choose_methods, named_methods, own_options
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
 from jaxsparse._models.model import Model
@@ -211,9 +211,10 @@ def prepare_study(
     if "penalty" in options:
         raise ValueError("mccv takes no penalty; name it in methods")
     methods = named_methods(default_methods(family) if methods is None else methods)
+    require_no_options(methods.values(), own_options(options | {"metric": metric}))
     options = reading_for(methods.values(), options | {"family": family})
     data, options = read_on_host(X, y, ("sparse",), row_groups, **options)
-    data = data if splits is not None else with_groups_of(methods.values(), data)
+    data = with_groups_of(methods.values(), data)
     names = as_names(feature_names, data.X.shape[1])
     if data.schema.columns is None:  # so that labels can match them
         data = dataclasses.replace(data, schema=data.schema.named(names))
