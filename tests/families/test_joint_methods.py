@@ -1,5 +1,7 @@
 """The other methods for several classes and for survival, against SciPy's optimiser."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -192,3 +194,27 @@ def test_a_sparse_x_stays_sparse_and_gives_the_same_answers(monkeypatch):
 def test_the_level_of_a_quantity_changes_no_test(run):
     X, y = planted("gaussian")
     np.testing.assert_allclose(run(X, y + 1e9), run(X, y), rtol=1e-2, atol=1e-2)
+
+
+DIFFERENTIATED = {
+    "constrained": functools.partial(js.fit_constrained, t=1, tol=1e-10),
+    "forward": functools.partial(js.fit_forward, tol=1e-10),
+    "rvm": functools.partial(js.fit_rvm, tol=1e-14, recalibrate=False),
+}
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [("multinomial", "constrained"), ("multinomial", "forward"), ("cox", "rvm")],
+)
+def test_derivatives_match_differences(family, name, float64):
+    X, y = planted(family)
+    X, direction = np.float64(X), np.random.default_rng(0).normal(size=X.shape)
+
+    @jax.jit
+    @jax.value_and_grad
+    def size(step):
+        return (DIFFERENTIATED[name](X + step * direction, y, family=family).coef ** 2).sum()
+
+    difference = (size(1e-4)[0] - size(-1e-4)[0]) / 2e-4
+    np.testing.assert_allclose(size(0.0)[1], difference, rtol=2e-3)
