@@ -1,13 +1,12 @@
 """A loss's Hessian in the linear predictor, as an operator."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from jaxsparse._numerics.linalg import dot, weighted_sum
+from jaxsparse._numerics.linalg import dot, inner, weighted_sum
 
 
 @jax.tree_util.register_dataclass
@@ -34,10 +33,10 @@ class Curvature:
             return dot(move**2, self.diagonal)
         return weighted_sum(self.diagonal, move**2)
 
-    def gram(self, columns: jax.Array, product: Callable[..., jax.Array]) -> jax.Array:
-        """One member's Hessian in the coefficients of (k, n) columns, by a kind of `inner`."""
+    def gram(self, columns: jax.Array) -> jax.Array:
+        """One member's Hessian in the coefficients of (k, n) columns."""
         scaled = columns * jnp.sqrt(self.diagonal)[None]
-        return product(scaled, scaled)
+        return inner(scaled, scaled)
 
     def raised(self, floor: jax.Array) -> "Curvature":
         """With more on its diagonal."""
@@ -58,5 +57,5 @@ class JointCurvature(Curvature):
     def along(self, move: jax.Array) -> jax.Array:
         return weighted_sum(move, self.times(move))
 
-    def gram(self, columns: jax.Array, product: Callable[..., jax.Array]) -> jax.Array:
-        return product(self.times(columns), columns)
+    def gram(self, columns: jax.Array) -> jax.Array:
+        return inner(self.times(columns), columns)

@@ -114,7 +114,8 @@ def with_groups_of(methods: Iterable[Any], data: Data) -> Data:
                 "pass row_groups, with a label for each row or for each group that they kept"
             )
         if row_groups is not None:
-            if grouped is not data and not np.array_equal(grouped.row_groups, row_groups):
+            earlier = row_groups if grouped is data else grouped.row_groups
+            if not np.array_equal(np.asarray(earlier), row_groups):
                 raise ValueError("the fits had different row_groups; pass those that apply to all")
             grouped = with_row_groups(data, row_groups)
     return grouped

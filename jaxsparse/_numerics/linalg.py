@@ -166,10 +166,3 @@ def two_products(
         return tuple(dot(matrix, vector) for vector in vectors)
 
     return lax.platform_dependent(matrix, first, second, cpu=apart, default=together)
-
-
-@jax.named_scope("preconditioner")
-def rough_inner(left: jax.Array, right: jax.Array) -> jax.Array:
-    """`inner`, but in float32 to three digits where tensor cores can: for a preconditioner."""
-    # This means TF32 where a card has it. Asking for it by name fails on an older one.
-    return jnp.einsum("ik,jk->ij", left, right, precision=lax.Precision.DEFAULT)

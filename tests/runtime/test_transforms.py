@@ -164,6 +164,4 @@ def assert_stays_on_the_gpu(function, *arguments):
     assert not re.search(r"custom_call @\w*callback", module)
     products = [line for line in module.splitlines() if "stablehlo.dot_general" in line]
     assert products
-    rough = set(re.findall(r'^(#loc\d+) = loc\("[^"]*preconditioner', module, re.MULTILINE))
-    products = [line for line in products if re.search(r"#loc\d+", line)[0] not in rough]
     assert all("HIGHEST" in line or "precision_type = f32" in line for line in products)

@@ -14,12 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import (
-    divide_or_zero,
-    inverse,
-    rough_inner,
-    weighted_sum,
-)
+from jaxsparse._numerics.linalg import divide_or_zero, dot, inverse, weighted_sum
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
@@ -125,14 +120,14 @@ def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
 
 def _metric(problem: Problem, start: Point, score: jax.Array) -> _Metric:
     """From the members' mean curvature, and the working set's screening `score`. The metric does
-    not move the point that the steps converge to, so its products need few digits."""
+    not move the point that the steps converge to."""
     curvature, dtype = problem.loss.hessian(start.eta).typical(), start.eta.dtype
     # Tied to the curvature, centring stays in the loop, where it needs no copy of X.
     mean, curvature = lax.optimization_barrier((problem.X.mean, curvature))
     columns = dataclasses.replace(problem.X, mean=mean).dense()
     if not problem.loss.family.has_intercept:  # its row would be rounding, of either sign
         columns = columns.at[0].set(0)
-    hessian = curvature.gram(columns, rough_inner)
+    hessian = curvature.gram(columns)
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
     # where none is near entering. The constants were fitted on the benchmark's data sets.
     share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(dtype), axis=0)
@@ -150,7 +145,7 @@ def _admm(
 
     def iterate(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         sparse, dual = state
-        dense = coef + rough_inner(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
+        dense = coef + dot(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
         target = sparse + _RELAXATION * (dense - sparse) + dual
         sparse = penalty.proximal(target, metric.rho, lam)
         return sparse, target - sparse
