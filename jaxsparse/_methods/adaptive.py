@@ -47,16 +47,16 @@ def _pose_pilot(
 ) -> tuple[Problem, jax.Array]:
     # With rows to spare, the pilot is nearly unpenalised, as in the paper.
     many_rows = jnp.sum(problem.loss.weight > 0, axis=1, dtype=jnp.int32) >= 4 * p
-    ends = reach * jnp.where(many_rows, 1e-4, 0.01).astype(start.lam.dtype)
+    ends = problem.by_member(reach) * jnp.where(many_rows, 1e-4, 0.01).astype(start.lam.dtype)
     end = jnp.min(ends)
     pilot = problem.in_units_of(problem.lambda_max(start) * ends / end)
     return pilot, jnp.where(valid, end ** _PILOT_STEPS.astype(end.dtype), jnp.nan)
 
 
 class _Pilot(NamedTuple):
-    coef: jax.Array
-    status: jax.Array
-    reach: jax.Array  # (G,): how much further than usual each member's path went
+    coef: jax.Array  # (G, P)
+    status: jax.Array  # (fits,), as is the next
+    reach: jax.Array  # how much further than usual each path went
 
 
 @on_own_shard
@@ -67,16 +67,17 @@ def _fit(
 
     def attempt(reach: jax.Array) -> tuple[_Pilot, jax.Array]:
         pilot, lambdas = _pose_pilot(problem, start, p, valid, reach)
-        return _last(solve_path(pilot, start, lambdas, Keep(len(start.coef)), control), p, reach)
+        return _last(solve_path(pilot, start, lambdas, Keep(problem.n_fits), control), p, reach)
 
-    return stretch_while_wanted(attempt, np.ones(len(start.coef), start.coef.dtype))
+    return stretch_while_wanted(attempt, np.ones(problem.n_fits, start.coef.dtype))
 
 
 @stage()
 def _last(path: Path, p: jax.Array, reach: jax.Array) -> tuple[_Pilot, jax.Array]:
     last = jax.tree.map(lambda field: field[-1], path)
     wanted = (last.status == Status.CONVERGED.value) & leaves_signal(last.end, p)
-    return _Pilot(last.kept.coef, last.status, jnp.copy(reach)), lowered(reach, wanted)
+    coef = last.kept.coef.reshape(-1, last.kept.coef.shape[-1])
+    return _Pilot(coef, last.status, jnp.copy(reach)), lowered(reach, wanted)
 
 
 def _fit_differentiably(
@@ -92,13 +93,14 @@ def _fit_differentiably(
 def _reweigh(problem: Problem, coef: jax.Array, status: jax.Array) -> Problem:
     penalty = problem.penalty
     penalised = penalty.lasso > 0
-    size = jnp.where(penalised, jnp.abs(coef) * penalty.scale, 0)
+    # Over any classes: the sum is the same for all the solutions that tie.
+    size = problem.total(jnp.where(penalised, jnp.abs(coef) * penalty.scale, 0))
     size = jax.vmap(_pool_copies, (0, 1))(size, _signatures(lax.stop_gradient(problem)))
     ratio = divide_or_zero(jnp.max(size, axis=1, keepdims=True), size)
     penalty = penalty.times(jnp.where(size > 0, ratio, 1) ** penalty.gamma)
     return problem._replace(
         penalty=penalty.hold(penalised & (size == 0)),
-        certificate=problem.certificate._replace(overriding_status=status),
+        certificate=problem.certificate._replace(overriding_status=problem.by_member(status)),
     )
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.reading import read_rows
-from jaxsparse._families.refusals import refusal
 from jaxsparse._inputs.checks import (
     Array,
     as_choice,
@@ -103,8 +102,6 @@ def check_options(
         max_features = as_count("max_features", max_features, len(kept))
     lower = per_column("lower", lower, lambda b: b <= 0, "at most 0, so that the bounds include 0")
     upper = per_column("upper", upper, _non_negative, "at least 0, so that the bounds include 0")
-    if family.n_members > 1 and penalty != "lasso":
-        raise refusal(family, setting("penalty", penalty), "unidentified")
     if slope_weights is not None and recipe is not SLOPE:
         raise ValueError("slope_weights needs penalty='slope'")
     if slope_weights is not None and gamma is not None:

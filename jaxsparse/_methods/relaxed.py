@@ -1,6 +1,7 @@
 """The relaxed lasso (Hastie, Tibshirani and Tibshirani, 2020).
 
 It is `gamma` times the lasso, plus `1 - gamma` times the unpenalised fit on the lasso's support.
+A feature that any class uses is refitted for all of them.
 """
 
 from collections.abc import Callable
@@ -28,7 +29,7 @@ class Relaxed(Recipe):
     def solve(
         self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
     ) -> Path:
-        lasso = solve_path(problem, start, lambdas, Keep(len(start.coef)), control)
+        lasso = solve_path(problem, start, lambdas, Keep(problem.n_fits), control)
         return _relax(problem, lambdas, lasso, keep, control.max_steps)
 
     def follow(
@@ -40,11 +41,12 @@ class Relaxed(Recipe):
         coef_at_gamma: Callable[[jax.Array], jax.Array] | None = None,
     ) -> jax.Array:
         assert coef_at_gamma is not None
-        penalty = problem.penalty
+        penalty = problem.for_each(lambdas).penalty
         lasso, refit = lax.map(coef_at_gamma, jnp.array([1, 0], lambdas.dtype))
         inside = (refit > penalty.lower) & (refit < penalty.upper)
-        free = inside & ((lasso != 0) | (penalty.lasso == 0))
-        refit = follow(problem, jnp.zeros_like(lambdas), refit, free)
+        free = inside & (problem.worst(lasso != 0) | (penalty.lasso == 0))
+        unpenalised = problem.unpenalised_on(jnp.ones(problem.penalty.l1.shape, bool))
+        refit = follow(unpenalised, jnp.zeros_like(lambdas), refit, free)
         lasso = follow_path(problem, lambdas, lasso, status)
         return penalty.gamma * lasso + (1 - penalty.gamma) * refit
 
@@ -58,23 +60,28 @@ def _relax(
 
     def step(previous: jax.Array, at: tuple[jax.Array, Path]) -> tuple[jax.Array, Path]:
         lam, ((coef, *_), kkt, status, n_steps, end) = at
-        on_support = problem.unpenalised_on(coef != 0)
+        coef = coef.reshape(previous.shape)
+        on_support = problem.unpenalised_on(problem.worst(coef != 0))
         previous = on_support.penalty.clip(previous)
         # Supports change little, so the last refit is usually the better start.
-        losses = [problem.loss.deviance(problem.predictor(start)) for start in (coef, previous)]
+        losses = [
+            problem.total(problem.loss.deviance(problem.predictor(own))) for own in (coef, previous)
+        ]
         start = problem.point(lam, jnp.where((losses[1] < losses[0])[:, None], previous, coef))
         refit = solve_generally(
             on_support, start, jnp.where(refits, max_steps, 0), may_separate=True
         )
 
+        refit_kkt, refit_status = (own[:: problem.n_classes] for own in (refit.kkt, refit.status))
+
         def blend(gamma: jax.Array) -> tuple[Kept, jax.Array]:
             point = problem.point(lam, gamma * coef + (1 - gamma) * refit.point.coef)
             # At a gamma of 1 the refit has no part, so its separation is no failure.
-            return keep.of(problem, point), jnp.where(counts & (gamma < 1), refit.status, status)
+            return keep.of(problem, point), jnp.where(counts & (gamma < 1), refit_status, status)
 
         counts = refits & (status == Status.CONVERGED.value)
         kept, statuses = (jax.vmap(blend, out_axes=1) if gamma.ndim else blend)(gamma)
-        kkt = jnp.where(counts, jnp.maximum(kkt, refit.kkt), kkt)
+        kkt = jnp.where(counts, jnp.maximum(kkt, refit_kkt), kkt)
         return refit.point.coef, Path(kept, kkt, statuses, n_steps + refit.n_steps, end)
 
-    return lax.scan(step, lasso.kept.coef[0], (lambdas, lasso))[1]
+    return lax.scan(step, lasso.kept.coef[0].reshape(problem.penalty.l1.shape), (lambdas, lasso))[1]

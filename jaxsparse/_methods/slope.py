@@ -54,6 +54,7 @@ def _follow_clusters(
     problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Array
 ) -> jax.Array:
     """As `follow`, where the unknowns are the clusters' sizes, and any unpenalised coefficients."""
+    problem, lam = problem.for_each(lambdas), problem.by_member(lambdas)[:, None]
     penalty = problem.penalty
     assert isinstance(penalty, Slope)
     cluster, rank = lax.stop_gradient(penalty).clusters(coef)
@@ -65,11 +66,12 @@ def _follow_clusters(
 
     def stationarity(sizes: jax.Array) -> jax.Array:
         gradient = problem.gradient(problem.predictor(per_size * pooled(sizes)))
-        slope = jnp.where(is_ranked, lambdas[:, None] * penalty.by_rank[rank], 0)
+        slope = jnp.where(is_ranked, lam * penalty.by_rank[rank], 0)
         return pooled(per_size * gradient + slope)
 
     stiffness = pooled(divide_or_zero(per_size**2, problem.X.inverse_scale**2))
     preconditioner, found = lax.stop_gradient((divide_or_zero(1, stiffness), coef / per_size))
-    solve = functools.partial(checked_solve, preconditioner=preconditioner)
+    solve = functools.partial(checked_solve, preconditioner=preconditioner, total=problem.total)
     tangent_solve = functools.partial(lax.custom_linear_solve, solve=solve, symmetric=True)
-    return per_size * pooled(lax.custom_root(stationarity, found, lambda _, z: z, tangent_solve))
+    sizes = lax.custom_root(stationarity, found, lambda _, root: root, tangent_solve)
+    return problem.settled(per_size * pooled(sizes))

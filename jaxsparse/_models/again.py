@@ -57,14 +57,19 @@ def _require_repeatable(result: Any, given: dict[str, Any]) -> None:
     fit = single_fit(result)
     if not result._model.is_whole:
         raise ValueError(NOT_RECORDED)
+    require_untuned(result)
+    had = {"offset": linear_of(fit).has_offset, "sample_weight": fit._model.marks["is_weighted"]}
+    if lacking := [name for name in had if had[name] and given.get(name) is None]:
+        raise ValueError(f"{lacking[0]} is needed, because the fit had one")
+
+
+def require_untuned(result: Any) -> None:
+    """Refuse a fit such as `cv.best`, which keeps its lambda but not how that was chosen."""
     if result._model.marks.get("is_tuned", False):
         raise ValueError(
             "this fit's lambda was chosen on the rows that would test it; pass the result of "
             "fit_cv or tune_penalty itself, which then chooses anew each time"
         )
-    had = {"offset": linear_of(fit).has_offset, "sample_weight": fit._model.marks["is_weighted"]}
-    if lacking := [name for name in had if had[name] and given.get(name) is None]:
-        raise ValueError(f"{lacking[0]} is needed, because the fit had one")
 
 
 def require_no_options(methods: Iterable[Any], options: dict[str, Any]) -> None:

@@ -77,7 +77,6 @@ def fit_path(
         ties: For "cox": "efron" or "breslow".
         penalty: "lasso"; or, to shrink the selected features less, "relaxed", "adaptive", "scad"
             or "mcp"; or "slope", which asks more of the first features to enter than of the last.
-            A multinomial fit takes only "lasso".
         gamma: For "relaxed", the lasso's weight in a blend with the unpenalised refit (0). For
             "adaptive", the power of the weights (1). For "scad" (3.7) and "mcp" (3), the size in
             lambdas from which a coefficient is not shrunk. For "slope", the false discovery rate

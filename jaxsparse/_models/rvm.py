@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._families.refusals import refusal
 from jaxsparse._inputs.checks import as_flag, as_key, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
@@ -124,8 +123,6 @@ class RVMModel(Model):
         data, keep = blank_references(data, keep, given["fit_intercept"])
         options = RVMOptions.checked(data, keep=keep, **given)
         if init is not None:
-            if options.family.n_members > 1:
-                raise refusal(options.family, "init in an RVM", "reference")
             if options.method != "sequential":
                 raise ValueError(
                     f"init and method={options.method!r} both say where to start; pass one"

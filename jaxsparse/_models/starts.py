@@ -53,8 +53,11 @@ def earlier_rvm(init: Any, data: Data) -> Earlier:
         raise ValueError(f"init must be a result of fit_rvm, not a {type(init).__name__}")
     require_one(init, "init")
     require_same_features(init, data, "init")
-    if init.coef.ndim > 1:
-        raise ValueError(f"init is a {init.family} fit, with coefficients for each class")
+    if init.coef.shape != (shape := (*data.offset.shape[1:], data.X.shape[1])):
+        raise ValueError(
+            f"init is a {init.family} fit with coefficients of shape {init.coef.shape}, but these "
+            f"rows need {shape}"
+        )
     return Earlier(*(_constant(own, data) for own in (init.coef, init.alpha, init._noise_std)))
 
 

@@ -34,14 +34,14 @@ def follow_path(
     repeated = status == Status.MAX_FEATURES.value
     last_valid = lambdas[jnp.argmin(jnp.where(repeated, jnp.inf, lambdas))]
     is_feature = jnp.arange(coef.shape[1]) > 0
-    never_fitted = repeated.repeat(problem.n_classes)[:, None] & (coef == 0) & is_feature[None]
+    never_fitted = problem.by_member(repeated)[:, None] & (coef == 0) & is_feature[None]
     free = problem.for_each(lambdas).penalty.is_free(coef) & ~never_fitted
     return (follow_points or follow)(problem, jnp.where(repeated, last_valid, lambdas), coef, free)
 
 
 def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Array) -> jax.Array:
     """`coef`, which is optimal over its `free` coordinates, as a function of the problem."""
-    problem, lam = problem.for_each(lambdas), lambdas.repeat(problem.n_classes)[:, None]
+    problem, lam = problem.for_each(lambdas), problem.by_member(lambdas)[:, None]
     penalty, sign = problem.penalty, jnp.sign(coef)
     at_upper, at_lower = coef == penalty.upper, coef == penalty.lower
     held = jnp.where(at_upper & (sign > 0), penalty.upper, coef)

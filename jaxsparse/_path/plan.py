@@ -55,10 +55,10 @@ def _fast_steps(n: int, size: int, options: PathOptions, group: int | None) -> l
     if not penalty.is_convex:
         largest = size if size <= 512 else min(size, min(n, limit) + _CANDIDATES)
         return _quasi_newton(largest, size, least=256)
-    if n_classes > 1:  # a class's Hessian is no guide to the others'
-        return _quasi_newton(min(limit, n * n_classes + _CANDIDATES), size)
     if penalty.needs_isotropic_step:
         return _hessians(min(pooled, dense), size)
+    if n_classes > 1:  # a class's Hessian is no guide to the others'
+        return _quasi_newton(min(limit, n * n_classes + _CANDIDATES), size)
     if options.storage.is_sparse and n > _FEW_ROWS:  # its columns seldom meet
         return _quasi_newton(as_lasso, size) + _hessians(min(as_lasso, dense), size)[-1:]
     if not penalty.is_separable:

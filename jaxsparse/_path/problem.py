@@ -64,6 +64,15 @@ class Problem(NamedTuple):
         """The features in each member's fit, (G,)."""
         return jnp.sum(self.worst(coef[:, 1:] != 0), axis=1, dtype=jnp.int32)
 
+    @property
+    def n_fits(self) -> int:
+        """In the group."""
+        return len(self.loss.weight) // self.n_classes
+
+    def by_member(self, values: jax.Array) -> jax.Array:
+        """From one value for each fit."""
+        return values.repeat(self.n_classes, axis=0)
+
     def by_fit(self, values: jax.Array) -> jax.Array:
         """With an axis for the fits, and then one for their classes if they have any."""
         count = self.n_classes

@@ -401,6 +401,8 @@ def _newton_from_zero(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax
     zeros = jnp.zeros_like(loss.weight)
     start = _Escape(zeros, zeros, problem.worst(jnp.any(free, axis=1)), jnp.int32(0))
     end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < most), step, start)
-    further = problem.total(loss.deviance(end.eta + 4 * end.move) - loss.deviance(end.eta))
+    # A runaway goes on along its last step; or where every row is fitted, along its whole way.
+    ahead = (problem.total(loss.deviance(end.eta + 4 * way)) for way in (end.move, end.eta))
+    further = jnp.minimum(*ahead) - problem.total(loss.deviance(end.eta))
     separated = end.pending & (further <= eps**0.75)
     return separated, end.pending & ~separated

@@ -95,8 +95,8 @@ class Penalty:
         def over(reduce: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
             return over_classes(reduce, values, n_classes)
 
-        shift = jnp.where(self.lasso == 0, over(jnp.mean, coef), 0)
-        if self.is_separable and n_classes % 2 == 0:
+        shift = jnp.where((self.l1 == 0) & (self.l2 == 0), over(jnp.mean, coef), 0)
+        if self.is_convex and self.is_separable and n_classes % 2 == 0:
             for side in (1, -1):
                 is_there = side * coef > 0
                 has_half = over(jnp.sum, is_there.astype(jnp.int32)) == n_classes // 2

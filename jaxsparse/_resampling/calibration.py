@@ -23,7 +23,7 @@ from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.units import effective_rows, observations
-from jaxsparse._models.again import held_together, model_of
+from jaxsparse._models.again import held_together, model_of, require_untuned
 from jaxsparse._models.cv_fit import CVFit
 from jaxsparse._models.folds import held_out, prepare_folds
 from jaxsparse._models.model import Model, single_fit
@@ -112,7 +112,8 @@ def calibrate(
 
     Args:
         fit: One model, from any fitting function. Or a function of
-            `(X, y, sample_weight=, **options)` that returns one.
+            `(X, y, sample_weight=, **options)` that returns one. Pass a `CVFit` itself, since
+            its `best` does not say how to choose lambda again.
         X: (n, p) the features that it was fitted to.
         y: (n,) their outcomes.
         key: A JAX key or an integer seed, for the folds.
@@ -174,7 +175,7 @@ def calibrate(
                 if own_folds is not None and n_folds > 2
                 else {}
             )
-            function, options = _method_of(fit, X, y, data, options, inner), {}
+            function, options = _refitting(fit, X, y, data, options, inner), {}
         refit = functools.partial(function, X, y, **options)
         held = _cross_fit(refit, X, data, np.asarray(folds), n_folds)
 
@@ -222,12 +223,13 @@ def _one_model(result: Any) -> SingleFit:
     return model
 
 
-def _method_of(
+def _refitting(
     fit: Any, X: Any, y: Any, data: Data, options: dict[str, Any], inner: dict[str, Any]
 ) -> Callable[..., Any]:
-    """What made it. `inner` is for any folds of its own."""
+    """The call that made it, for other weights. `inner` is for any folds of its own."""
     if fit._model is None:
         raise ValueError("this model is recalibrated already; for other rows, pass new_rows=True")
+    require_untuned(fit)
     model, (kind, arguments) = single_fit(fit), model_of(fit)
     if options.get("slope_weights") is not None:  # they take the place of the fit's gamma
         arguments["gamma"] = None

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
-from jaxsparse._families.refusals import refusal
 from jaxsparse._inputs.buckets import padded
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar, as_stopping_rule
 from jaxsparse._inputs.data import Data
@@ -64,7 +63,11 @@ class RVMOptions:
             )
         method = as_choice("method", method, ("sequential", "fixed_point"))
         if method == "fixed_point" and family.joint_loss:
-            raise refusal(family, "method='fixed_point'", "diagonal")
+            raise ValueError(
+                f"family={family.name!r} takes no method='fixed_point': it inverts a Hessian of "
+                "all the features by way of the rows, which needs a loss whose rows and classes "
+                "are apart"
+            )
         tol, max_steps = as_stopping_rule(tol, max_steps, dtype)
         budget = as_budget(memory_budget)
         own = (tol, max_steps, noise_std, model_size, family, method, fit_intercept, budget)

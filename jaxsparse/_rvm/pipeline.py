@@ -199,6 +199,7 @@ def _warm(
     plan: RVMPlan,
 ) -> Warm:
     to_users_scale = units.X.inverse_scale[0, 1:] / unit * units.y_scale
+    to_users_scale = jnp.broadcast_to(to_users_scale, earlier.coef.shape)
     coef, alpha = divide_or_zero(earlier.coef, to_users_scale), earlier.alpha * to_users_scale**2
     standardised = Earlier(coef, alpha, earlier.noise_std / units.y_scale)
     return warm_model(problem, empty, standardised, plan.capacities[-1], plan.max_features)

@@ -190,8 +190,6 @@ def test_penalty_takes_the_lassos_place(run):
         ("fit --class-weight spleen=2", "the outcome holds"),
         ("fit --class-weight liver=2 liver=3", "two weights"),
         ("fit --method rvm --l1-ratio 0.5", "only to the lasso"),
-        ("fit --penalty mcp", "takes no --penalty mcp: only a lasso"),
-        ("compare --penalty mcp", "takes no --penalty mcp"),
         ("compare --penalty mcp --methods rvm", "has no lasso"),
         ("compare --penalty mcp --methods lasso mcp", "has mcp already"),
         ("compare --metric mse --methods rvm", "only to the penalised"),

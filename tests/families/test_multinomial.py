@@ -203,7 +203,7 @@ def test_the_rvms_gradient_matches_differences(float64):
         (js.fit_path, np.ones((120, 3)), {}, "one 1 in each row"),
         (js.fit_path, Y, {"offset": X[:, 0]}, r"offset must have shape \(120, 3\)"),
         (js.fit_path, Y, {"init": np.ones(8)}, r"init must have shape \(3, 8\)"),
-        (js.fit_path, Y, {"penalty": "mcp"}, "takes no penalty='mcp'"),
+        (js.fit_rvm, Y, {"method": "fixed_point"}, "takes no method='fixed_point'"),
         (js.fit_path, Y > 0, {"family": "binomial", "grouped": True}, "grouped applies only"),
         (js.fit_path, Y, {"family": "binomial"}, "for more classes family='multinomial'"),
     ],

@@ -322,6 +322,6 @@ def test_calibrate_holds_out_what_the_cross_validation_did(name):
 
 
 def test_calibrate_asks_a_single_model_for_its_groups():
-    best = js.fit_cv(X, y, row_groups=PER_ROW["row_groups"]).best
+    rvm = js.fit_rvm(X, y, row_groups=PER_ROW["row_groups"])
     with pytest.raises(ValueError, match="made with row_groups"):
-        js.calibrate(best, X, y)
+        js.calibrate(rvm, X, y)

@@ -88,6 +88,20 @@ def test_a_fit_that_would_leak_or_mislead_is_refused(procedure):
             run(fit, **options)
 
 
+def test_a_tuned_lambda_is_calibrated_only_by_tuning_again_or_on_new_rows():
+    cv = js.fit_cv(X, y, **FEW)
+    for fit in (cv.best, cv.best_1se, cv.path.refit(X, y, cv.lambda_min)):
+        with pytest.raises(ValueError, match="lambda was chosen on the rows"):
+            js.calibrate(fit, X, y)
+    assert js.calibrate(cv.best_1se, *make("tall", seed=1), new_rows=True).converged
+
+    def simplest(X, y, sample_weight):
+        return js.fit_cv(X, y, sample_weight=sample_weight, **FEW).best_1se
+
+    model = js.calibrate(simplest, X, y, n_folds=3, n_repeats=1)
+    assert model.slope > 1 and model.n_nonzero == cv.best_1se.n_nonzero
+
+
 def test_a_study_loses_no_fits_groups_strata_or_positive_class():
     pairs, tens = (js.fit_cv(X, y, row_groups=np.arange(120) // size, **FEW) for size in (2, 10))
     train = np.arange(120) < 81

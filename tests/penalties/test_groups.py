@@ -157,7 +157,7 @@ def test_each_fold_is_the_fit_without_its_rows():
         assert_on_path(cv.held_out[0][test], alone.predict(X[test]), 1e-3)
     estimator = LassoClassifier(cv=3, feature_groups=list("abacbadd")).fit(np.float32(X), y)
     np.testing.assert_allclose(estimator.coef_[0], cv.coef, atol=1e-3)
-    assert js.calibrate(cv.best, X, y, feature_groups=GROUPS, n_repeats=1).converged
+    assert js.calibrate(cv, X, y, n_folds=3, n_repeats=1).converged
 
 
 def test_resampling_keeps_groups_whole():

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._numerics.control import select
-from jaxsparse._numerics.linalg import divide_or_zero, dot, inverse, weighted_sum
+from jaxsparse._numerics.linalg import divide_or_zero, dot, inverse
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.steps.step import Block, Proposal, Step, reach
@@ -89,7 +89,7 @@ def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
         proposal = state.proposal.extend(point, done, state.steps_here + 1, is_running)
         next_lam = lambdas[jnp.minimum(proposal.solved, len(lambdas) - 1)]
         momentum = jnp.where(
-            done, reach(state.solution.lam, lam, next_lam), _line_minimum(penalty, last, point)
+            done, reach(state.solution.lam, lam, next_lam), _line_minimum(problem, last, point)
         )
         steps_here = jnp.where(done, 0, state.steps_here + 1)
         goes_on = (proposal.solved < block.n_wanted) & (steps_here < max_steps) & (excess < jnp.inf)
@@ -153,14 +153,14 @@ def _admm(
     return lax.fori_loop(0, n_iterations, iterate, (coef, dual))
 
 
-def _line_minimum(penalty: Penalty, last: Point, point: Point) -> jax.Array:
+def _line_minimum(problem: Problem, last: Point, point: Point) -> jax.Array:
     """Where each member's objective is least along its last step, by the secant rule.
 
     This makes up for the shared Hessian, which is too flat for some members and too steep for
     others.
     """
-    step = point.coef - last.coef
+    penalty, step = problem.penalty, point.coef - last.coef
     steepest = penalty.steepest(point.coef, point.gradient, point.lam)
     change = point.gradient - last.gradient + penalty.slope_change(last.coef, point.coef, point.lam)
-    slope, curvature = weighted_sum(step, steepest), weighted_sum(step, change)
+    slope, curvature = problem.inner(step, steepest), problem.inner(step, change)
     return jnp.clip(divide_or_zero(-slope, curvature), -0.9, 2)[:, None]
