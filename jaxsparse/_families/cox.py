@@ -229,6 +229,11 @@ class CoxLoss(JointLoss):
         """Minus the martingale residuals."""
         return divide_or_zero(self.gradient(eta), jnp.broadcast_to(self.weight, eta.shape))
 
+    def rivals(self, eta: jax.Array) -> jax.Array:
+        """A row is the rival of each event at which it is at risk."""
+        events = jnp.where(self._observed(eta) > 0, eta, jnp.inf)
+        return eta - self.events.sets.least_over_spell(events)
+
     def null_intercept(self) -> jax.Array:
         return jnp.zeros_like(self.weight[:, 0])
 

@@ -1,5 +1,6 @@
 """The loss of a group of fits, over all rows at once."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -109,8 +110,12 @@ class Loss:
         return weighted_sum(weight, of_rows(y, jnp.where(weight > 0, eta, 0)))
 
 
-class JointLoss(Loss):
+class JointLoss(Loss, abc.ABC):
     """A sum of log-sum-exps, each over several classes or rows."""
+
+    @abc.abstractmethod
+    def rivals(self, eta: jax.Array) -> jax.Array:
+        """The most by which each predictor exceeds that of an observed outcome that it rivals."""
 
     def most_gain(self, eta: jax.Array, move: jax.Array) -> jax.Array:
         """The probabilities stay positive if no two predictors move 1 apart, and their deviance is

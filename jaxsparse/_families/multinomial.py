@@ -167,6 +167,10 @@ class SoftmaxLoss(JointLoss):
             self.weight * self.y, jnp.broadcast_to(each, move.shape).reshape(eta.shape)
         )
 
+    def rivals(self, eta: jax.Array) -> jax.Array:
+        own = jnp.sum(self._split(self.y * eta), axis=-2, keepdims=True)
+        return (self._split(eta) - own).reshape(eta.shape)
+
     def null_intercept(self) -> jax.Array:
         return when_differentiated(_scale_to_shares, _follow_shares)(self)
 

@@ -53,6 +53,11 @@ class RiskSets(NamedTuple):
             return _take(running_total(in_order), self.last - 1)
         return range_sums(in_order, self.entry, self.last)
 
+    def least_over_spell(self, values: jax.Array) -> jax.Array:
+        """Likewise the minimum; infinite if there are none."""
+        entry = jnp.zeros_like(self.last) if self.entry is None else self.entry
+        return range_sums(_take(values, self.order), entry, self.last, jnp.minimum, jnp.inf)
+
     def at_risk(self, values: jax.Array) -> jax.Array:
         """For each row, the total over the rows at risk at its time: `over_spell`, transposed."""
         if self.entry is None:

@@ -61,7 +61,7 @@ def _relax(
     def step(previous: jax.Array, at: tuple[jax.Array, Path]) -> tuple[jax.Array, Path]:
         lam, ((coef, *_), kkt, status, n_steps, end) = at
         coef = coef.reshape(previous.shape)
-        on_support = problem.unpenalised_on(problem.worst(coef != 0))
+        on_support = problem.unpenalised_on(problem.worst(coef != 0))  # in any class
         previous = on_support.penalty.clip(previous)
         # Supports change little, so the last refit is usually the better start.
         losses = [

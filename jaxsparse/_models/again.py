@@ -68,7 +68,8 @@ def require_untuned(result: Any) -> None:
     if result._model.marks.get("is_tuned", False):
         raise ValueError(
             "this fit's lambda was chosen on the rows that would test it; pass the result of "
-            "fit_cv or tune_penalty itself, which then chooses anew each time"
+            "fit_cv or tune_penalty itself, which then chooses anew each time. For another "
+            "rule, such as best_1se, pass a function that fits and applies it"
         )
 
 

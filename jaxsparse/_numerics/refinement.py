@@ -8,7 +8,7 @@ from jax import lax
 
 _MAX_ROUNDS = 10
 # A last correction of this share of the solution leaves no digit to trust.
-_LARGEST_ERROR = 0.05
+LARGEST_ERROR = 0.05
 
 
 def refined(
@@ -37,4 +37,4 @@ def refined(
     error = jnp.any(target != 0).astype(target.dtype)
     start: tuple = (jnp.zeros_like(target), error, jnp.int32(0))
     solution, error, _ = lax.while_loop(unfinished, correct, start)
-    return jnp.where(error <= _LARGEST_ERROR, solution, jnp.nan)
+    return jnp.where(error <= LARGEST_ERROR, solution, jnp.nan)

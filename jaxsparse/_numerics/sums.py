@@ -29,8 +29,10 @@ def running_total(values: jax.Array) -> jax.Array:
     return (within + before[..., None]).reshape(*batch, -1)[..., :n]
 
 
-def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
-    """The sum of `values[..., low[i] : high[i]]` for each i.
+def range_sums(
+    values: jax.Array, low: jax.Array, high: jax.Array, add: Any = jnp.add, zero: float = 0
+) -> jax.Array:
+    """The sum of `values[..., low[i] : high[i]]` for each i, or that under another `add`.
 
     A difference of running totals would lose a small range beside a large one. So each range is
     cut into runs whose lengths are powers of two, and nothing is subtracted.
@@ -41,13 +43,17 @@ def range_sums(values: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
         runs, total = sums
         is_used = ((high - low) & length) > 0
         first = jnp.where(is_used, low + ((high - low) & (length - 1)), n)
-        later = lax.dynamic_slice_in_dim(jnp.pad(runs, ((0, n), (0, 0))), length, n + 1)
+        later = lax.dynamic_slice_in_dim(
+            jnp.pad(runs, ((0, n), (0, 0)), constant_values=zero), length, n + 1
+        )
         own = runs.at[first].get(**IN_BOUNDS)
-        return (runs + later, total + own), None
+        return (add(runs, later), add(total, own)), None
 
     # With the other axes last, each index moves a whole row of memory.
-    runs = jnp.pad(values.reshape(-1, n).T, ((0, 1), (0, 0)))
-    start = varying_like((values, low), (runs, jnp.zeros((len(low), runs.shape[1]), runs.dtype)))
+    runs = jnp.pad(values.reshape(-1, n).T, ((0, 1), (0, 0)), constant_values=zero)
+    start = varying_like(
+        (values, low), (runs, jnp.full((len(low), runs.shape[1]), zero, runs.dtype))
+    )
     lengths = jnp.asarray(2 ** np.arange(n.bit_length(), dtype=np.int32))
     return lax.scan(add_runs, start, lengths)[0][1].T.reshape(*batch, -1)
 

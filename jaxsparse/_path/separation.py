@@ -11,9 +11,12 @@ proof of the first, and finite by a proof of the second.
    are raised to a floor, and balanced by the least relative change (Dikin's affine scaling). Rows
    whose pulls must be fainter still are left out, if the rest hold every direction still. A search
    that fails gives a third guess at a direction.
-3. Joint losses. Newton's method starts afresh from 0. A full step that moves no two linear
-   predictors 1 apart leaves every probability of its quadratic model positive, and those are the
-   pulls. On the way to infinity, no step is so short.
+3. Joint losses. Newton's method starts afresh from 0, with a floor under the pulls so that rounding
+   cannot hide the way to infinity. A full step that moves no two linear predictors 1 apart leaves
+   every probability of its quadratic model positive, and those are the pulls. A direction that
+   favours no rival over an observed outcome is a separation.
+
+With neither proof, the fit is `STALLED`.
 """
 
 import math
@@ -24,6 +27,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._design.subset import Subset
+from jaxsparse._families.loss import JointLoss
 from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero
 from jaxsparse._path.problem import Point, Problem
@@ -39,14 +43,13 @@ _ROUNDING = 64
 # One round clears most fits. The laxer test waits for the fit's own two guesses to fail. The last
 # attempt starts again without the faint rows.
 _ROUNDS, _BALANCED = (1, 1, 16, 8), (0.5, 0.5, 0.35, 0.35)
-
-
 _FLOOR = 0.01  # of a first pull, relative to the largest
 _FAINT = 0.001  # the same, below which a row may be left out
 _SHRINK = 0.25  # the least that a round leaves of a pull
 # In units of eps: a pull that has shrunk to this is lost in the others' rounding.
 _VANISHED = 8
 _SHORT = 0.5  # the spread of a Newton step that proves a minimum
+_N_SHORT = 3  # in a row, since an inexact step can be short by overlooking a flat direction
 
 
 def separation_of(
@@ -105,7 +108,9 @@ def _of_rows(problem: Problem, point: Point, wanted: jax.Array) -> tuple[jax.Arr
         step = jnp.where(_meets_bound(problem, step), 0, step)
         move = working.times(step)
         held = (_towards_labels(problem, move) <= 0) | trapped
-        return _Guess(step, move, held), _is_proof(problem, move)
+        return _Guess(step, move, held), _is_proof(problem, move) & _is_resolved(
+            problem, working, step
+        )
 
     def unbalanced(balance: _Balance, _: jax.Array) -> tuple[_Guess, jax.Array]:
         step = jnp.where(_meets_bound(problem, balance.step), 0, balance.step)
@@ -182,6 +187,7 @@ def _leads_to_proof(problem: Problem, working: Subset, free: jax.Array, guess: _
 
         towards = _towards_labels(problem, move)
         survives = state.pending & (jnp.max(towards, axis=1) > _FAR)
+        survives &= _is_resolved(problem, working, step)
         found = survives & _is_proof(problem, move)
         # A row that is harmed only a little may yet escape, once the worst are held.
         held |= towards < jnp.min(towards, axis=1, keepdims=True) / 2
@@ -206,6 +212,12 @@ def _is_proof(problem: Problem, move: jax.Array, rounding: int = _ROUNDING) -> j
     towards = _towards_labels(problem, move)
     furthest, least = jnp.max(towards, axis=1), jnp.min(towards, axis=1)
     return (furthest > _FAR) & (least >= -rounding * jnp.finfo(move.dtype).eps * furthest)
+
+
+def _is_resolved(problem: Problem, working: Subset, step: jax.Array) -> jax.Array:
+    """Along dependent columns a step can be so long that its move is only rounding, (G,)."""
+    terms = jnp.abs(step) * jnp.sqrt(working.hessian_diagonal(problem.loss.weight))
+    return _ROUNDING * jnp.finfo(step.dtype).eps * jnp.max(terms, axis=1) < _FAR
 
 
 def _meets_bound(problem: Problem, step: jax.Array) -> jax.Array:
@@ -336,9 +348,10 @@ def _escape(problem: Problem) -> jax.Array:
 
 
 class _Escape(NamedTuple):
-    eta: jax.Array  # (G, n), as is the next
-    move: jax.Array
-    pending: jax.Array  # (G,)
+    eta: jax.Array  # (G, n)
+    n_short: jax.Array  # (G,), as are the next two: short steps in a row
+    separated: jax.Array
+    pending: jax.Array
     steps: jax.Array
 
 
@@ -364,45 +377,59 @@ def _of_joint_loss(
 
 def _newton_from_zero(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax.Array]:
     loss, working = problem.loss, Subset.of(problem.X, free)
-    eps = float(jnp.finfo(loss.weight.dtype).eps)
+    assert isinstance(loss, JointLoss)
+    eps, zeros = float(jnp.finfo(loss.weight.dtype).eps), jnp.zeros_like(loss.weight)
+    faint, null_deviance = eps**0.75, problem.total(loss.deviance(zeros))
 
-    def spread(move: jax.Array) -> jax.Array:
-        ends = (jnp.max(jnp.where(loss.weight > 0, m, -jnp.inf), axis=1) for m in (move, -move))
-        return sum(map(problem.worst, ends))  # type: ignore[return-value]
+    def harm(move: jax.Array) -> jax.Array:
+        """The most that it favours a rival over an outcome."""
+        return problem.worst(jnp.max(jnp.where(loss.weight > 0, loss.rivals(move), 0), axis=1))
 
     def step(state: _Escape) -> _Escape:
-        hessian = loss.hessian(state.eta)
-        diagonal = working.hessian_diagonal(hessian.diagonal)
-        direction = conjugate_gradients(
-            lambda vector: working.correlate(hessian.times(working.times(vector))),
-            -working.correlate(loss.gradient(state.eta)),
-            jnp.where(free & state.pending[:, None], divide_or_zero(1, diagonal), 0),
-            rtol=eps**0.4,
-            max_steps=jnp.minimum(4 * working.size * loss.family.n_members, 500),
-            total=problem.total,
-        )
-        move = working.times(direction)
-        decrement = problem.total(hessian.along(move))
+        gradient = loss.gradient(state.eta) + faint * loss.gradient(zeros)  # the floor
+        moving = free & state.pending[:, None]
+        move, length = _damped_newton(problem, working, moving, state.eta, gradient)
+        eta = state.eta + length[:, None] * move
+        # The step shows a separation of some rows, and the whole way one of them all.
+        against, towards = jax.vmap(jax.vmap(harm))(jnp.array([[move, eta], [-move, -eta]]))
+        is_proof = jnp.any((towards > _FAR) & (against < faint * towards), axis=0)
+        is_short = (against[0] + towards[0] < _SHORT) & (length == 1)
+        n_short = jnp.where(state.pending, jnp.where(is_short, state.n_short + 1, 0), state.n_short)
+        separated = state.separated | (state.pending & is_proof)
+        # After a wild step, or next to an overflow, a step is short for want of any curvature.
+        is_sane = problem.total(loss.deviance(1.05 * eta)) <= 1.1 * null_deviance
+        pending = state.pending & is_sane & ~separated & (n_short < _N_SHORT)
+        return _Escape(eta, n_short, separated, pending, state.steps + 1)
 
-        def too_long(length: jax.Array) -> jax.Array:
-            rise = problem.total(loss.remainder(state.eta, length[:, None] * move))
-            return (rise > 0.9 * length * decrement) & (length > 2.0**-20)
+    asked = problem.worst(jnp.any(free, axis=1))
+    start = _Escape(zeros, jnp.zeros_like(asked, jnp.int32), asked & False, asked, jnp.int32(0))
+    most = round(-2 * math.log(eps))  # each step takes a runaway's pull down by a factor of e
+    end = lax.while_loop(lambda state: jnp.any(state.pending) & (state.steps < most), step, start)
+    return end.separated, asked & ~end.separated & (end.n_short < _N_SHORT)
 
-        length = lax.while_loop(
-            lambda length: jnp.any(too_long(length)),
-            lambda length: jnp.where(too_long(length), length / 2, length),
-            jnp.ones_like(decrement),
-        )
-        pending = state.pending & ~(spread(move) < _SHORT)
-        return _Escape(state.eta + length[:, None] * move, move, pending, state.steps + 1)
 
-    # Each step takes a runaway's pull down by a factor of e, and rounding must not hide it.
-    most = round(-0.75 * math.log(eps))
-    zeros = jnp.zeros_like(loss.weight)
-    start = _Escape(zeros, zeros, problem.worst(jnp.any(free, axis=1)), jnp.int32(0))
-    end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < most), step, start)
-    # A runaway goes on along its last step; or where every row is fitted, along its whole way.
-    ahead = (problem.total(loss.deviance(end.eta + 4 * way)) for way in (end.move, end.eta))
-    further = jnp.minimum(*ahead) - problem.total(loss.deviance(end.eta))
-    separated = end.pending & (further <= eps**0.75)
-    return separated, end.pending & ~separated
+def _damped_newton(
+    problem: Problem, working: Subset, moving: jax.Array, eta: jax.Array, gradient: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The full step's move of `eta`, and the share of it that Armijo's rule allows."""
+    loss, hessian = problem.loss, problem.loss.hessian(eta)
+    direction = conjugate_gradients(
+        lambda vector: working.correlate(hessian.times(working.times(vector))),
+        -working.correlate(gradient),
+        jnp.where(moving, divide_or_zero(1, working.hessian_diagonal(hessian.diagonal)), 0),
+        rtol=float(jnp.finfo(eta.dtype).eps) ** 0.4,
+        max_steps=jnp.minimum(4 * working.size * problem.n_classes, 500),
+        total=problem.total,
+    )
+    move = working.times(direction)
+    decrement = problem.total(hessian.along(move))
+
+    def too_long(length: jax.Array) -> jax.Array:
+        rise = problem.total(loss.remainder(eta, length[:, None] * move))
+        return (rise > 0.9 * length * decrement) & (length > 2.0**-20)
+
+    return move, lax.while_loop(
+        lambda length: jnp.any(too_long(length)),
+        lambda length: jnp.where(too_long(length), length / 2, length),
+        jnp.ones_like(decrement),
+    )

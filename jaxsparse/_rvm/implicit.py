@@ -15,7 +15,7 @@ from jax import lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxsparse._numerics.linalg import dot, inner
-from jaxsparse._numerics.refinement import refined
+from jaxsparse._numerics.refinement import LARGEST_ERROR, refined
 from jaxsparse._rvm import noise
 from jaxsparse._rvm.posterior import Relevant, RVMProblem, approximate
 
@@ -80,4 +80,7 @@ def _jacobian(problem: RVMProblem, model: Relevant) -> jax.Array:
         [jnp.diag(2 * pull) - gamma_by_coef, jnp.diag(pull * model.coef) - gamma_by_alpha]
     )
     unchanged = jnp.hstack([0 * identity, identity])
-    return jnp.vstack([mode, jnp.where(model.is_estimated[:, None], mismatch, unchanged)])
+    jacobian = jnp.vstack([mode, jnp.where(model.is_estimated[:, None], mismatch, unchanged)])
+    # Refinement cannot see rounding in the Jacobian itself, which near copies of a column inflate.
+    inflation = jnp.max(jnp.diag(covariance) * jnp.diag(posterior.information))
+    return jnp.where(inflation * jnp.finfo(alpha.dtype).eps < LARGEST_ERROR, jacobian, jnp.nan)

@@ -72,4 +72,5 @@ def _intercepts(loss: Loss, eta: jax.Array, empty: Relevant) -> jax.Array:
     y, eta = (own.reshape(count, -1) if count > 1 else own for own in (loss.y, eta))
     share = count * loss.weight.reshape(count, -1) / jnp.sum(loss.weight)
     level = dataclasses.replace(loss, y=y, offset=eta, weight=share).null_intercept()
+    # Only the pinned intercept has an `alpha`, of 1, so the product is that class's level.
     return jnp.where(empty.column[:count] >= 0, level - dot(empty.alpha[:count], level), 0)

@@ -233,7 +233,7 @@ def test_compare_takes_a_table_with_groups_and_covariates(trial, tmp_path, run):
 @pytest.mark.parametrize(
     ("name", "flags", "n_rows", "selected"),
     [
-        ("raw/SAheart.data", "--target chd", 462, "famhist"),
+        ("raw/SAheart.data", "--target chd --drop row.names", 462, "famhist"),
         ("raw/prostate.data", "--target lpsa --family gaussian", 97, "lcavol"),
         ("raw/a1a", "", 1605, "f40"),
         ("secom.npz", "--missing median", 1567, "x59"),
@@ -245,9 +245,8 @@ def test_the_three_commands_on_public_files(
     path, model = data_file(name), tmp_path / "model"
     assert selected in run("fit", path, *flags.split(), "--out", model).out.split()
     assert len(pd.read_csv(io.StringIO(run("predict", model, path).out)).dropna()) == n_rows
-    assert (
-        selected in run("compare", path, *flags.split(), "--splits", 2, "--repeats", 1).out.split()
-    )
+    run("compare", path, *flags.split(), "--splits", 2, "--repeats", 1, "--out", tmp_path)
+    assert js.load(tmp_path / "study.npz").to_frame().lasso_frequency[selected] == 1
 
 
 def test_messages_name_flags_only_in_a_command_and_spare_the_users_words(trial, tmp_path, run):

@@ -61,4 +61,4 @@ def test_the_same_script_runs_on_one_device():
     "check", [direct_calls_leave_x_where_it_is, a_program_and_its_gradient_hold_only_their_share]
 )
 def test_on_three_devices(check):
-    run_on_devices(3, f"from tests import test_sharding; test_sharding.{check.__name__}()")
+    run_on_devices(3, f"from {__name__} import *; {check.__name__}()")

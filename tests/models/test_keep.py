@@ -110,7 +110,7 @@ def test_keeping_every_level_predicts_as_leaving_one_out_does(seed, family):
 @pytest.mark.filterwarnings("ignore:the unpenalised features")
 @each_solver(quick=0, jit=False)
 def test_every_solver_can_keep_every_level(solver):
-    for seed in range(10):
+    for seed in (*range(10), 138, 174):  # in the last two, rounding looks like a separation
         features, outcome = with_site(seed)
         fit = solver(features, outcome, keep=[4, 5, 6, 7])
         assert fit.converged and np.abs(fit.coef).max() < 5

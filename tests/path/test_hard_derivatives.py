@@ -131,7 +131,7 @@ def test_an_rvm_that_needs_near_copies_of_a_column(x64):
     tangent = jax.jit(
         lambda X, y, tol: jax.jvp(lambda y: coef(y, X, tol), (y,), (noise[2] + 0 * y,))
     )
-    for gap in (1e-1, 1e-2, 1e-3, 1e-4):
+    for gap in (1e-1, 1e-2, 3e-3, 1e-3, 1e-4):
         X[:, 1] = X[:, 0] + gap * noise[0]
         y = X[:, 0] + X[:, 2] + noise[0] + noise[1] / 2
         with jax.enable_x64(True):
@@ -141,4 +141,5 @@ def test_an_rvm_that_needs_near_copies_of_a_column(x64):
         with jax.enable_x64(x64):
             found = tangent(X, y, 1e-20 if x64 else 1e-5)[1]
         error = errors(found, (above - below) / 2e-4)
-        assert error < (1e-5 if x64 else 0.05) or (np.isnan(error) and gap < 1e-3 and not x64)
+        has_no_digit = not x64 and np.finfo(np.float32).eps / gap**2 > 0.1
+        assert np.isnan(error) if has_no_digit else error < (1e-5 if x64 else 0.05)

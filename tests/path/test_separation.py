@@ -12,7 +12,9 @@ KINDS = ["normal", "tied", "heavy", "integer", "indicators", "copies", "weighted
 SOLVERS = {
     "lam=0": lambda X, y, **options: js.fit_glm(X, y, 0.0, **options),
     "relaxed": lambda X, y, **options: js.fit_glm(X, y, 0.001, penalty="relaxed", **options),
-    "forward": lambda X, y, **options: js.fit_forward(X, y, threshold=0.5, **options),
+    "forward": lambda X, y, **options: js.fit_forward(
+        X, y, threshold=0.5, criterion="test", **options
+    ),
 }
 
 

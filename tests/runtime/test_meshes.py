@@ -71,7 +71,7 @@ def studies_follow_the_users_settings():
 
 @pytest.mark.parametrize("check", [shards_sum_their_gradients, studies_follow_the_users_settings])
 def test_on_two_devices(check):
-    run_on_devices(2, f"from tests import test_meshes; test_meshes.{check.__name__}()")
+    run_on_devices(2, f"from {__name__} import *; {check.__name__}()")
 
 
 @pytest.mark.parametrize(
