@@ -412,17 +412,24 @@ def _damped_newton(
     problem: Problem, working: Subset, moving: jax.Array, eta: jax.Array, gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The full step's move of `eta`, and the share of it that Armijo's rule allows."""
-    loss, hessian = problem.loss, problem.loss.hessian(eta)
+    loss, eps = problem.loss, float(jnp.finfo(eta.dtype).eps)
+    # A floor under the curvature too: a step would overlook a direction in which it underflowed.
+    hessian, floor = loss.hessian(eta), loss.hessian(jnp.zeros_like(eta))
+
+    def bend(move: jax.Array) -> jax.Array:
+        return hessian.times(move) + eps * floor.times(move)
+
+    diagonal = working.hessian_diagonal(hessian.diagonal + eps * floor.diagonal)
     direction = conjugate_gradients(
-        lambda vector: working.correlate(hessian.times(working.times(vector))),
+        lambda vector: working.correlate(bend(working.times(vector))),
         -working.correlate(gradient),
-        jnp.where(moving, divide_or_zero(1, working.hessian_diagonal(hessian.diagonal)), 0),
-        rtol=float(jnp.finfo(eta.dtype).eps) ** 0.4,
+        jnp.where(moving, divide_or_zero(1, diagonal), 0),
+        rtol=eps**0.4,
         max_steps=jnp.minimum(4 * working.size * problem.n_classes, 500),
         total=problem.total,
     )
     move = working.times(direction)
-    decrement = problem.total(hessian.along(move))
+    decrement = problem.total(jnp.sum(move * bend(move), axis=1))
 
     def too_long(length: jax.Array) -> jax.Array:
         rise = problem.total(loss.remainder(eta, length[:, None] * move))

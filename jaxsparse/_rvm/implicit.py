@@ -83,4 +83,5 @@ def _jacobian(problem: RVMProblem, model: Relevant) -> jax.Array:
     jacobian = jnp.vstack([mode, jnp.where(model.is_estimated[:, None], mismatch, unchanged)])
     # Refinement cannot see rounding in the Jacobian itself, which near copies of a column inflate.
     inflation = jnp.max(jnp.diag(covariance) * jnp.diag(posterior.information))
-    return jnp.where(inflation * jnp.finfo(alpha.dtype).eps < LARGEST_ERROR, jacobian, jnp.nan)
+    error = 10 * jnp.finfo(alpha.dtype).eps * inflation
+    return jnp.where(error < LARGEST_ERROR, jacobian, jnp.nan)

@@ -141,5 +141,5 @@ def test_an_rvm_that_needs_near_copies_of_a_column(x64):
         with jax.enable_x64(x64):
             found = tangent(X, y, 1e-20 if x64 else 1e-5)[1]
         error = errors(found, (above - below) / 2e-4)
-        has_no_digit = not x64 and np.finfo(np.float32).eps / gap**2 > 0.1
-        assert np.isnan(error) if has_no_digit else error < (1e-5 if x64 else 0.05)
+        has_no_digit = not x64 and np.finfo(np.float32).eps / gap**2 > 0.01
+        assert np.isnan(error) if has_no_digit else error < (1e-5 if x64 else 0.05), (gap, error)
