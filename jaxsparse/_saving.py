@@ -202,14 +202,10 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, KeptModel):
         # No file holds code, so with an optimiser of the user's there is nothing to fit again.
         has_code = dict(value.constants).get("optimizer") is not None
-        own = (
-            {"arrays": {}, "constants": ()}
-            if has_code
-            else {"arrays": value.arrays, "constants": value.constants}
-        )
-        return {"model": value.kind.name} | _describe(own | {"marks": value.marks}, name, arrays)[
-            "dict"
-        ]
+        own = {"arrays": value.arrays, "constants": value.constants, "marks": value.marks}
+        if has_code:
+            own |= {"arrays": {}, "constants": ()}
+        return {"model": value.kind.name} | _describe(own, name, arrays)["dict"]
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, tuple):

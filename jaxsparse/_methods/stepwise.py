@@ -204,7 +204,8 @@ def _refit(
     index = jnp.append(state.slots.clip(0), candidates)
     few = problem.restrict(index).repeated(width)
     occupied = jnp.tile(state.slots >= 0, (width, 1))
-    inside = jnp.hstack([occupied, jnp.diag(wanted)]).repeat(count := problem.n_classes, axis=0)
+    inside = problem.by_member(jnp.hstack([occupied, jnp.diag(wanted)]))
+    count = problem.n_classes
     few = _without_penalty(few, inside)
     start = jnp.where(inside, jnp.tile(state.coef[:, index], (width, 1)), 0)
     steps = jnp.where(jnp.any(wanted), max_steps, 0)

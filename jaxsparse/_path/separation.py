@@ -27,6 +27,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._design.subset import Subset
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._families.loss import JointLoss
 from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.linalg import conjugate_gradients, divide_or_zero
@@ -108,9 +109,8 @@ def _of_rows(problem: Problem, point: Point, wanted: jax.Array) -> tuple[jax.Arr
         step = jnp.where(_meets_bound(problem, step), 0, step)
         move = working.times(step)
         held = (_towards_labels(problem, move) <= 0) | trapped
-        return _Guess(step, move, held), _is_proof(problem, move) & _is_resolved(
-            problem, working, step
-        )
+        found = _is_proof(problem, move) & _is_resolved(problem, working, step)
+        return _Guess(step, move, held), found
 
     def unbalanced(balance: _Balance, _: jax.Array) -> tuple[_Guess, jax.Array]:
         step = jnp.where(_meets_bound(problem, balance.step), 0, balance.step)
@@ -380,15 +380,16 @@ def _newton_from_zero(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax
     assert isinstance(loss, JointLoss)
     eps, zeros = float(jnp.finfo(loss.weight.dtype).eps), jnp.zeros_like(loss.weight)
     faint, null_deviance = eps**0.75, problem.total(loss.deviance(zeros))
+    least_pull, null_hessian = faint * loss.gradient(zeros), loss.hessian(zeros)
 
     def harm(move: jax.Array) -> jax.Array:
         """The most that it favours a rival over an outcome."""
         return problem.worst(jnp.max(jnp.where(loss.weight > 0, loss.rivals(move), 0), axis=1))
 
     def step(state: _Escape) -> _Escape:
-        gradient = loss.gradient(state.eta) + faint * loss.gradient(zeros)  # the floor
+        gradient = loss.gradient(state.eta) + least_pull
         moving = free & state.pending[:, None]
-        move, length = _damped_newton(problem, working, moving, state.eta, gradient)
+        move, length = _damped_newton(problem, working, moving, state.eta, gradient, null_hessian)
         eta = state.eta + length[:, None] * move
         # The step shows a separation of some rows, and the whole way one of them all.
         against, towards = jax.vmap(jax.vmap(harm))(jnp.array([[move, eta], [-move, -eta]]))
@@ -409,14 +410,19 @@ def _newton_from_zero(problem: Problem, free: jax.Array) -> tuple[jax.Array, jax
 
 
 def _damped_newton(
-    problem: Problem, working: Subset, moving: jax.Array, eta: jax.Array, gradient: jax.Array
+    problem: Problem,
+    working: Subset,
+    moving: jax.Array,
+    eta: jax.Array,
+    gradient: jax.Array,
+    floor: Curvature,
 ) -> tuple[jax.Array, jax.Array]:
     """The full step's move of `eta`, and the share of it that Armijo's rule allows."""
     loss, eps = problem.loss, float(jnp.finfo(eta.dtype).eps)
-    # A floor under the curvature too: a step would overlook a direction in which it underflowed.
-    hessian, floor = loss.hessian(eta), loss.hessian(jnp.zeros_like(eta))
+    hessian = loss.hessian(eta)
 
     def bend(move: jax.Array) -> jax.Array:
+        # Without the floor, a step would overlook a direction whose curvature underflowed.
         return hessian.times(move) + eps * floor.times(move)
 
     diagonal = working.hessian_diagonal(hessian.diagonal + eps * floor.diagonal)
