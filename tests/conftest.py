@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from jaxsparse._datasets.files import read_npz
-from jaxsparse.cli.cache import _trim
+from jaxsparse._runtime.cache import MOST_BYTES, trim
 from tests import accelerator  # noqa: F401
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.
@@ -33,7 +33,7 @@ def shared_compilations(request, tmp_path_factory):
     """Workers and later runs compile each program once between them, until `--cache-clear`."""
     cache = getattr(request.config, "cache", None)  # which `-p no:cacheprovider` turns off
     kept = cache.mkdir("compiled") if cache else tmp_path_factory.getbasetemp()
-    _trim(kept)
+    trim(kept, MOST_BYTES)
     # Through the environment, subprocesses and notebooks share them too.
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(kept))
     jax.config.update("jax_compilation_cache_dir", folder)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 from jaxsparse._inputs.alignment import PER_ROW, in_row_order
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.identifiers import refuse_record_numbers
+from jaxsparse._runtime.cache import keep_compiled_programs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -18,6 +19,7 @@ def takes_rows(function: Function) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         require_own_process()
+        keep_compiled_programs()
         given = dict(zip(names, arguments, strict=False))
         if options.keys() & given or {*names} - {*given, *options}:
             return function(*arguments, **options)  # which Python refuses in its own words

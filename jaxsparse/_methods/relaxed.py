@@ -4,6 +4,7 @@ It is `gamma` times the lasso, plus `1 - gamma` times the unpenalised fit on the
 A feature that any class uses is refitted for all of them.
 """
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -12,11 +13,11 @@ from jax import lax
 
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.implicit import follow, follow_path
-from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.problem import Problem
 from jaxsparse._path.recipe import Recipe
-from jaxsparse._path.records import Keep, Kept, Path
+from jaxsparse._path.records import Keep, Kept, Path, places, repeat_the_end
 from jaxsparse._path.verdict import solve_generally
-from jaxsparse._path.walk import Control, solve_path
+from jaxsparse._path.walk import Control
 from jaxsparse._runtime.compiling import stage
 
 
@@ -26,11 +27,14 @@ class Relaxed(Recipe):
     gammas_to_try = (1.0, 0.75, 0.5, 0.25, 0.0)
     has_refit = True
 
-    def solve(
-        self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
+    def on_the_way(self, problem: Problem, keep: Keep) -> Keep:
+        """The lasso's scores say where a grid may end, since a refit overfits sooner."""
+        return dataclasses.replace(keep, n_models=problem.n_fits, predicts=False)
+
+    def finish(
+        self, problem: Problem, lambdas: jax.Array, walked: Path, keep: Keep, control: Control
     ) -> Path:
-        lasso = solve_path(problem, start, lambdas, Keep(problem.n_fits), control)
-        return _relax(problem, lambdas, lasso, keep, control.max_steps)
+        return _relax(problem, lambdas, walked, keep, control.max_steps)
 
     def follow(
         self,
@@ -58,8 +62,8 @@ def _relax(
     gamma = problem.penalty.gamma
     refits = jnp.any(gamma < 1) & (lambdas[0] >= 0)
 
-    def step(previous: jax.Array, at: tuple[jax.Array, Path]) -> tuple[jax.Array, Path]:
-        lam, ((coef, *_), kkt, status, n_steps, end) = at
+    def step(previous: jax.Array, at: tuple[jax.Array, jax.Array, Path]) -> tuple[jax.Array, Path]:
+        lam, allowed, ((coef, *_), kkt, status, n_steps, end) = at
         coef = coef.reshape(previous.shape)
         on_support = problem.unpenalised_on(problem.worst(coef != 0))  # in any class
         previous = on_support.penalty.clip(previous)
@@ -68,9 +72,7 @@ def _relax(
             problem.total(problem.loss.deviance(problem.predictor(own))) for own in (coef, previous)
         ]
         start = problem.point(lam, jnp.where((losses[1] < losses[0])[:, None], previous, coef))
-        refit = solve_generally(
-            on_support, start, jnp.where(refits, max_steps, 0), may_separate=True
-        )
+        refit = solve_generally(on_support, start, allowed, may_separate=True)
 
         refit_kkt, refit_status = (own[:: problem.n_classes] for own in (refit.kkt, refit.status))
 
@@ -84,4 +86,7 @@ def _relax(
         kkt = jnp.where(counts, jnp.maximum(kkt, refit_kkt), kkt)
         return refit.point.coef, Path(kept, kkt, statuses, n_steps + refit.n_steps, end)
 
-    return lax.scan(step, lasso.kept.coef[0].reshape(problem.penalty.l1.shape), (lambdas, lasso))[1]
+    is_new = places(lambdas) == jnp.arange(len(lambdas), dtype=jnp.int32)
+    points = lambdas, jnp.where(refits & is_new, max_steps, 0), lasso
+    first = lasso.kept.coef[0].reshape(problem.penalty.l1.shape)
+    return repeat_the_end(lax.scan(step, first, points)[1], lambdas)

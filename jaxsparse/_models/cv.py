@@ -65,7 +65,8 @@ def fit_cv(
 ) -> CVFit:
     """Fit a path, and choose its lambda by cross-validation.
 
-    A default grid goes on, with its points further apart, while its end may be the best.
+    A default grid ends once the held-out score has clearly turned, and its remaining points then
+    repeat its last. It goes on, with its points further apart, while its end may be the best.
     Each fold is standardised on its own training rows, and fitted on the full fit's grid.
     The folds and the full fit are solved as one batch, each to its own certificate.
     Lambdas at which a fit separates, as SCAD, MCP and relaxed fits of classes come to, take no
@@ -214,8 +215,8 @@ class CVModel(Model):
         """The fits to all the rows at two gammas, as far down as the folds took the grid."""
         grid = self.grid
         if grid.goes_on:
-            ratio = lax.stop_gradient(found.lambdas[-1] / found.lambdas[0])
-            grid = dataclasses.replace(grid, min_ratio=ratio)
+            shares = lax.stop_gradient(found.lambdas / found.lambdas[0])
+            grid = dataclasses.replace(grid, found_shares=shares)
 
         def at(gamma: jax.Array) -> PathFit:
             options = dataclasses.replace(self.options, gamma=gamma)
@@ -267,6 +268,7 @@ class CVModel(Model):
             repeated=self.repeated,
             keeps_path=not self.repeated,
             postpones=self.postpones,
+            may_end_early=self.grid.goes_on,
         )
         return plan.widened_to(self.budget) if self.repeated else plan
 

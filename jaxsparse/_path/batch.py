@@ -18,6 +18,7 @@ from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.grid import Grid, first_point
+from jaxsparse._path.legs import end_grid, walk_in_legs
 from jaxsparse._path.options import PathOptions
 from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate, explained
 from jaxsparse._path.plan import Plan, plan_path
@@ -31,11 +32,20 @@ from jaxsparse._path.reach import (
     stretch_while_wanted,
     stretched,
 )
-from jaxsparse._path.records import Keep, Kept, Path, for_predictions, for_scores
-from jaxsparse._path.walk import Control
+from jaxsparse._path.records import (
+    Keep,
+    Kept,
+    Path,
+    for_predictions,
+    for_scores,
+    n_distinct,
+    places,
+    repeat_the_end,
+)
+from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._path.warm import route_is_free, warm_start
 from jaxsparse._penalties.penalty import MIN_L1_RATIO
-from jaxsparse._runtime.batching import map_members, map_numbers
+from jaxsparse._runtime.batching import map_members, map_numbers, stacked
 from jaxsparse._runtime.compiling import in_stages, stage
 from jaxsparse._runtime.policy import batch_width
 
@@ -138,18 +148,45 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
         start = warm_start(first.problem, first.start, batch.guess, task.columns.unit, decreasing)
         first = first._replace(start=start)
 
-    def solve_group(number: Any) -> tuple[Path, Kept]:
+    def pose_group(number: Any) -> tuple[Problem, Point, Keep]:
         is_first = not is_traced(number) and number == 0
         group = first if is_first else _adapted(_pose_group(task, number), task)
         keep = Keep(n_models, group.held_out, score, batch.predicts, group.y)
-        path = recipe.solve(group.problem, group.start, decreasing, keep, control)
+        return group.problem, group.start, keep
+
+    def walk_group(number: Any) -> tuple[Problem, Path, Keep]:
+        problem, start, keep = pose_group(number)
+        on_the_way = recipe.on_the_way(problem, keep)
+        return problem, solve_path(problem, start, decreasing, on_the_way, control), keep
+
+    if plan.pauses:
+        decreasing, walk_group = walk_in_legs(task, pose_group, decreasing, control)
+        lambdas = decreasing
+
+    def solve_group(number: Any) -> tuple[tuple[Path, Any], Kept]:
+        problem, walked, keep = walk_group(number)
+        path = recipe.finish(problem, decreasing, walked, keep, control)
         scores = path.kept._replace(
             coef=path.kept.coef if batch.keeps_folds else None, deviance=None
         )
-        return path._replace(kept=scores), path.kept._replace(score=None, predictor=None)
+        models = path.kept._replace(score=None, predictor=None)
+        return (path._replace(kept=scores), walked.kept.score), models
 
-    paths, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    each, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    paths, scores = stacked(each)
+    if batch.goes_on and batch.folds and not plan.pauses:
+        lambdas, paths, models = _end_afterwards(task, lambdas, scores, paths, models)
     return _collect(batch, first, lambdas, paths, models)
+
+
+@stage()
+def _end_afterwards(
+    task: Task, lambdas: jax.Array, scores: jax.Array, paths: Path, models: Kept
+) -> tuple[jax.Array, Path, Kept]:
+    """The same result as legs give, where the groups could not all be held between them."""
+    lambdas, _ = end_grid(task.request.folds, task.rows, lambdas, scores, len(lambdas))
+    models = jax.tree.map(lambda leaf: leaf[places(lambdas)], models)
+    return lambdas, jax.vmap(repeat_the_end, (0, None))(paths, lambdas), models
 
 
 @stage()
@@ -166,6 +203,8 @@ def _look_beyond(task: Task, found: Solution, reach: jax.Array) -> tuple[Solutio
         best = jnp.argmin(loss, axis=1, keepdims=True)
         loss, se = (jnp.take_along_axis(curve, best, axis=1)[:, 0] for curve in (loss, se))
     rises, falls, matters = judge_curve(loss, se, end, rows.outcome.has_units)
+    is_whole = n_distinct(found.lambdas) == len(found.lambdas)
+    falls, matters = falls & is_whole, matters & is_whole
     is_unresolved = matters & ~end.is_resolved
     grid_end = jnp.where(is_unresolved, np.int32(GridEnd.UNRESOLVED), np.int32(GridEnd.ENOUGH))
     # Only a ridge has anything left to shrink at its first lambda.
@@ -226,7 +265,7 @@ def _lay_out(task: Task, first: _Group, reach: jax.Array | None) -> tuple[jax.Ar
 
 @stage()
 def _collect(
-    batch: Batch, first: _Group, lambdas: jax.Array, paths: Path | list[Path], models: Kept
+    batch: Batch, first: _Group, lambdas: jax.Array, paths: Path, models: Kept
 ) -> Solution:
     def in_users_order(leaf: jax.Array) -> jax.Array:
         return leaf if batch.grid.is_decreasing else leaf[jnp.argsort(jnp.argsort(-lambdas))]
@@ -235,8 +274,6 @@ def _collect(
         leaf = in_users_order(leaf.swapaxes(0, 1))
         return leaf.reshape(len(leaf), -1, *leaf.shape[3:]).swapaxes(0, 1)
 
-    if isinstance(paths, list):
-        paths = jax.tree.map(lambda *leaves: jnp.stack(leaves), *paths)
     members, folds = jax.tree.map(by_member, paths), None
     if batch.folds is not None:
         end = 1 + batch.folds.count

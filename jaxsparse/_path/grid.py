@@ -41,6 +41,7 @@ class Grid:
     is_positive: bool = dataclasses.field(default=True, metadata={"static": True})
     # Whether the user left its end to us.
     is_default: bool = dataclasses.field(default=False, metadata={"static": True})
+    found_shares: Array | None = None  # in place of even steps: those that a tuning ended with
 
     @classmethod
     def given(cls, lambdas: Array) -> "Grid":
@@ -51,7 +52,7 @@ class Grid:
 
     @property
     def goes_on(self) -> bool:
-        """Whether a call that tunes may stretch it."""
+        """Whether a call that tunes may stretch it, or end it early."""
         return self.is_default and self.lambdas is None and self.size > 1
 
     def lay_out(self, problem: Problem, start: Point, rows: Data) -> jax.Array:
@@ -62,6 +63,8 @@ class Grid:
 
     def shares(self, rows: Data) -> jax.Array:
         """An automatic grid over its first lambda."""
+        if self.found_shares is not None:
+            return self.found_shares
         ratio, dtype = self.min_ratio, rows.weight.dtype
         if ratio is None and self.is_default:
             ratio = default_ratio(rows.outcome.n_events(), rows.n_features, type(rows.outcome))

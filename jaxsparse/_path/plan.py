@@ -32,6 +32,7 @@ _FEW_ROWS, _FEW_ROWS_FOR_A_CALL = 400, 256
 # of them. Under a concave penalty they differ far sooner.
 _WIDEST_GROUP, _WIDEST_CONCAVE_GROUP = 2, 0.1
 _GROUP_BYTES = 2**29
+_PAUSED_VECTORS = 10  # for each member, of its coordinates and of its rows
 _MOST_OUTCOMES = 50  # in a group
 _CANDIDATES = 96  # in a working set, beyond its support
 _ENTERING = 12  # slots for the features that enter during a block
@@ -83,6 +84,13 @@ class Plan:
     postpones: bool = False
     budget: int | None = None  # the user's, in bytes
     takes_turns: bool = False  # programs that span devices could each wait for another's
+    # What all groups hold between the legs of a grid that may end early; None if there are no legs.
+    paused_bytes: int | None = None
+
+    @property
+    def pauses(self) -> bool:
+        """Whether the groups walk in legs."""
+        return self.paused_bytes is not None
 
     def describe(self) -> tuple[str, ...]:
         """The steps, in words."""
@@ -90,22 +98,26 @@ class Plan:
 
     def widened_to(self, budget: int | None) -> "Plan":
         """With as many groups side by side as so many bytes hold."""
+        budget = budget and max(budget - (self.paused_bytes or 0), 1)
         return dataclasses.replace(self, width=batch_width(self.n_groups, self.group_bytes, budget))
 
     def alone(self) -> "Plan":
         """For one more fit beside a batch."""
         steps = tuple(dataclasses.replace(step, patience=ANY) for step in self.steps)
-        return dataclasses.replace(self, steps=steps, group=1, n_groups=1, width=1)
+        return dataclasses.replace(
+            self, steps=steps, group=1, n_groups=1, width=1, paused_bytes=None
+        )
 
     @property
     def n_threads(self) -> int:
         """The groups that an eager call runs at once."""
-        return 1 if self.takes_turns else thread_count(self.n_groups, self.group_bytes, self.budget)
+        budget = self.budget and self.budget - (self.paused_bytes or 0)
+        return 1 if self.takes_turns else thread_count(self.n_groups, self.group_bytes, budget)
 
     @property
     def bytes(self) -> int:
         """About what a program of this plan holds, besides the copies of X."""
-        return self.width * self.group_bytes
+        return self.width * self.group_bytes + (self.paused_bytes or 0)
 
 
 def plan_path(
@@ -117,6 +129,7 @@ def plan_path(
     repeated: bool = False,
     keeps_path: bool = True,
     postpones: bool = False,
+    may_end_early: bool = False,
 ) -> Plan:
     """The plan for X of this shape.
 
@@ -148,6 +161,15 @@ def plan_path(
     steps.append(solver(ANY, 1 + _STEADY_SUPPORT if is_delicate else 0, ANY))
     group_bytes = common_bytes + group * member_bytes
     plan = Plan(shape, tuple(steps), group, n_groups, 1, group_bytes, postpones, budget)
+    if may_end_early:
+        state = (
+            itemsize * n_classes * _PAUSED_VECTORS * (size + rows)
+            + path_bytes * options.recipe.has_refit
+        )
+        held = 2 * state * n_members * (n_groups > 1)  # before a leg, and after it
+        allowed = max(_GROUP_BYTES, 4 * options.storage.matrix_bytes(n, p, options.tol.dtype))
+        if held <= (allowed if budget is None else min(allowed, budget - group_bytes)):
+            plan = dataclasses.replace(plan, paused_bytes=held)
     return dataclasses.replace(plan, takes_turns=options.storage.is_sharded).widened_to(budget)
 
 

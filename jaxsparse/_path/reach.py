@@ -1,7 +1,9 @@
-"""How far a default grid goes: on, a decade at a time, while its end may be the best.
+"""How far a default grid goes: until its held-out score has turned, or on, a decade at a time,
+while its end may be the best.
 
-Shapes are static, so the grid keeps its number of points, and is stretched and solved again. Its
-*reach* holds the factors by which its first lambda and its last have moved.
+Shapes are static, so the grid keeps its number of points. One that ends early repeats its last.
+One that goes on is stretched and solved again, and its *reach* holds the factors by which its first
+lambda and its last have moved.
 """
 
 import enum
@@ -14,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from jaxsparse._inputs.checks import Array
+from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._path.records import End
 
@@ -21,6 +24,10 @@ T = TypeVar("T")
 
 _STRETCH, _MOST_STRETCHES = 10, 12
 _NEGLIGIBLE = 1e-3  # of a held-out score
+_WINDOW = 0.08  # of the grid: the points in a row that must be clearly worse than the best
+# With so many times the events that an unpenalised fit needs, the grid's far end is cheap, and is a
+# real candidate: a contrast of nearly equal columns enters after the noise has.
+_PLENTY = 4
 _PERFECT = 1e-12  # of the empty model's squared error
 
 
@@ -100,3 +107,45 @@ def judge_curve(
         exists & (underfits | (fall > bar)) for bar in (_NEGLIGIBLE * scale, se[best])
     )
     return rises, falls, matters
+
+
+def window_of(n_lambdas: int) -> int:
+    """A grid can end only after a whole number of these, so rounding seldom moves its end."""
+    return max(round(_WINDOW * n_lambdas), 2)
+
+
+def may_turn(rows: Data) -> jax.Array:
+    """Whether the rows are few enough for a curve that has turned to stay so."""
+    needed = _PLENTY * rows.outcome.events_per_feature * jnp.asarray(rows.n_features)
+    return rows.outcome.n_events() < needed
+
+
+def find_turn(
+    loss: jax.Array, se: jax.Array, n_known: jax.Array, is_coarse: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The points up to the first window that lies a standard error above the best before it, or
+    else all; and how many points are worth knowing before the next look, or 0 if it has turned.
+
+    Args:
+        loss: (L,) held-out scores, of which lower is better.
+        se: (L,) their standard errors.
+        n_known: How many of them are.
+        is_coarse: Whether the score counts rows, so that folds can agree on it by chance.
+    """
+    size, window = len(loss), window_of(len(loss))
+    points = np.arange(size, dtype=np.int32)
+
+    def heights(end: jax.Array) -> jax.Array:
+        """Of the window before `end`, in standard errors. NaN is no rise."""
+        best = jnp.argmin(jnp.where((points < end) & ~jnp.isnan(loss), loss, jnp.inf))
+        own = end - np.arange(window, 0, -1, dtype=np.int32)
+        error = jnp.maximum(se[best], se[own]) if is_coarse else se[best]
+        return (loss[own] - loss[best]) / error
+
+    ends = jnp.append(np.arange(2 * window, size, window, dtype=np.int32), n_known)
+    rises = jax.vmap(heights)(jnp.minimum(ends, size))
+    has_turned = jnp.all(rises[:-1] > 1, axis=1) & (ends[:-1] <= n_known)
+    end = jnp.min(jnp.where(has_turned, ends[:-1], size), initial=size)
+    # Each look has a cost, so a curve that has not begun to rise is left alone for longer.
+    further = (n_known // window + jnp.where(rises[-1, -1] > 0.5, 1, 3)) * window
+    return end, jnp.where((end < size) | (n_known >= size), 0, further)

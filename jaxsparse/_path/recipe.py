@@ -36,7 +36,7 @@ class Recipe:
 
     gammas_to_try: ClassVar[tuple[float, ...]] = ()  # in cross-validation, unless one is given
     has_pilot: ClassVar[bool] = False  # a fit in `adapt`, which `max_features` does not limit
-    has_refit: ClassVar[bool] = False  # `solve` needs the whole path, and folds have no derivative
+    has_refit: ClassVar[bool] = False  # `finish` needs the whole path, and folds have no derivative
 
     @property
     def has_gamma(self) -> bool:
@@ -53,7 +53,18 @@ class Recipe:
         self, problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
     ) -> Path:
         """The path at decreasing `lambdas`."""
-        return solve_path(problem, start, lambdas, keep, control)
+        walked = solve_path(problem, start, lambdas, self.on_the_way(problem, keep), control)
+        return self.finish(problem, lambdas, walked, keep, control)
+
+    def on_the_way(self, problem: Problem, keep: Keep) -> Keep:
+        """What its walk must keep."""
+        return keep
+
+    def finish(
+        self, problem: Problem, lambdas: jax.Array, walked: Path, keep: Keep, control: Control
+    ) -> Path:
+        """Its own path, from that of its walk."""
+        return walked
 
     def follow(
         self,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._path.problem import Point, Problem
@@ -95,3 +96,21 @@ class Path(NamedTuple):
     status: jax.Array
     n_steps: jax.Array
     end: Any = None  # an `End`, the same at every lambda
+
+
+def n_distinct(lambdas: jax.Array) -> jax.Array:
+    """Shapes are static, so decreasing lambdas that end early repeat their last."""
+    return 1 + jnp.sum(lambdas > lambdas[-1], dtype=jnp.int32)
+
+
+def places(lambdas: jax.Array) -> jax.Array:
+    """For each of those lambdas, the point that is solved for it."""
+    return jnp.minimum(np.arange(len(lambdas), dtype=np.int32), n_distinct(lambdas) - 1)
+
+
+def repeat_the_end(path: Path, lambdas: jax.Array) -> Path:
+    """With its last point again, at no cost in steps, wherever the last lambda is repeated."""
+    own = places(lambdas)
+    is_first = own == np.arange(len(own), dtype=np.int32)
+    path = jax.tree.map(lambda leaf: leaf[own], path)
+    return path._replace(n_steps=jnp.where(is_first[:, None], path.n_steps, 0))

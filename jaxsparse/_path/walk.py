@@ -24,7 +24,7 @@ from jaxsparse._numerics.control import run_if, select
 from jaxsparse._numerics.lockstep import in_lockstep, unless_idle
 from jaxsparse._numerics.status import POSTPONED, Status
 from jaxsparse._path.problem import Point, Problem
-from jaxsparse._path.records import End, Keep, Path
+from jaxsparse._path.records import End, Keep, Path, n_distinct, places, repeat_the_end
 from jaxsparse._path.screening import choose_step, common_capacity, next_kind, screen
 from jaxsparse._path.steps.step import ANY, BLOCK, Block, Proposal, Step
 from jaxsparse._path.verdict import block_status
@@ -80,17 +80,31 @@ def solve_path(
     problem: Problem, start: Point, lambdas: jax.Array, keep: Keep, control: Control
 ) -> Path:
     """Solve at decreasing `lambdas`. NaN lambdas mark invalid input, and end the walk at once."""
-    task = (problem, lambdas, keep, control)
-    walk = set_out(*task, start)
-    if outside_any_transform():
-        step = 0
-        while step != _ARRIVED:
-            walk = advance(*task, walk, range(step, step + 1))
-            step = int(walk.step)
-    else:
+    course = (problem, lambdas, keep, control)
+    return arrive(*course, walk_on(*course, set_out(*course, start)))
+
+
+def walk_on(
+    problem: Problem,
+    lambdas: jax.Array,
+    keep: Keep,
+    control: Control,
+    walk: Walk,
+    until: Array = None,
+) -> Walk:
+    """To the end, or until at least so many points stand. A pause changes no point."""
+    course = (problem, lambdas, keep, control)
+    if not outside_any_transform():
         compiled = control.steps[:-1] if control.postpones else control.steps
-        walk = advance(*task, walk, range(len(compiled)))
-    return _arrive(*task, walk)
+        return advance(*course, walk, until, range(len(compiled)))
+    while (step := int(walk.step)) != _ARRIVED and (until is None or int(walk.position) < until):
+        walk = advance(*course, walk, until, range(step, step + 1))
+    return walk
+
+
+def n_standing(step: jax.Array, position: jax.Array) -> jax.Array:
+    """The points of a walk that need no more work."""
+    return jnp.where(step == _ARRIVED, ANY, position)
 
 
 @stage()
@@ -129,12 +143,19 @@ def set_out(
 
 @stage(has_loops=True, static=["numbers"])
 def advance(
-    problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, walk: Walk, numbers: range
+    problem: Problem,
+    lambdas: jax.Array,
+    keep: Keep,
+    control: Control,
+    walk: Walk,
+    until: jax.Array | None,
+    numbers: range,
 ) -> Walk:
     """Take rounds for as long as one of the steps with these `numbers` is the one needed."""
 
     def running(walk: Walk) -> jax.Array:
-        return (walk.step >= numbers.start) & (walk.step < numbers.stop)
+        has_step = (walk.step >= numbers.start) & (walk.step < numbers.stop)
+        return has_step if until is None else has_step & (walk.position < until)
 
     def take_round(walk: Walk, is_running: jax.Array) -> Walk:
         coming, n_wanted, is_detour = _next_lambdas(problem, lambdas, walk)
@@ -151,12 +172,15 @@ def advance(
 
         proposal = working.nothing(block)
         for number in numbers:
-            run, chosen = functools.partial(propose, number), walk.step == number
+            run, chosen = functools.partial(propose, number), is_running & (walk.step == number)
             proposal = run(chosen) if len(numbers) == 1 else run_if(chosen, run, proposal)
         further = _certify(nearby, keep, control, walk, block, working, proposal, is_detour)
         further = _look_ahead(problem, lambdas, control, further)
-        step = unless_idle(is_running, further.step, walk.step)
-        return further._replace(step=common_capacity(control.steps, step))
+        # A member that only paused will go on. What it has recorded lies past its position.
+        needed = ["step"] if until is None else [name for name in Walk._fields if name != "path"]
+        new, old = ({name: getattr(own, name) for name in needed} for own in (further, walk))
+        further = further._replace(**unless_idle(is_running, new, old))
+        return further._replace(step=common_capacity(control.steps, further.step))
 
     return in_lockstep(
         running, take_round, walk._replace(step=common_capacity(control.steps, walk.step))
@@ -174,7 +198,7 @@ def _next_lambdas(
     position, last, top = walk.position, walk.last.lam, walk.top
     rows = np.arange(min(BLOCK, len(grid)), dtype=np.int32)
     coming = grid.at[position + rows].get(mode="clip", wrap_negative_indices=False)
-    n_left = jnp.minimum(len(rows), len(grid) - position)
+    n_left = jnp.minimum(len(rows), n_distinct(grid) - position)
     if problem.penalty.is_convex:
         return coming, n_left, False
 
@@ -199,7 +223,7 @@ def _look_ahead(problem: Problem, lambdas: jax.Array, control: Control, walk: Wa
     # The general solver is left half of the steps, so that it can tell why a point fails.
     gave_up = (walk.setbacks >= _MAX_SETBACKS) | (2 * walk.spent >= control.max_steps)
     step = choose_step(control.steps, score, jnp.where(gave_up, len(control.steps), walk.earliest))
-    unfinished = (walk.position < len(lambdas)) & (lambdas[0] >= 0)
+    unfinished = (walk.position < n_distinct(lambdas)) & (lambdas[0] >= 0)
     if walk.limit is not None:
         unfinished &= jnp.any(walk.limit.n_valid == walk.position)
     return walk._replace(score=score, step=jnp.where(unfinished, step, _ARRIVED))
@@ -303,16 +327,19 @@ def _track_limit(
 
 
 @stage()
-def _arrive(problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, walk: Walk) -> Path:
+def arrive(problem: Problem, lambdas: jax.Array, keep: Keep, control: Control, walk: Walk) -> Path:
+    """The path, on the walk's lambdas or on those of them down to some end."""
     path = jax.tree.map(lambda leaf: leaf[: len(lambdas)], walk.path)
     path = Path(path.kept, *(field[:, :: problem.n_classes] for field in path[1:-1]))
+    path = repeat_the_end(path, lambdas)
     if walk.limit is not None:
         path = _repeat_last_valid(problem, lambdas, keep, path, walk.limit)
     end = jax.tree.map(
         lambda field: jnp.broadcast_to(field[:: problem.n_classes], path.status.shape),
         End.of(problem, walk.last),
     )
-    return path._replace(status=jnp.where(walk.step == _ARRIVED, path.status, POSTPONED), end=end)
+    is_whole = n_standing(walk.step, walk.position) >= n_distinct(lambdas)
+    return path._replace(status=jnp.where(is_whole, path.status, POSTPONED), end=end)
 
 
 def _repeat_last_valid(
@@ -322,7 +349,7 @@ def _repeat_last_valid(
     violation = lax.map(lambda lam: problem.violation(last._replace(lam=lam)), lambdas)
     kkt = (violation / problem.certificate.g0[None])[:, :: problem.n_classes]
     n_valid = limit.n_valid[None, :: problem.n_classes]
-    beyond = jnp.arange(len(lambdas), dtype=jnp.int32)[:, None] >= n_valid
+    beyond = places(lambdas)[:, None] >= n_valid
 
     def fill(points: jax.Array, repeated: jax.Array) -> jax.Array:
         mask = jnp.expand_dims(beyond[:, : len(repeated)], range(2, points.ndim))

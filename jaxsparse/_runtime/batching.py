@@ -14,7 +14,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from threadpoolctl import ThreadpoolController
 
-from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._inputs.tracing import array_module, outside_any_transform
 from jaxsparse._numerics.control import select
 from jaxsparse._numerics.shards import on_own_shard
 from jaxsparse._runtime.policy import batch_width, even_width, probing_budget
@@ -126,6 +126,20 @@ def map_numbers(
     if width > 1:
         each = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], each)
     return each, once
+
+
+def pick(results: T | list[T], number: Any) -> T:
+    """One of the first results of `map_numbers`."""
+    if isinstance(results, list):
+        return results[number]
+    return jax.tree.map(lambda leaf: leaf[number], results)
+
+
+def stacked(results: T | list[T]) -> T:
+    """All of them. The host stacks a list, since a program for thousands is slow to compile."""
+    if not isinstance(results, list):
+        return results
+    return jax.tree.map(lambda *leaves: array_module().stack(leaves), *results)
 
 
 def with_bounded_vmap(

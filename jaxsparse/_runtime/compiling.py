@@ -15,6 +15,7 @@ import jax
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.memory import platform
 from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._runtime.cache import keep_compiled_programs
 from jaxsparse._runtime.policy import cores
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ def stage(
         @functools.wraps(function)
         def call(*arguments: Any) -> T:
             require_own_process()
+            keep_compiled_programs()
             given, signature = _signature(arguments, places)
             if not outside_any_transform():
                 return _nested(function, tuple(places), (signature, _batches(given)))(*arguments)

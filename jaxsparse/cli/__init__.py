@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxsparse._inputs.spelling import spelling
-from jaxsparse.cli import cache
 from jaxsparse.cli.arguments import FLAGS, make_parser
 
 
@@ -23,7 +22,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name must not cost the whole result
     try:
-        cache.keep_compiled_programs()
         with warnings.catch_warnings(), spelling(FLAGS):
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = functools.partial(_show_warning, set())
@@ -45,6 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _show_warning(shown: set[str], message: Warning | str, *_: Any, **__: Any) -> None:
     """Once, though each method of a study may find the same fault."""
-    if (text := str(message)) not in shown and not cache.discard_if_damaged(text):
+    if (text := str(message)) not in shown:
         shown.add(text)
         print(f"jaxsparse: warning: {text}", file=sys.stderr)
