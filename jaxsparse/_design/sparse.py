@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsparse._design.dense import Dense
 from jaxsparse._design.design import FEWEST_LEVELS, Columns, Design, Moments, pooled_weight, unit_of
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.sparse import ENTRIES_AT_ONCE, SparseMatrix
@@ -19,6 +20,8 @@ from jaxsparse._numerics.sums import IN_BOUNDS
 # A column is summed in runs of so many entries. One long sum in float32 would drift by about `tol`.
 _RUN = 64
 _VECTORS_AT_ONCE = 16
+# An entry costs a product as much as 40 cells do, and the columns that are selected are the fuller.
+_MOST_DENSE_CELLS, _GATHERED_AT_ONCE = 2**20, 2**12
 
 
 @jax.tree_util.register_dataclass
@@ -109,12 +112,26 @@ class Sparse(Design):
         matrix, features = self.matrix, index[1:] - 1
         counts = jnp.where(features < 0, 0, jnp.diff(self.start)[features])
         start = jnp.pad(jnp.cumsum(counts), (1, 0))
-        entry = np.arange(len(matrix.values), dtype=np.int32)
-        column = jnp.cumsum(jnp.zeros_like(entry).at[start[1:]].add(1, mode="drop"))
-        source = (self.start[features] - start[:-1]).at[column].get(mode="clip") + entry
-        values = jnp.where(column < len(features), matrix.values[source], 0)
-        part = SparseMatrix(values, matrix.row[source], column, (len(matrix), len(features)))
-        return Sparse(part, start, self.head, *_runs(part), is_part=True)
+
+        def entries(first: Array, count: int) -> SparseMatrix:
+            """So many of the working set's, from this one on."""
+            ends = jnp.maximum(start[1:] - first, 0)
+            column = jnp.cumsum(jnp.zeros(count, jnp.int32).at[ends].add(1, mode="drop"))
+            source = (self.start[features] - start[:-1]).at[column].get(mode="clip")
+            source += first + np.arange(count, dtype=np.int32)
+            values = jnp.where(column < len(features), matrix.values[source], 0)
+            return SparseMatrix(values, matrix.row[source], column, (len(matrix), len(features)))
+
+        def fill(block: jax.Array, dense: jax.Array) -> jax.Array:
+            part = entries(block * _GATHERED_AT_ONCE, _GATHERED_AT_ONCE)
+            return dense.at[1 + part.column, part.row].set(part.values, mode="drop")
+
+        if len(index) * len(matrix) > _MOST_DENSE_CELLS:
+            part = entries(0, len(matrix.values))
+            return Sparse(part, start, self.head, *_runs(part), is_part=True)
+        blank = jnp.zeros((len(index), len(matrix)), matrix.dtype).at[0].set(self.head)
+        n_blocks = -(-start[-1] // _GATHERED_AT_ONCE)
+        return Dense(lax.fori_loop(np.int32(0), n_blocks, fill, varying_like(start, blank)))
 
     def moments(self, weights: jax.Array) -> Moments:
         mean = self.correlate(weights)

@@ -47,10 +47,11 @@ def walk_in_legs(
 ) -> tuple[jax.Array, Callable[[Any], tuple[Problem, Path, Keep]]]:
     """The lambdas as far as they count, and a function that gives a group's path on them."""
     batch, recipe, plan = task.request, task.options.recipe, task.request.plan
+    n_threads = plan.n_threads
     are_shared = not (batch.keeps_folds or recipe.has_refit)
 
     def for_each_group(function: Callable[[Any], Any]) -> Any:
-        return map_numbers(function, plan.n_groups, plan.width, plan.n_threads)
+        return map_numbers(function, plan.n_groups, plan.width, n_threads)
 
     def apart(walk: Walk) -> tuple[Walk, jax.Array | None]:
         return (_with_models(walk, None), walk.path.kept.coef) if are_shared else (walk, None)

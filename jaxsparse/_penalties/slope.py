@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
+from jaxsparse._numerics.sums import running_total
 from jaxsparse._penalties.penalty import Penalty
 
 # In units of eps: a cluster's sizes differ by the rounding of their weights.
@@ -52,7 +53,8 @@ class Slope(Penalty):
         softness = jnp.max(divide_or_zero(self.l1**2, stiffness), axis=1, keepdims=True)
         order = jnp.argsort(-(size := self.l1 * jnp.abs(target)), axis=1)
         shrunk = jnp.take_along_axis(size, order, 1) - lam * softness * self.by_rank[None]
-        size = _unsorted(jnp.maximum(_isotonic(shrunk, jnp.zeros(shrunk.shape, bool)), 0), order)
+        none = jnp.zeros(shrunk.shape, bool)
+        size = _unsorted(_isotonic(shrunk, none, ~none), order)
         return jnp.where(self.l1 > 0, jnp.sign(target) * divide_or_zero(size, self.l1), target)
 
     def steepest(self, coef: jax.Array, gradient: jax.Array, lam: jax.Array) -> jax.Array:
@@ -62,8 +64,9 @@ class Slope(Penalty):
         order = jnp.lexsort((-pull, cluster), axis=1)
         pull, cluster = (jnp.take_along_axis(field, order, 1) for field in (pull, cluster))
         begins = jnp.diff(cluster, prepend=-1) != 0
-        excess = _unsorted(_isotonic(pull - lam * self.by_rank[None], begins), order)
-        ranked = -way * self.l1 * jnp.where(coef == 0, jnp.maximum(excess, 0), excess)
+        is_out = jnp.take_along_axis(self.l1 * coef == 0, order, 1)
+        excess = _unsorted(_isotonic(pull - lam * self.by_rank[None], begins, is_out), order)
+        ranked = -way * self.l1 * excess
         return jnp.where(self.l1 > 0, ranked, super().steepest(coef, gradient, lam))
 
     def clusters(self, coef: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -99,11 +102,17 @@ def mean_within(values: jax.Array, number: jax.Array) -> jax.Array:
     return jax.vmap(of_row)(values, number)
 
 
-def _isotonic(values: jax.Array, begins: jax.Array) -> jax.Array:
+def _isotonic(values: jax.Array, begins: jax.Array, is_floored: jax.Array) -> jax.Array:
     """The nearest values that never rise along a row, but where a new part `begins`.
 
-    Each round pools all adjacent violators at once (Best and Chakravarti, 1990).
+    A last part may be floored at 0. Each round pools all adjacent violators at once (Best and
+    Chakravarti, 1990).
     """
+    # Past the peak of its running total that part is 0, and would be pooled an entry at a time.
+    total = running_total(jnp.where(is_floored, values, 0))
+    peak = jnp.where(jnp.max(total, axis=1) > 0, jnp.argmax(total, axis=1), -1)
+    is_zero = is_floored & (jnp.arange(values.shape[1], dtype=peak.dtype)[None] > peak[:, None])
+    values, begins = jnp.where(is_zero, 0, values), begins | is_zero
 
     def rises(pooled: jax.Array) -> jax.Array:
         return jnp.pad(pooled[:, 1:] > pooled[:, :-1], ((0, 0), (1, 0))) & ~begins
@@ -114,7 +123,8 @@ def _isotonic(values: jax.Array, begins: jax.Array) -> jax.Array:
 
     # Every round removes an edge, so the loop ends.
     start = values, jnp.ones(values.shape, bool)
-    return lax.while_loop(lambda state: jnp.any(rises(state[0])), pool, start)[0]
+    pooled = lax.while_loop(lambda state: jnp.any(rises(state[0])), pool, start)[0]
+    return jnp.where(is_floored, jnp.maximum(pooled, 0), pooled)
 
 
 def _falling(values: jax.Array) -> jax.Array:
