@@ -76,6 +76,7 @@ class Gaussian(Family):
     outcome = Quantities
     limits = (-math.inf, math.inf)
     max_move = math.inf
+    is_quadratic = True
 
     def mean(self, eta: jax.Array) -> jax.Array:
         return eta

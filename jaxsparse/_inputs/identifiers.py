@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import numpy as np
-from scipy.special import pdtr
+import scipy
 
 from jaxsparse._inputs.cells import (
     FEWEST_TO_IDENTIFY,
@@ -112,7 +112,7 @@ def _is_packed(values: np.ndarray, n_columns: int) -> bool:
     if span > _LOOSEST * n or values.min() >= _UNIX_TIMES or repeats > n / 20:
         return False
     # Of measurements, about n**2 / (2 * span) pairs would be equal.
-    return _is_monotone(values) or pdtr(repeats, n**2 / (2 * span)) * n_columns < 1e-4
+    return _is_monotone(values) or scipy.special.pdtr(repeats, n**2 / (2 * span)) * n_columns < 1e-4
 
 
 def _is_monotone(values: np.ndarray) -> bool:

@@ -44,9 +44,13 @@ def correlate(rows: jax.Array, columns: jax.Array) -> jax.Array:
         product = dot(columns, lax.optimization_barrier(whole.T))
         return lax.optimization_barrier(product).T[: len(rows)]
 
-    if not 1 < len(rows) <= 16 or len(columns) <= 256:  # few do not repay transposing `rows`
+    def swapped(rows: jax.Array, columns: jax.Array) -> jax.Array:
+        return lax.optimization_barrier(inner(columns, rows)).T
+
+    if not 1 < len(rows) <= 16:
         return inner(rows, columns)
-    return lax.platform_dependent(rows, columns, cpu=transposed, default=inner)
+    on_cpu = transposed if len(columns) > 256 else swapped  # few do not repay transposing `rows`
+    return lax.platform_dependent(rows, columns, cpu=on_cpu, default=inner)
 
 
 def weighted_sum(weights: jax.Array, values: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ Katsevich, 2024).
 """
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 _BINS = 48
 # This share of the variance is taken as normal, so that no total is out of reach.
@@ -36,7 +36,7 @@ def normal_score(a: np.ndarray, b: np.ndarray, total: float, variance: float) ->
         value = count @ (np.log(mass) + top) + rest * t**2 / 2
         return value, count @ mean + rest * t, count @ spread + rest
 
-    t = brentq(lambda t: cumulants(t)[1] - z, 0, 2 * z / rest, rtol=1e-6)
+    t = scipy.optimize.brentq(lambda t: cumulants(t)[1] - z, 0, 2 * z / rest, rtol=1e-6)
     value, _, curvature = cumulants(t)
     w = np.sqrt(2 * (t * z - value))
     # Barndorff-Nielsen's r*, whose correction runs wild where a single term makes the sum

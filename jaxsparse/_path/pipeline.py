@@ -6,7 +6,6 @@ Every penalised fit passes through here, with a `Solver` of its own for the midd
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -135,8 +134,8 @@ def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> 
 @stage()
 def set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.Array]:
     """A solver's task, and the level that its outcome has lost."""
-    chex.assert_equal_shape([data.y, data.weight])
-    chex.assert_equal(data.X.shape, (len(data.offset), len(options.lower)))
+    assert data.y.shape == data.weight.shape
+    assert data.X.shape == (len(data.offset), len(options.lower))
     columns = make_columns(data, options.fit_intercept)
     valid = data.is_valid() & options.is_valid() & request.is_valid(data)
     rows, level = recentred_outcome(data, options)

@@ -153,6 +153,9 @@ def advance(
 ) -> Walk:
     """Take rounds for as long as one of the steps with these `numbers` is the one needed."""
 
+    # A later step of the program may never be needed.
+    constants = {numbers.start: control.steps[numbers.start].constant(problem, walk.last)}
+
     def running(walk: Walk) -> jax.Array:
         has_step = (walk.step >= numbers.start) & (walk.step < numbers.stop)
         return has_step if until is None else has_step & (walk.position < until)
@@ -167,7 +170,9 @@ def advance(
 
         def propose(number: int, chosen: jax.Array) -> Proposal:
             # Under vmap, a member that only tags along asks for nothing, and so gets nowhere.
-            request = block._replace(n_wanted=jnp.where(chosen, n_wanted, 0))
+            request = block._replace(
+                n_wanted=jnp.where(chosen, n_wanted, 0), constant=constants.get(number)
+            )
             return working.ask(control.steps[number], nearby, request)
 
         proposal = working.nothing(block)

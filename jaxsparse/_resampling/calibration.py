@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
 from jaxsparse._families.cox import Baseline
 from jaxsparse._families.family import Family
@@ -292,7 +292,7 @@ def _calibrated(model: SingleFit, data: Data, held: _CrossFit) -> CalibratedFit:
     if not family.has_intercept:
         with jax.enable_x64(True):
             log_hazard, *others = jax.device_get(_baseline(family, outcome, eta))
-        mean = logsumexp(log_hazard, axis=0, b=1 / len(eta), keepdims=True)
+        mean = scipy.special.logsumexp(log_hazard, axis=0, b=1 / len(eta), keepdims=True)
         linear = Hazards.with_baseline(linear, Baseline(rounded(mean), *others), data.outcome)
     rvm = model._rvm if isinstance(model, CalibratedFit) else model
     if isinstance(rvm, RVMFit):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._families.family import Family
@@ -36,7 +36,7 @@ class HeldOutRows(NamedTuple):
     def brier(self) -> np.ndarray:
         """The mean squared error of the probabilities."""
         self._require_classes("brier")
-        return _ratio(self.weight * (self.y - expit(self.eta)) ** 2, self.weight)
+        return _ratio(self.weight * (self.y - scipy.special.expit(self.eta)) ** 2, self.weight)
 
     def average_precision(self) -> np.ndarray:
         """The mean precision at the positive rows. Tied rows are called positive together."""

@@ -34,6 +34,11 @@ def keep_compiled_programs() -> None:
             Store(platformdirs.user_cache_path("jaxsparse") / "programs").take_over()
 
 
+def own_store() -> "Store | None":
+    """Ours, if it is in use."""
+    return store if isinstance(store := compilation_cache._cache, Store) else None
+
+
 def _is_wanted() -> bool:
     is_ours_to_choose = jax.config.jax_compilation_cache_dir is None  # type: ignore[attr-defined]
     is_allowed = jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]

@@ -17,6 +17,7 @@ from jaxsparse._inputs.memory import platform
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._runtime.cache import keep_compiled_programs
 from jaxsparse._runtime.policy import cores
+from jaxsparse._runtime.traces import with_kept_trace
 
 T = TypeVar("T")
 
@@ -31,10 +32,11 @@ _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__
 GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
-def compiler_options(*, is_small: bool = False, has_loops: bool = True) -> dict[str, Any]:
-    """For an outermost `jit`. By default, those that give the fastest code."""
+def compiler_options(given: Sequence[Any], *, has_loops: bool = True) -> dict[str, Any]:
+    """For an outermost `jit` of these arrays."""
     if platform() != "cpu":
         return GPU_OPTIONS if platform() == "gpu" else {}
+    is_small = all(getattr(leaf, "size", 1) <= _FEW_NUMBERS for leaf in given)
     # By default XLA cuts a program into 32 parts, each with a fixed cost.
     options = {"xla_cpu_parallel_codegen_split_count": min(cores(), 32)}
     if is_small or not has_loops:
@@ -60,8 +62,7 @@ def stage(
             given, signature = _signature(arguments, places)
             if not outside_any_transform():
                 return _nested(function, tuple(places), (signature, _batches(given)))(*arguments)
-            is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
-            options = compiler_options(is_small=is_small, has_loops=has_loops)
+            options = compiler_options(given, has_loops=has_loops)
             kept = _with_loops if has_loops else _without_loops
             jitted = kept(function, tuple(places), signature, tuple(options.items()))
             computed, result = jitted(*arguments)
@@ -87,9 +88,13 @@ def in_stages(function: Callable[..., T]) -> Callable[..., T]:
 
 def _signature(arguments: tuple, static: Sequence[int] = ()) -> tuple[list[Any], tuple]:
     """The leaves, and what decides their program."""
-    leaves, structure = jax.tree.flatten(arguments)
+    leaves, structure = jax.tree.flatten(_apart_from(static, arguments))
     shapes = ((getattr(leaf, "shape", ()), getattr(leaf, "dtype", None)) for leaf in leaves)
     return leaves, (structure, *shapes, *(arguments[place] for place in static))
+
+
+def _apart_from(static: Sequence[int], arguments: tuple) -> tuple:
+    return tuple(None if place in static else own for place, own in enumerate(arguments))
 
 
 def _batches(leaves: list[Any]) -> frozenset:
@@ -108,7 +113,9 @@ def _jitted(
         return jax.jit(
             functools.wraps(function)(lambda *given: function(*given)), static_argnums=static
         )
-    return jax.jit(_without_copies(function), static_argnums=static, compiler_options=dict(options))
+    return jax.jit(
+        _without_copies(function, static), static_argnums=static, compiler_options=dict(options)
+    )
 
 
 # A program holds memory, and some of the 65,530 mappings that Linux allows a process: hundreds if
@@ -130,16 +137,24 @@ class _Outline:
         return self.structure.unflatten(map([*given, *computed].__getitem__, self.places))
 
 
-def _without_copies(function: Callable[..., Any]) -> Callable[..., tuple[list[Any], _Outline]]:
+def _without_copies(
+    function: Callable[..., Any], static: tuple[int, ...]
+) -> Callable[..., tuple[list[Any], _Outline]]:
     """A program copies what it returns twice, or as it was given, and that may be X."""
 
     @functools.wraps(function)
     def sparing(*arguments: Any) -> tuple[list[Any], _Outline]:
-        given = jax.tree.leaves(arguments)
-        leaves, structure = jax.tree.flatten(function(*arguments))
-        known = {id(leaf) for leaf in given}
-        computed = list({id(leaf): leaf for leaf in leaves if id(leaf) not in known}.values())
-        place = {id(leaf): i for i, leaf in enumerate([*given, *computed])}
-        return computed, _Outline(structure, tuple(place[id(leaf)] for leaf in leaves))
+        given, structure = jax.tree.flatten(_apart_from(static, arguments))
+        constants = {place: arguments[place] for place in static}
+
+        def flat(*given: Any) -> tuple[list[Any], _Outline]:
+            own = enumerate(structure.unflatten(given))
+            leaves, shape = jax.tree.flatten(function(*(constants.get(*pair) for pair in own)))
+            known = {id(leaf) for leaf in given}
+            computed = list({id(leaf): leaf for leaf in leaves if id(leaf) not in known}.values())
+            place = {id(leaf): i for i, leaf in enumerate([*given, *computed])}
+            return computed, _Outline(shape, tuple(place[id(leaf)] for leaf in leaves))
+
+        return with_kept_trace(flat, (function, structure, constants), given)
 
     return sparing

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -95,8 +94,7 @@ def solve_rvm(data: Data, options: RVMOptions, plan: RVMPlan) -> RVMEstimate:
 
 @stage()
 def _set_up(data: Data, options: RVMOptions) -> tuple[Columns, Data, jax.Array]:
-    chex.assert_equal_shape([data.y, data.weight])
-    chex.assert_equal(data.X.shape[0], len(data.offset))
+    assert data.y.shape == data.weight.shape and data.X.shape[0] == len(data.offset)
     columns = make_columns(data, options.fit_intercept)
     return columns, data.without_matrix(), data.is_valid() & options.is_valid()
 

@@ -58,7 +58,12 @@ class SharedHessian(Step):
         return f"shared Hessian on {self.size - 1}"
 
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
-        return _solve_block(problem, block, _metric(problem, block.start, score))
+        hessian = _hessian(problem, block.start) if block.constant is None else block.constant
+        return _solve_block(problem, block, _metric(problem, hessian, block.start, score))
+
+    def constant(self, problem: Problem, start: Point) -> jax.Array | None:
+        is_constant = problem.loss.family.is_quadratic and self.takes_all(problem.X.shape[0])
+        return _hessian(problem, start) if is_constant else None
 
 
 def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
@@ -118,16 +123,20 @@ def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
     return in_lockstep(lambda state: state.running, step, start).proposal
 
 
-def _metric(problem: Problem, start: Point, score: jax.Array) -> _Metric:
-    """From the members' mean curvature, and the working set's screening `score`. The metric does
-    not move the point that the steps converge to."""
-    curvature, dtype = problem.loss.hessian(start.eta).typical(), start.eta.dtype
+def _hessian(problem: Problem, start: Point) -> jax.Array:
+    """From the members' mean curvature."""
+    curvature = problem.loss.hessian(start.eta).typical()
     # Tied to the curvature, centring stays in the loop, where it needs no copy of X.
     mean, curvature = lax.optimization_barrier((problem.X.mean, curvature))
     columns = dataclasses.replace(problem.X, mean=mean).dense()
     if not problem.loss.family.has_intercept:  # its row would be rounding, of either sign
         columns = columns.at[0].set(0)
-    hessian = curvature.gram(columns)
+    return curvature.gram(columns)
+
+
+def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array) -> _Metric:
+    """With the working set's screening `score`. It does not move the point that is converged to."""
+    dtype = hessian.dtype
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
     # where none is near entering. The constants were fitted on the benchmark's data sets.
     share_free = jnp.mean(problem.penalty.is_free(start.coef).astype(dtype), axis=0)

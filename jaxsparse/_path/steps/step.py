@@ -27,6 +27,7 @@ class Block(NamedTuple):
     max_features: jax.Array | None
     start: Point
     before: Point  # the point before `start`, from which to extrapolate
+    constant: jax.Array | None = None  # see `Step.constant`
 
 
 class Proposal(NamedTuple):
@@ -96,6 +97,10 @@ class Step(abc.ABC):
     def takes_all(self, size: int) -> bool:
         """Whether it solves a problem of so many coordinates as it is, without a working set."""
         return self.size >= size and not self.needs_order
+
+    def constant(self, problem: Problem, start: Point) -> jax.Array | None:
+        """Work that serves all its blocks. The compiler does not hoist any out of a branch."""
+        return None
 
     def propose(
         self, problem: Problem, block: Block, score: jax.Array, ranking: jax.Array

@@ -5,7 +5,7 @@ never modelled by those of its own column.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from jaxsparse._resampling.discoveries.neighbours import SPANNED, unexplained_parts
 
@@ -34,7 +34,7 @@ def standardised(
     Z = (Z - np.average(Z, axis=1, weights=root_weight**2)[:, None]) * root_weight
     Z /= np.where(varies, np.sqrt(np.mean(Z**2, axis=1)), 1)[:, None]
     if strata.any():
-        levels = csr_array((root_weight, (strata, np.arange(len(strata)))))
+        levels = scipy.sparse.csr_array((root_weight, (strata, np.arange(len(strata)))))
         Z -= (Z @ levels.T / (levels @ root_weight)) @ levels
     if len(kept := Z[factor == 0]):
         Z -= Z @ np.linalg.pinv(kept, rtol=SPANNED) @ kept
@@ -99,7 +99,7 @@ def are_dense(
     rest. It must show both with the shared factors and without them, and past its clear neighbours,
     since those can be modelled.
     """
-    sums = csr_array((np.ones(len(groups), Z.dtype), (groups, np.arange(len(groups)))))
+    sums = scipy.sparse.csr_array((np.ones(len(groups), Z.dtype), (groups, np.arange(len(groups)))))
     n_units, p = sums.shape[0], np.count_nonzero(Z.any(axis=1))
     left = unexplained_parts(
         Z[features], columns[features], Z, columns, least_share(4, len(Z), n_units)

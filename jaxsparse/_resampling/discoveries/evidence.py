@@ -11,7 +11,7 @@ docs/mathematics.md has the formulas.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.saddlepoint import normal_score
@@ -163,7 +163,9 @@ def _error_rates(
     Each law is normal, and stands for `share` features. The first ones are those of `statistic`.
     The laws have a row for each class, and by Bonferroni's bound their tails add up.
     """
-    tails: Any = sum(ndtr((side * centre - statistic[:, None, None]) / spread) for side in (-1, 1))
+    tails: Any = sum(
+        scipy.special.ndtr((side * centre - statistic[:, None, None]) / spread) for side in (-1, 1)
+    )
     tails /= 2 if len(share) == 2 else 1  # two classes have one test
     p_value = np.minimum(np.diagonal(tails.sum(axis=1)), 1)
     expected_false = np.sum(tails * share, axis=(1, 2))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
+import scipy
 
 from jaxsparse._inputs.checks import as_scalar
 
@@ -62,9 +62,9 @@ def corrected_t(
         return Comparison(float(values[0]) if count else np.nan, np.nan, np.nan, np.nan)
     overlap = test_per_train * (1 + _TRAINING_WEIGHT * np.sqrt(instability)) ** 2
     mean, error = values.mean(), np.sqrt((1 / count + overlap) * values.var(ddof=1))
-    reach = stdtrit(count - 1, (1 + level) / 2) * error
+    reach = scipy.special.stdtrit(count - 1, (1 + level) / 2) * error
     with np.errstate(divide="ignore"):
-        p_value = 2 * stdtr(count - 1, -abs(mean) / error) if mean else 1.0
+        p_value = 2 * scipy.special.stdtr(count - 1, -abs(mean) / error) if mean else 1.0
     return Comparison(*map(float, (mean, mean - reach, mean + reach, p_value)))
 
 
@@ -100,5 +100,5 @@ def stability_of(selected: np.ndarray, level: float) -> Stability:
     index = 1 - count / (count - 1) * np.mean(frequency * (1 - frequency)) / by_chance
     agreement = np.einsum("sp,p->s", selected, frequency) / p - sizes * size
     influence = (agreement + index / 2 * (2 * size * sizes - sizes - size + 1)) / by_chance
-    reach = ndtri((1 + level) / 2) * np.sqrt(4 * influence.var() / count)
+    reach = scipy.special.ndtri((1 + level) / 2) * np.sqrt(4 * influence.var() / count)
     return Stability(float(index), float(index - reach), float(min(index + reach, 1)))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_scalar
@@ -179,7 +179,7 @@ class MethodResult:
             prevalence = float(rows.prevalence(np.ones(len(rows.y), bool)))
         rule = "between 0 and 1"
         share = as_scalar("prevalence", prevalence, np.dtype(float), lambda v: 0 < v < 1, rule)
-        shift = logit(share) - logit(
+        shift = scipy.special.logit(share) - scipy.special.logit(
             rows.prevalence(rows.train) if rows.share is None else rows.share
         )
         eta = (self._test_eta + np.reshape(shift, (-1, 1))).astype(self._test_eta.dtype)
