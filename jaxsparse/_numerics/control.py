@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._numerics.shards import varying_like
 
 T = TypeVar("T")
@@ -25,6 +26,15 @@ def run_if(condition: jax.Array, compute: Callable[[jax.Array], T], otherwise: T
         lambda state: (jnp.zeros_like(condition), compute(state[0])),
         (condition, otherwise),
     )[1]
+
+
+def repeat_while(running: Callable[[T], Any], turn: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`, which in an eager call the host runs, so that `turn` goes in stages."""
+    if not outside_any_transform():
+        return lax.while_loop(running, turn, state)
+    while running(state):
+        state = turn(state)
+    return state
 
 
 def select(condition: jax.Array, chosen: T, otherwise: T) -> T:

@@ -45,7 +45,7 @@ from jaxsparse._path.records import (
 from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._path.warm import route_is_free, warm_start
 from jaxsparse._penalties.penalty import MIN_L1_RATIO
-from jaxsparse._runtime.batching import map_members, map_numbers, stacked
+from jaxsparse._runtime.batching import map_members, map_numbers
 from jaxsparse._runtime.compiling import in_stages, stage
 from jaxsparse._runtime.policy import batch_width
 
@@ -154,27 +154,17 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
         keep = Keep(n_models, group.held_out, score, batch.predicts, group.y)
         return group.problem, group.start, keep
 
-    def walk_group(number: Any) -> tuple[Problem, Path, Keep]:
+    def solve_group(number: Any) -> tuple[tuple[Path, Any], Kept]:
         problem, start, keep = pose_group(number)
-        on_the_way = recipe.on_the_way(problem, keep)
-        return problem, solve_path(problem, start, decreasing, on_the_way, control), keep
+        walked = solve_path(problem, start, decreasing, recipe.on_the_way(problem, keep), control)
+        path = recipe.finish(problem, decreasing, walked, keep, control)
+        path, models = path.split(batch.keeps_folds)
+        return (path, walked.kept.score), models
 
     if plan.pauses:
-        decreasing, walk_group = walk_in_legs(task, pose_group, decreasing, control)
-        lambdas = decreasing
-
-    def solve_group(number: Any) -> tuple[tuple[Path, Any], Kept]:
-        problem, walked, keep = walk_group(number)
-        path = recipe.finish(problem, decreasing, walked, keep, control)
-        scores = path.kept._replace(
-            coef=path.kept.coef if batch.keeps_folds else None, deviance=None
-        )
-        models = path.kept._replace(score=None, predictor=None)
-        return (path._replace(kept=scores), walked.kept.score), models
-
-    each, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
-    paths, scores = stacked(each)
-    if batch.goes_on and batch.folds and not plan.pauses:
+        return _collect(batch, first, *walk_in_legs(task, pose_group, decreasing, control))
+    (paths, scores), models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    if batch.goes_on and batch.folds:
         lambdas, paths, models = _end_afterwards(task, lambdas, scores, paths, models)
     return _collect(batch, first, lambdas, paths, models)
 

@@ -162,10 +162,8 @@ def plan_path(
     group_bytes = common_bytes + group * member_bytes
     plan = Plan(shape, tuple(steps), group, n_groups, 1, group_bytes, postpones, budget)
     if may_end_early:
-        state = (
-            itemsize * n_classes * _PAUSED_VECTORS * (size + rows)
-            + path_bytes * options.recipe.has_refit
-        )
+        holds_paths = options.recipe.has_refit or (keeps_path and batches_are_wide())
+        state = itemsize * n_classes * _PAUSED_VECTORS * (size + rows) + path_bytes * holds_paths
         held = 2 * state * n_members * (n_groups > 1)  # before a leg, and after it
         allowed = max(_GROUP_BYTES, 4 * options.storage.matrix_bytes(n, p, options.tol.dtype))
         if held <= (allowed if budget is None else min(allowed, budget - group_bytes)):

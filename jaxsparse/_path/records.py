@@ -97,6 +97,11 @@ class Path(NamedTuple):
     n_steps: jax.Array
     end: Any = None  # an `End`, the same at every lambda
 
+    def split(self, keeps_folds: bool) -> tuple["Path", Kept]:
+        """What a batch needs of every group, and what only of the first."""
+        scores = self.kept._replace(coef=self.kept.coef if keeps_folds else None, deviance=None)
+        return self._replace(kept=scores), self.kept._replace(score=None, predictor=None)
+
 
 def n_distinct(lambdas: jax.Array) -> jax.Array:
     """Shapes are static, so decreasing lambdas that end early repeat their last."""

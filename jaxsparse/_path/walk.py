@@ -81,25 +81,26 @@ def solve_path(
 ) -> Path:
     """Solve at decreasing `lambdas`. NaN lambdas mark invalid input, and end the walk at once."""
     course = (problem, lambdas, keep, control)
-    return arrive(*course, walk_on(*course, set_out(*course, start)))
+    walk = set_out(*course, start)
+    walk = walk_on(lambda walk, numbers: advance(*course, walk, None, numbers), walk, control)
+    return arrive(*course, walk)
 
 
 def walk_on(
-    problem: Problem,
-    lambdas: jax.Array,
-    keep: Keep,
-    control: Control,
-    walk: Walk,
-    until: Array = None,
+    take: Callable[[Walk, range], Walk], walk: Walk, control: Control, until: Array = None
 ) -> Walk:
-    """To the end, or until at least so many points stand. A pause changes no point."""
-    course = (problem, lambdas, keep, control)
+    """To the end, or until at least so many points stand. A pause changes no point.
+
+    `take` is an `advance` with some steps, for one walk or for a stack of them.
+    """
     if not outside_any_transform():
-        compiled = control.steps[:-1] if control.postpones else control.steps
-        return advance(*course, walk, until, range(len(compiled)))
-    while (step := int(walk.step)) != _ARRIVED and (until is None or int(walk.position) < until):
-        walk = advance(*course, walk, until, range(step, step + 1))
-    return walk
+        return take(walk, range(len(control.steps) - control.postpones))
+    while True:
+        steps = np.asarray(walk.step)
+        needed = steps[(steps != _ARRIVED) & (until is None or np.asarray(walk.position) < until)]
+        if not needed.size:
+            return walk
+        walk = take(walk, range(needed.min(), needed.min() + 1))
 
 
 def n_standing(step: jax.Array, position: jax.Array) -> jax.Array:

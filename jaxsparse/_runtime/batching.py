@@ -70,7 +70,18 @@ def worker_threads(count: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _even_batches(count: int, width: int) -> np.ndarray:
+def in_threads(count: int, function: Callable[..., T], *arguments: Any) -> list[T]:
+    """`map`, on up to so many threads."""
+    if not len(arguments[0]):
+        return []
+    if min(count, len(arguments[0])) == 1:
+        with _one_blas_thread():
+            return list(map(function, *arguments))
+    with worker_threads(count) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def even_batches(count: int, width: int) -> np.ndarray:
     """`range(count)` in equal rows of at most `width`.
 
     The last number repeats to fill them, which spares a second program for a remainder.
@@ -91,26 +102,25 @@ def map_members(function: Callable[[Any], T], members: Any, width: int) -> T:
     def run_batch(numbers: jax.Array) -> T:
         return jax.vmap(function)(jax.tree.map(lambda leaf: leaf[numbers], members))
 
-    results = lax.map(run_batch, _even_batches(count, width))
+    results = lax.map(run_batch, even_batches(count, width))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
 def map_numbers(
     function: Callable[[Any], tuple[T, U]], count: int, width: int, n_threads: int
-) -> tuple[T | list[T], U]:
+) -> tuple[T, U]:
     """The first result of `function` for each number in `range(count)`, and its second for 0.
 
-    Traced, the first results are stacked. In an eager call they are a list, and `function` runs on
-    the host, so that each number takes only the stages that it needs.
+    In an eager call `function` runs on the host, so that each number takes only the stages that it
+    needs. The host stacks the results too, since a program for thousands is slow to compile.
     """
     if outside_any_transform() or count == 1:
         with _one_blas_thread():
             first, once = function(np.int32(0))  # alone, since it compiles what the others will use
-        if count == 1:
-            return [first], once
-        with worker_threads(n_threads) as pool:
-            others = pool.map(lambda number: function(np.int32(number))[0], range(1, count))
-            return [first, *others], once
+        others = in_threads(
+            n_threads, lambda number: function(number)[0], np.arange(1, count, dtype=np.int32)
+        )
+        return jax.tree.map(lambda *leaves: array_module().stack(leaves), first, *others), once
 
     def run_batch(once: U, numbers: Any) -> tuple[U, T]:
         if width == 1:
@@ -120,26 +130,12 @@ def map_numbers(
             own = jax.tree.map(lambda leaf: leaf[0], own)
         return select(numbers[0] == 0, own, once), each
 
-    numbers = _even_batches(count, width)
+    numbers = even_batches(count, width)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, numbers[0, 0])[1])
     once, each = lax.scan(run_batch, blank, numbers)
     if width > 1:
         each = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], each)
     return each, once
-
-
-def pick(results: T | list[T], number: Any) -> T:
-    """One of the first results of `map_numbers`."""
-    if isinstance(results, list):
-        return results[number]
-    return jax.tree.map(lambda leaf: leaf[number], results)
-
-
-def stacked(results: T | list[T]) -> T:
-    """All of them. The host stacks a list, since a program for thousands is slow to compile."""
-    if not isinstance(results, list):
-        return results
-    return jax.tree.map(lambda *leaves: array_module().stack(leaves), *results)
 
 
 def with_bounded_vmap(
