@@ -16,7 +16,7 @@ LIBRARIES_floors = $(shell sed -nE \
 VERSION_TESTS = $(foreach name,path frames files estimators against_peers,tests/*/test_$(name).py)
 
 .PHONY: demo test test-all test-versions test-install matrix lint docs api notebooks \
-	gpu-check bench bench-wide bench-inference bench-devices bench-scale protocol paper toolbox
+	bench gpu-run gpu-check paper
 
 demo: $(VENV)/installed
 	$(BIN)/jaxsparse compare
@@ -62,19 +62,11 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed
 	sh benchmarks/install_peers.sh $(PYTHON)
-	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-wide: $(VENV)/installed
-	sh benchmarks/install_peers.sh $(PYTHON)
-	$(BIN)/python -m benchmarks.wide $(ARGS)
-
-bench-inference: $(VENV)/installed
-	sh benchmarks/install_peers.sh $(PYTHON)
-	$(BIN)/python -m benchmarks.inference $(ARGS)
-
-bench-devices: $(VENV)/installed
-	if command -v nvidia-smi; then $(BIN)/pip install --quiet --editable '.[$(CUDA)]'; fi
-	$(BIN)/python -m benchmarks.devices $(ARGS)
+# It installs nothing, so that it runs on a machine with no network.
+gpu-run:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_run $(ARGS)
 
 # The CUDA libraries take 4.4 GB, so they get an environment of their own.
 gpu-check: $(CUDA_VENV)/installed-cuda
@@ -84,16 +76,6 @@ $(CUDA_VENV)/installed-cuda: pyproject.toml
 	$(PYTHON) -m venv $(CUDA_VENV)
 	$(CUDA_VENV)/bin/pip install --quiet --editable '.[cuda]'
 	touch $@
-
-bench-scale: $(VENV)/installed
-	$(BIN)/python -m benchmarks.scale $(ARGS)
-
-toolbox: $(VENV)/installed
-	$(BIN)/python -m benchmarks.toolbox $(ARGS)
-
-protocol: $(VENV)/installed
-	sh benchmarks/install_peers.sh $(PYTHON)
-	$(BIN)/python -m benchmarks.protocol $(ARGS)
 
 paper: $(VENV)/installed
 	$(BIN)/python -m paper $(ARGS)

@@ -5,6 +5,7 @@ solvers themselves carry no instruments. Each `while` and `cond` is numbered in 
 compiler keeps. So counts from one machine can be matched with a program compiled for another.
 """
 
+import functools
 import itertools
 import math
 import re
@@ -16,6 +17,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, Literal
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vmap_call": "call"}
+_FACTORISATIONS = ("cholesky", "triangular_solve")
 _MOST_BRANCHES = 4
 
 
@@ -55,10 +57,15 @@ def number_in(name):
 
 def count(function, *arguments):
     """The `Counts` of a call."""
+    counts = counted(function, *arguments)(*jax.tree.leaves(arguments))
+    return Counts(*(field.tolist() for field in counts))
+
+
+def counted(function, *arguments):
+    """The program that gives those, from the arguments' leaves."""
     program, size = numbered(function, *arguments)
     nothing = Counts(jnp.zeros(()), jnp.zeros(size), jnp.zeros((size, _MOST_BRANCHES)))
-    run = jax.jit(lambda *leaves: _replay(program, leaves, nothing)[1])
-    return Counts(*(field.tolist() for field in run(*jax.tree.leaves(arguments))))
+    return jax.jit(lambda *leaves: _replay(program, leaves, nothing)[1])
 
 
 def _replay(program, inputs, total):
@@ -83,6 +90,9 @@ def _replay(program, inputs, total):
             number = number_in(equation.source_info.name_stack)
             total = total._replace(reached=total.reached.at[number].add(1))
             results, total = _NUMBERED[primitive.name](number, operands, total, **params)
+        elif primitive.name in _FACTORISATIONS:
+            results = [_one_at_a_time(functools.partial(primitive.bind, **params), operands)]
+            flops += _flops(equation)
         else:
             results = primitive.bind(*operands, **params)
             results = results if primitive.multiple_results else [results]
@@ -91,9 +101,19 @@ def _replay(program, inputs, total):
     return list(map(read, jaxpr.outvars)), total._replace(flops=total.flops + float(flops))
 
 
+def _one_at_a_time(solve, matrices):
+    """On a CPU, a batch's LAPACK call blocks a thread of XLA's pool while others work through it.
+
+    So independent batches, as many as there are threads, can wait for each other for ever.
+    """
+    if matrices[0].ndim == 2:
+        return solve(*matrices)
+    return lax.map(functools.partial(_one_at_a_time, solve), matrices)
+
+
 def _flops(equation):
     name = equation.primitive.name
-    if name not in ("dot_general", "cholesky", "triangular_solve"):
+    if name not in ("dot_general", *_FACTORISATIONS):
         return 0
     shape, size = equation.invars[0].aval.shape, equation.outvars[0].aval.size
     if name == "dot_general":

@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental.sparse import BCOO
 
 import jaxsparse as js
-from benchmarks import models
+from benchmarks import problems
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._resampling.study.mccv import prepare_study
 from jaxsparse._resampling.study.one_split import run_split
@@ -77,36 +77,36 @@ def fit_call(X, y, name, memory):
 
 
 def _of_classes():
-    X, y = models.classes(200, 5000, 0.5, 4)
+    X, y = problems.classes(200, 5000, 0.5, 4)
     return functools.partial(js.fit_cv, family="multinomial"), X, np.eye(4)[y]
 
 
 def _of_survival():
-    return functools.partial(js.fit_cv, family="cox"), *models.survival(200, 5000, 0.5)
+    return functools.partial(js.fit_cv, family="cox"), *problems.survival(200, 5000, 0.5)
 
 
 def _of_groups():
     fit = functools.partial(js.fit_cv, feature_groups=np.arange(5000) // 5)
-    return fit, *models.classes(200, 5000, 0.5, 2)
+    return fit, *problems.classes(200, 5000, 0.5, 2)
 
 
 def _of_slope():
-    return functools.partial(js.fit_path, penalty="slope"), *models.classes(200, 5000, 0.5, 2)
+    return functools.partial(js.fit_path, penalty="slope"), *problems.classes(200, 5000, 0.5, 2)
 
 
 def _of_sparse():
-    X, y = models.text(*models.SPARSE["as words are"])
+    X, y = problems.text(20_000, 200_000, 50, 1)
     return functools.partial(js.fit_path, lambda_min_ratio=0.05), BCOO.from_scipy_sparse(X), y
 
 
 def _of_many():
-    X, y = models.classes(2000, 512, 0.5, 2)
+    X, y = problems.classes(2000, 512, 0.5, 2)
     Y = y[:, None] ^ (np.random.default_rng(0).uniform(size=(2000, 16)) < 0.1)
     return functools.partial(js.fit_many, method="path", lambda_min_ratio=0.01), X, Y
 
 
 def _of_warm_start():
-    X, y = models.classes(2000, 512, 0.5, 2)
+    X, y = problems.classes(2000, 512, 0.5, 2)
     fit = functools.partial(js.fit_glm, lam=0.01, init=js.fit_glm(X, y, 0.01))
     return fit, X + np.random.default_rng(0).normal(size=X.shape) / 100, y
 

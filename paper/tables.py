@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.markdown import table
+from benchmarks.harness import table
 from jaxsparse._results.report import spread
 from paper import published
 

@@ -38,8 +38,10 @@ adaptive <- function(X, y) {
 # The relaxed fit evaluates its own call again elsewhere, so the call must hold values, not names.
 run <- function(fitter, ...) {
   if (relax) do.call(fitter, list(X, y, family = family, lambda = lambdas, relax = TRUE, ...))
-  else if (family == "cox") fitter(X, y, family = family, lambda = lambdas, cox.ties = "efron", ...)
-  else if (isTRUE(request$grouped)) {
+  else if (family == "cox") {
+    factor <- 1 - given(request$keep, rep(0, ncol(X)))
+    fitter(X, y, family = family, lambda = lambdas, penalty.factor = factor, cox.ties = "efron", ...)
+  } else if (isTRUE(request$grouped)) {
     fitter(X, y, family = family, lambda = lambdas, type.multinomial = "grouped", ...)
   } else fitter(X, y, family = family, alpha = alpha, lambda = lambdas, ...)
 }
@@ -54,33 +56,26 @@ fit <- function() {
     path <- run(glmnet)
     if (relax) path$relaxed else path
   } else {
-    run(cv.glmnet, foldid = folds + 1)$glmnet.fit
+    cv <- run(cv.glmnet, foldid = folds + 1)
+    c(cv$glmnet.fit, list(deviance = min(cv$cvm)))
   }
 }
-invisible(suppressWarnings(glmnet(X[, 1:2], y, family))) # loads what R loads lazily
-if (isTRUE(request$warm_up)) { # and what predicting loads
-  lambdas <- head(lambdas, 3)
-  invisible(fit())
-  lambdas <- request$lambdas
-}
+lambdas <- head(given(lambdas, 3:1), 3) # a short fit loads what R loads lazily
+invisible(suppressWarnings(fit()))
+lambdas <- request$lambdas # without any, it takes its default grid
 seconds <- c()
 while (sum(seconds) < request$budget) {
   started <- Sys.time()
   path <- fit()
   seconds <- c(seconds, as.numeric(Sys.time() - started, units = "secs"))
 }
-by_lambda <- function(beta) unname(t(as.matrix(beta)))
-intercept <- unname(given(path$a0, 0 * path$lambda))
-if (family == "multinomial") {
-  intercept <- t(intercept)
-  coef <- aperm(simplify2array(lapply(unname(path$beta), by_lambda)), c(1, 3, 2))
-} else if (is.null(entries)) {
-  coef <- by_lambda(path$beta)
-} else { # the whole path would be gigabytes of text
-  coef <- unname(path$beta[, ncol(path$beta)])
-}
 reply <- list(
-  seconds = median(seconds), intercept = intercept, coef = coef,
+  seconds = median(seconds), points = length(path$lambda),
   version = as.character(packageVersion("glmnet"))
 )
+reply$deviance <- path[["deviance"]]
+if (is.null(folds) && is.null(entries) && !family %in% c("cox", "multinomial")) {
+  reply$intercept <- I(unname(path$a0))
+  reply$coef <- unname(t(as.matrix(path$beta)))
+}
 jsonlite::write_json(reply, file.path(folder, "reply.json"), digits = NA, auto_unbox = TRUE)

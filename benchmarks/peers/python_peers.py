@@ -36,8 +36,7 @@ def time_path(path, Z, y, request, clock=time.perf_counter):
             intercept[:, None] + coef @ Z[~train].T
         return path(Z, y, lambdas)
 
-    if request.get("warm_up"):
-        path(Z, y, lambdas[:3])
+    path(Z, y, lambdas[:3])  # loads and compiles what it needs
     (intercept, coef), seconds = median_time(fit, request["budget"], clock)
     coef = coef.toarray() if hasattr(coef, "toarray") else coef
     return {"seconds": seconds, "intercept": intercept.tolist(), "coef": coef.tolist()}
@@ -49,8 +48,8 @@ def adelie(Z, y, request):
 
     family = getattr(glm, request.get("family", "binomial"))
     settings = {"alpha": request.get("l1_ratio", 1), "early_exit": False, "progress_bar": False}
-    if "group_size" in request:
-        settings["groups"] = np.arange(0, Z.shape[1], request["group_size"])
+    if "feature_groups" in request:  # of neighbouring columns
+        settings["groups"] = np.unique(request["feature_groups"], return_index=True)[1]
 
     def path(Z, y, lambdas, **more):
         found = grpnet(Z, family(y), lmda_path=lambdas, **settings, **more)
@@ -89,27 +88,8 @@ def fastrvm(Z, y, request):
     }
 
 
-def skglm_slope(Z, y, request):
-    """Least squares, since its FISTA has no intercept, and centring takes the place of one."""
-    from skglm.datafits import Quadratic
-    from skglm.penalties import SLOPE
-    from skglm.solvers import FISTA
-
-    def point(lam):
-        (datafit := Quadratic()).initialize(Z, y - y.mean())
-        solver = FISTA(max_iter=20_000, tol=1e-9, opt_strategy="fixpoint")
-        return solver.solve(Z, y - y.mean(), datafit, SLOPE(lam * np.array(request["weights"])))[0]
-
-    def path(Z, y, lambdas):
-        return np.full(len(lambdas), y.mean()), np.array([point(lam) for lam in lambdas])
-
-    return time_path(path, Z, y, request)
-
-
 def skglm(Z, y, request):
     """A path of SCAD or MCP, with each point started from the last."""
-    if request["penalty"] == "slope":
-        return skglm_slope(Z, y, request)
     from skglm.datafits import Logistic, Quadratic
     from skglm.penalties import SCAD, MCPenalty
     from skglm.solvers import AndersonCD

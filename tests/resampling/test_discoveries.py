@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsparse as js
-from benchmarks.discoveries import autoregressive, rates, with_outcome
+from benchmarks.problems import autoregressive, rates, with_outcome
 from jaxsparse._numerics.saddlepoint import normal_score
 from jaxsparse._resampling.discoveries import evidence
 from jaxsparse._resampling.discoveries.column_models import least_share

@@ -1,6 +1,6 @@
 """Each stated rate, on the kinds of data that break the usual approximations.
 
-The bounds leave room for the few draws. `make bench-inference` measures the rates closely.
+The bounds leave room for the few draws. `make bench ARGS=inference` measures the rates closely.
 """
 
 import numpy as np
@@ -9,9 +9,13 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import jaxsparse as js
-from benchmarks import discoveries
-from benchmarks.promises_of_scores import cases_and_controls, population_auc, twin_study
-from benchmarks.promises_of_selection import least_squares_selects
+from benchmarks import problems
+from benchmarks.promises import (
+    cases_and_controls,
+    least_squares_selects,
+    population_auc,
+    twin_study,
+)
 from jaxsparse.estimators import RVMClassifier, RVMRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is at the small end")
@@ -30,10 +34,10 @@ def rows_that_vary_together(rng):
 @pytest.mark.parametrize(
     ("draw", "least_power"),
     [
-        (lambda rng: discoveries.rare_class(rng, -4.5), 0.5),
-        (lambda rng: discoveries.rare_class(rng, -4.2, copies=2, true_are_normal=False), 0.4),
-        (lambda rng: discoveries.total(rng, 200, 200), 0),
-        (discoveries.OTHER_DESIGNS["200 x 200, false squares of true features"], 0.9),
+        (lambda rng: problems.rare_class(rng, -4.5), 0.5),
+        (lambda rng: problems.rare_class(rng, -4.2, copies=2, true_are_normal=False), 0.4),
+        (lambda rng: problems.total(rng, 200, 200), 0),
+        (problems.OTHER_DESIGNS["200 x 200, false squares of true features"], 0.9),
         (rows_that_vary_together, 0.9),
     ],
     ids=["rare class", "genotypes", "total", "squares", "unequal variances"],
@@ -43,7 +47,7 @@ def test_false_discoveries_stay_within_the_rate(draw, least_power):
     for X, y, true in map(draw, generators(12)):
         family = "binomial" if y.dtype == bool else "gaussian"
         selected = js.select_features(X, y, family=family, n_repeats=1, n_folds=5).selected
-        found.append(discoveries.rates(selected, true))
+        found.append(problems.rates(selected, true))
     fdr, power = np.mean(found, axis=0)
     assert fdr <= 0.2 and power >= least_power
 
@@ -51,10 +55,10 @@ def test_false_discoveries_stay_within_the_rate(draw, least_power):
 def test_with_many_rows_a_total_hides_no_more_than_from_least_squares():
     ours, theirs = [], []
     for rng in generators(10):
-        X, y, true = discoveries.total(rng, 500, 120, noise=0.1)
+        X, y, true = problems.total(rng, 500, 120, noise=0.1)
         found = js.select_features(X, y, family="gaussian", n_repeats=1, n_folds=5)
-        ours.append(discoveries.rates(found.selected, true))
-        theirs.append(discoveries.rates(least_squares_selects(X, y), true))
+        ours.append(problems.rates(found.selected, true))
+        theirs.append(problems.rates(least_squares_selects(X, y), true))
     fdr, power = np.mean(ours, axis=0)
     assert fdr <= 0.15 and power >= 0.75 * np.mean(theirs, axis=0)[1] > 0.5
 
@@ -98,7 +102,7 @@ def test_an_rvm_of_noise_predicts_the_base_rate(shares):
 def test_an_rvm_of_a_quantity_knows_its_noise(n_true):
     noise, covered = [], []
     for rng in generators(8):
-        X, y, _ = discoveries.with_outcome(rng, rng.normal(size=(260, 200)), n_true, 1)
+        X, y, _ = problems.with_outcome(rng, rng.normal(size=(260, 200)), n_true, 1)
         rvm = js.fit_rvm(X[:60], y[:60], family="gaussian")
         for model in (rvm, js.calibrate(rvm, X[:60], y[:60], n_repeats=1)):
             reach = 1.96 * np.hypot(model.predict_std(X[60:]), model.noise_std)
@@ -113,7 +117,7 @@ def test_an_rvm_of_a_quantity_knows_its_noise(n_true):
 def test_forward_selection_seldom_takes_noise(family):
     noise, power = [], []
     for rng in generators(40):
-        X, y, true = discoveries.with_outcome(rng, rng.normal(size=(60, 200)), 1, 3, family)
+        X, y, true = problems.with_outcome(rng, rng.normal(size=(60, 200)), 1, 3, family)
         power.append(js.fit_forward(X, y, family=family).coef[true] != 0)
         noise.append(js.fit_forward(X, rng.permutation(y), family=family).n_nonzero > 0)
     assert np.sum(noise) <= 4 and np.mean(power) > 0.9
@@ -124,7 +128,7 @@ def balanced_by_fractional_weights(rng, n):
     return {"y": y, "sample_weight": np.where(y, 7 / 2, 7 / 12)}
 
 
-NOISES = discoveries.MISSPECIFIED | {"Fractional class weights": balanced_by_fractional_weights}
+NOISES = problems.MISSPECIFIED | {"Fractional class weights": balanced_by_fractional_weights}
 
 
 @pytest.mark.parametrize("noise", NOISES)
