@@ -243,7 +243,7 @@ class CVModel(Model):
         if not self._keeps_path:  # one more fit goes down to it
             down_to_lam = dataclasses.replace(self.grid, lambdas=jnp.maximum(lambdas, lam))
             plan = self._plan(train.X.shape, folds.count).alone()
-            place, model = len(lambdas) - 1, fit_batch(train, options, Batch(down_to_lam, plan))
+            place, model = jnp.int32(-1), fit_batch(train, options, Batch(down_to_lam, plan))
         predictor = model.predictor
         fitted = Fitted(
             predictor._replace(

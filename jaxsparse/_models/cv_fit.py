@@ -11,7 +11,7 @@ from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv_choice import Pick, separation
-from jaxsparse._models.path_fit import GLMFit, PathFit, describe_penalty
+from jaxsparse._models.path_fit import GLMFit, PathFit, count_solved, describe_penalty
 from jaxsparse._numerics.status import Status, describe_failures, is_no_failure
 from jaxsparse._path.reach import GridEnd
 from jaxsparse._results.calibration import Calibration
@@ -62,7 +62,7 @@ class CVFit(Composite):
 
     @property
     def lambdas(self) -> jax.Array:
-        """The grid, (L,)."""
+        """The grid, (L,). One that ended early repeats its last point, as does every field."""
         return self.path.lambdas
 
     @property
@@ -268,10 +268,11 @@ def curve_lines(cv: CVFit) -> list[str]:
     count = (
         f"{np.count_nonzero(used & (folds == Status.CONVERGED))} of {used.sum()} folds converged"
     )
-    if n_left_out := n_lambdas - len(status):
+    if len(status) < n_lambdas:
+        n_left_out = np.sum(~np.asarray(cv.eligible)[: count_solved(cv.lambdas)])
         count += f"; {n_left_out} lambdas are left out, because a fit separates there"
     return [
-        f"Cross-validation ({describe_penalty(cv.path)}) of {n_lambdas} lambdas, "
+        f"Cross-validation ({describe_penalty(cv.path)}) of {count_solved(cv.lambdas)} lambdas, "
         f"{n_repeats} x {used.sum(axis=1).max()} folds",
         *table(header, rows),
         note,

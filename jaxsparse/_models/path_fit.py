@@ -189,7 +189,9 @@ class PathFit(Fit):
         import pandas as pd
 
         require_one(self, "to_frame")
-        coef, header = np.asarray(self.coef), pd.Index(np.asarray(self.lambdas), name="lam")
+        solved = slice(count_solved(self.lambdas))
+        coef, lambdas = (np.asarray(field)[solved] for field in (self.coef, self.lambdas))
+        header = pd.Index(lambdas, name="lam")
         if coef.ndim == 3:
             header = pd.MultiIndex.from_product([header, self.classes], names=["lam", "class"])
         columns = dict(enumerate(coef.reshape(len(header), -1)))
@@ -217,27 +219,35 @@ class PathFit(Fit):
         )
 
     def _lines(self) -> list[str]:
-        lambdas, counts, ratios = map(
-            np.asarray, (self.lambdas, self.n_nonzero, self.deviance_ratio)
-        )
+        solved = slice(count_solved(self.lambdas))
+        fields = (self.lambdas, self.n_nonzero, self.deviance_ratio, self.status, self.kkt)
+        lambdas, counts, ratios, status, kkt = (np.asarray(own)[solved] for own in fields)
         shown = np.unique(np.linspace(0, len(lambdas) - 1, 6).round().astype(int))
         rows = [[f"{i}", f"{lambdas[i]:.4g}", f"{counts[i]}", f"{ratios[i]:.1%}"] for i in shown]
         # A feature's place in the queue is the largest lambda at which it is selected.
         rank = 1 + np.argsort(np.argsort(lambdas))
-        entry = np.max(np.where(np.asarray(self._linear.selected), rank[:, None], 0), axis=0)
+        entry = np.max(
+            np.where(np.asarray(self._linear.selected)[solved], rank[:, None], 0), axis=0
+        )
         first = ", ".join(feature_labels(ranked(entry)[:5], self.feature_names)) or "none"
-        within = np.asarray(self.status) != Status.MAX_FEATURES
+        within = status != Status.MAX_FEATURES
         return [
             f"Path ({describe_penalty(self)}) of {len(lambdas)} lambdas on "
             f"{len(self._scale)} features",
             *table(["point", "lambda", "selected", "deviance explained"], rows),
             f"First to enter: {first}",
-            f"{np.count_nonzero(self.converged)} of {within.sum()} points converged; "
-            f"largest kkt {np.max(np.asarray(self.kkt)[within], initial=0):.1e}",
+            f"{np.sum(status == Status.CONVERGED)} of {within.sum()} points converged; "
+            f"largest kkt {np.max(kkt[within], initial=0):.1e}",
         ]
 
     def _problems(self) -> list[str]:
         return describe_failures(self.status, "points of the path")
+
+
+def count_solved(lambdas: Array) -> int:
+    """The points of one path, but for the repeats of its last where it ended early."""
+    changes = np.flatnonzero(np.diff(np.asarray(lambdas)))
+    return 2 + int(changes.max(initial=-1))
 
 
 def _invalid_where(is_invalid: jax.Array, fit: GLMFit) -> GLMFit:

@@ -163,7 +163,8 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
 
     if plan.pauses:
         return _collect(batch, first, *walk_in_legs(task, pose_group, decreasing, control))
-    (paths, scores), models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    each, models = map_numbers(solve_group, plan.n_groups, plan.width, plan.n_threads)
+    paths, scores = each
     if batch.goes_on and batch.folds:
         lambdas, paths, models = _end_afterwards(task, lambdas, scores, paths, models)
     return _collect(batch, first, lambdas, paths, models)

@@ -154,9 +154,8 @@ def _advance(
     # The first group writes last. The others may have spoilt only points that it had passed.
     earlier, groups = lane.walk.path.kept.coef, lane._replace(walk=_with_models(lane.walk, None))
     models, walk = lax.scan(in_turn, earlier, groups, reverse=True)
-    is_new = np.arange(len(models), dtype=np.int32) >= lane.walk.position[0]
-    is_new = jnp.expand_dims(is_new, range(1, models.ndim))
-    return _with_models(walk, jnp.where(is_new, models, earlier))
+    rows = lax.broadcasted_iota(jnp.int32, models.shape, 0)
+    return _with_models(walk, jnp.where(rows >= lane.walk.position[0], models, earlier))
 
 
 def _conclude(task: Task, lambdas: jax.Array, control: Control, lane: _Lane) -> tuple[Path, Kept]:

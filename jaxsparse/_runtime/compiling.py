@@ -32,11 +32,10 @@ _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__
 GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
-def compiler_options(given: Sequence[Any], *, has_loops: bool = True) -> dict[str, Any]:
-    """For an outermost `jit` of these arrays."""
+def compiler_options(*, is_small: bool = False, has_loops: bool = True) -> dict[str, Any]:
+    """For an outermost `jit`. By default, those that give the fastest code."""
     if platform() != "cpu":
         return GPU_OPTIONS if platform() == "gpu" else {}
-    is_small = all(getattr(leaf, "size", 1) <= _FEW_NUMBERS for leaf in given)
     # By default XLA cuts a program into 32 parts, each with a fixed cost.
     options = {"xla_cpu_parallel_codegen_split_count": min(cores(), 32)}
     if is_small or not has_loops:
@@ -62,7 +61,8 @@ def stage(
             given, signature = _signature(arguments, places)
             if not outside_any_transform():
                 return _nested(function, tuple(places), (signature, _batches(given)))(*arguments)
-            options = compiler_options(given, has_loops=has_loops)
+            is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
+            options = compiler_options(is_small=is_small, has_loops=has_loops)
             kept = _with_loops if has_loops else _without_loops
             jitted = kept(function, tuple(places), signature, tuple(options.items()))
             computed, result = jitted(*arguments)
@@ -148,7 +148,7 @@ def _without_copies(
         constants = {place: arguments[place] for place in static}
 
         def flat(*given: Any) -> tuple[list[Any], _Outline]:
-            own = enumerate(structure.unflatten(given))
+            own = enumerate(jax.tree.unflatten(structure, given))
             leaves, shape = jax.tree.flatten(function(*(constants.get(*pair) for pair in own)))
             known = {id(leaf) for leaf in given}
             computed = list({id(leaf): leaf for leaf in leaves if id(leaf) not in known}.values())

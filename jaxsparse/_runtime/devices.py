@@ -169,6 +169,6 @@ def _compile(
     lowered = program.lower(*jax.tree.unflatten(structure, shapes))
     # Compiling needs no Python, so it goes on while the next program is traced.
     pool = ThreadPoolExecutor(1)
-    compiled = pool.submit(lowered.compile, compiler_options(shapes))
+    compiled = pool.submit(lowered.compile, compiler_options())
     pool.shutdown(wait=False)
     return compiled

@@ -22,6 +22,7 @@ import numpy as np
 
 from jaxsparse._inputs.memory import platform
 from jaxsparse._runtime.cache import own_store
+from jaxsparse._runtime.policy import batches_are_wide, room
 
 _KNOWN = ("jaxsparse", "jax", "jaxlib", "numpy", "builtins")
 
@@ -83,9 +84,10 @@ def _describe(identity: Any) -> tuple[str, list[Any]]:
                 return f"{part.__module__} {part.__qualname__} {part.__code__.co_firstlineno}"
             return None
 
+    memory = room() if batches_are_wide() else None  # which sizes an accelerator's batches
     describer = Describer(text := io.BytesIO())
     describer.fast = True  # or else equal objects would be told from identical ones
-    describer.dump((_code(), repr(jax.config.values), platform(), identity))
+    describer.dump((_code(), repr(jax.config.values), platform(), memory, identity))
     return f"trace-{hashlib.sha256(text.getvalue()).hexdigest()}", parts
 
 

@@ -12,6 +12,7 @@ from jax.experimental.sparse import BCOO, BCSR
 import jaxsparse as js
 from jaxsparse._design.sparse import Sparse
 from jaxsparse._inputs import sparse
+from jaxsparse._inputs.sparse import of_compressed
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.joint import assert_joint_certified, assert_matches_differences
 
@@ -142,3 +143,14 @@ def test_a_bad_entry_is_named(value):
     bad[17, 3] = value
     with pytest.raises(ValueError, match="row 17, column 3"):
         js.fit_path(bad, Y)
+
+
+@pytest.mark.parametrize("n_rows", [300, 40_000], ids=["made dense", "kept sparse"])
+def test_a_working_set_holds_the_columns_that_were_asked_for(n_rows):
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.normal(size=(n_rows, 60)) * (rng.random((n_rows, 60)) < 200 / n_rows))
+    X[:, 7] = 0
+    matrix, _ = of_compressed(sp.csc_array(X), np.ones(n_rows, bool), X.dtype, False)
+    index = np.int32([0, 8, *(9 + rng.permutation(50)[:40])])
+    part = jax.jit(lambda: Sparse.of(matrix, True).restrict(index).times(np.eye(42, dtype="f")))()
+    np.testing.assert_array_equal(part, np.c_[np.ones(n_rows), X].T[index])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import jaxsparse as js
 from jaxsparse._design.dense import dense_columns
+from jaxsparse._families.curvature import Curvature
 from jaxsparse._models import cv
 from jaxsparse._models.path import PathModel
 from jaxsparse._models.path_fit import path_fit
@@ -47,12 +48,12 @@ def taken():
     """The steps that eager calls have run, in order."""
     seen, advance = [], walk.advance
 
-    def watched(posed, lambdas, keep, course, state, numbers):
+    def watched(posed, lambdas, keep, course, state, until, numbers):
         if isinstance(state.position, jax.Array) and not isinstance(
             state.position, jax.core.Tracer
         ):
             seen.append((type(course.steps[numbers.start]), int(state.position)))
-        return advance(posed, lambdas, keep, course, state, numbers)
+        return advance(posed, lambdas, keep, course, state, until, numbers)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(walk, "advance", watched)
@@ -351,3 +352,13 @@ def test_what_is_certified_among_nearly_equal_columns_is_finite(family, seed, sp
         warnings.simplefilter("ignore", js.ConvergenceWarning)
         path = js.fit_path(X[:, :1] + spread * X, y, family=family, lambda_min_ratio=1e-3)
     assert np.isfinite(path.coef).all() and np.isfinite(path.kkt).all()
+
+
+@pytest.mark.parametrize("n", [100, 36_864, 40_001])
+def test_a_hessian_summed_in_blocks_misses_no_row(n):
+    rng = np.random.default_rng(0)
+    columns, weight = (
+        np.float32(rng.integers(-3, 4, (3, n))),
+        np.float32(rng.integers(3, size=n) ** 2),
+    )
+    np.testing.assert_array_equal(Curvature(weight).gram(columns), columns * weight @ columns.T)

@@ -1,5 +1,6 @@
 """SLOPE, against SciPy's isotonic regression and the lasso."""
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit, ndtri
 
 import jaxsparse as js
+from jaxsparse._penalties.slope import _isotonic
 from tests.certificates import path_violations, threshold
 from tests.joint import assert_matches_differences, points_of, slope_violation, standardised
 from tests.problems import make
@@ -101,3 +103,13 @@ def test_calibrating_takes_the_weights_again():
     ours = js.calibrate(given, X, Y, n_repeats=1, slope_weights=weights)
     expected = js.calibrate(js.fit_glm(X, Y, 0.011, gamma=0.3, **SLOPE), X, Y, n_repeats=1)
     np.testing.assert_allclose(ours.slope, expected.slope, rtol=1e-3)
+
+
+@given(st.integers(0, 10**6))
+def test_cutting_at_the_peak_changes_no_isotonic_regression(seed):
+    rng = np.random.default_rng(seed)
+    values = np.float32(rng.normal(size=40) + rng.normal() + np.linspace(0, rng.normal(), 40))
+    cut, place = rng.integers(40), np.arange(40)
+    found = jax.jit(_isotonic)(values[None], (place == cut)[None], (place >= cut)[None])[0]
+    head, tail = (isotonic_regression(own, increasing=False).x for own in np.split(values, [cut]))
+    np.testing.assert_allclose(found, np.r_[head, np.maximum(tail, 0)], atol=1e-5)

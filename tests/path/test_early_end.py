@@ -1,0 +1,119 @@
+"""A default grid that ends once its held-out score has turned."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxsparse as js
+from jaxsparse._path.reach import find_turn
+from tests.accelerator import accelerator_widths
+from tests.certificates import path_violations, threshold
+
+rng = np.random.default_rng(0)
+X = np.float32(rng.normal(size=(60, 90)))
+ETA = X[:, 0] - X[:, 1]
+Y = np.float32(2 * ETA + rng.logistic(size=60) > 0)
+CV = {"n_folds": 4}
+_turn = jax.jit(find_turn, static_argnums=3)
+
+
+def count(cv):
+    return len(np.unique(cv.lambdas))
+
+
+def by_hand(loss, se):
+    for end in range(16, len(loss), 8):
+        best = np.argmin(loss[:end])
+        if np.all(loss[end - 8 : end] > loss[best] + se[best]):
+            return end
+    return len(loss)
+
+
+@given(st.integers(0, 10**6), st.integers(16, 100))
+def test_the_end_is_the_rules_however_much_of_the_curve_is_known(seed, n_known):
+    rng = np.random.default_rng(seed)
+    loss, se = np.float32([rng.normal(size=100).cumsum(), rng.uniform(0, 4, 100)])
+    seen = np.where(np.arange(100) < n_known, loss, np.float32(rng.choice([-99, 99, np.nan])))
+    end, further = _turn(seen, se, np.int32(n_known), False)
+    expected = by_hand(loss, se)
+    assert end == (expected if expected <= n_known else 100)
+    assert further == 0 if expected <= n_known else further > n_known
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (Y, {}),
+        (Y, {"max_features": 12}),
+        (Y, {"n_repeats": 9}),
+        (ETA + np.float32(2 * rng.normal(size=60)), {"family": "gaussian"}),
+    ],
+    ids=["classes", "limit", "many lanes", "quantities"],
+)
+def test_it_is_the_whole_grid_as_far_as_it_goes(y, options):
+    cv = js.fit_cv(X, y, **CV, **options)
+    whole = js.fit_cv(X, y, lambda_min_ratio=0.01, **CV, **options)
+    end = by_hand(np.asarray(whole.mean), np.asarray(whole.se))
+    assert count(whole) == 100 and count(cv) == end and cv.converged
+    assert end < 100 or "max_features" in options
+    assert cv.n_steps < whole.n_steps or end == 100
+    own = np.minimum(np.arange(100), end - 1)
+    for field in (lambda f: f.lambdas, lambda f: f.mean, lambda f: f.path.coef):
+        np.testing.assert_allclose(field(cv), np.asarray(field(whole))[own], rtol=2e-3, atol=2e-3)
+    np.testing.assert_array_equal(cv.path.status, np.asarray(whole.path.status)[own])
+    assert (cv.lambda_min, cv.lambda_1se) == (whole.lambda_min, whole.lambda_1se)
+
+    sound = np.asarray(cv.path.converged)
+    points = [np.asarray(own)[sound] for own in (cv.lambdas, cv.path.intercept, cv.path.coef)]
+    violation, g0 = path_violations(X, y, *points, family=cv.family)
+    assert np.all(violation <= threshold(g0, points[0], 1e-4, np.float32))
+
+
+def test_every_way_of_running_it_ends_at_one_point():
+    fit = functools.partial(js.fit_cv, **CV)
+    expected, other = fit(X, Y), np.roll(Y, 1)
+    assert count(fit(X, other)) != count(expected) < 100
+    least = js.explain(X, Y, js.fit_cv, lambda_min_ratio=0.01, **CV).memory
+    found = [jax.jit(fit)(X, Y), fit(X, Y, memory_budget=least)]
+    assert found[-1].n_steps == expected.n_steps
+    with accelerator_widths():
+        both = jax.vmap(functools.partial(fit, memory_budget=2**30), (None, 0))(
+            X, np.stack([Y, other])
+        )
+    assert count(both[1]) == count(fit(X, other))
+    for cv in (*found, both[0]):
+        assert cv.converged
+        np.testing.assert_allclose(cv.lambdas, expected.lambdas, rtol=1e-5)
+        np.testing.assert_allclose(cv.mean, expected.mean, rtol=2e-3)
+        np.testing.assert_allclose(cv.path.coef, expected.path.coef, atol=5e-3)
+
+
+def test_a_tests_observed_score_is_that_of_fit_cv_for_less_work():
+    test = functools.partial(js.permutation_test, X, Y, n_permutations=9, **CV)
+    ended, whole = test(), test(lambda_min_ratio=0.01)
+    np.testing.assert_allclose(ended.score, np.min(js.fit_cv(X, Y, **CV).mean), rtol=1e-3)
+    assert ended.p_value == whole.p_value and np.sum(ended.n_steps) < 0.7 * np.sum(whole.n_steps)
+
+
+@pytest.mark.usefixtures("float64")
+def test_with_plenty_of_rows_a_contrast_that_enters_after_the_noise_is_found():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X, contrast = rng.normal(size=(500, 50)), rng.normal(size=500)
+        X[:, 1] = X[:, 0] + contrast / 70
+        cv = js.fit_cv(X, contrast + rng.normal(size=500), family="gaussian")
+        assert np.min(cv.mean) < 0.7 * cv.mean[0]
+
+
+def test_a_summary_shows_only_the_points_that_were_solved():
+    cv = js.fit_cv(X, Y, **CV)
+    assert (
+        f"of {count(cv)} lambdas" in cv.summary() and f"of {count(cv)} lambdas" in cv.path.summary()
+    )
+    assert cv.path.to_frame().shape == (90, count(cv))
+    with pytest.raises(ValueError, match="refit"):
+        cv.path.at(cv.lambdas[-1] / 2)
