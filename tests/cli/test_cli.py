@@ -20,11 +20,6 @@ from tests.problems import make
 X, y = make("tall")
 
 
-@pytest.fixture(autouse=True)
-def no_persistent_cache(monkeypatch):
-    monkeypatch.setattr(cli.cache, "keep_compiled_programs", lambda: None)
-
-
 def test_compare_writes_tables_that_agree_with_its_summary(tmp_path, capsys):
     names = ["=1+1", "größe", 'a,"b"', "@x", "$x_{$", "f", "g", "h"]
     np.savez(tmp_path / "d.npz", X=X, y=np.where(y == 1, "yes", "no"), feature_names=names)

@@ -30,7 +30,6 @@ COX = "--family cox --target days --event status --positive dead --start entry -
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """A command's output, or else its error, in a folder that has two tables."""
-    monkeypatch.setattr(cli.cache, "keep_compiled_programs", lambda: None)
     monkeypatch.chdir(tmp_path)
     FRAME.assign(kind=KIND).to_csv("kinds.csv", index=False)
     SPELLS.to_csv("spells.csv", index=False)

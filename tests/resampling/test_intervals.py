@@ -188,8 +188,7 @@ def test_any_study_has_a_report(tmp_path):
         assert words in text and not re.search(r"\b(nan|None)\b", text)
 
 
-def test_the_command_writes_the_report(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli.cache, "keep_compiled_programs", lambda: None)
+def test_the_command_writes_the_report(tmp_path, capsys):
     pd.DataFrame(X, columns=NAMES).assign(y=y).to_csv(table := tmp_path / "d.csv", index=False)
     command = ["compare", str(table), "--target", "y", "--methods", "rvm", "--splits", "7"]
     assert cli.main([*command, "--report", str(table)]) == 1
