@@ -11,7 +11,7 @@ from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv_choice import Pick, separation
-from jaxsparse._models.path_fit import GLMFit, PathFit, count_solved, describe_penalty
+from jaxsparse._models.path_fit import GLMFit, PathFit, describe_penalty, solved_points
 from jaxsparse._numerics.status import Status, describe_failures, is_no_failure
 from jaxsparse._path.reach import GridEnd
 from jaxsparse._results.calibration import Calibration
@@ -62,7 +62,7 @@ class CVFit(Composite):
 
     @property
     def lambdas(self) -> jax.Array:
-        """The grid, (L,). One that ended early repeats its last point, as does every field."""
+        """The grid, (L,). One that ended early repeats its last point, with its fit and scores."""
         return self.path.lambdas
 
     @property
@@ -193,11 +193,14 @@ class CVFit(Composite):
 
     def _counted(self) -> tuple[np.ndarray, np.ndarray]:
         """The statuses of `path` and each fold's worst, over the `eligible` lambdas."""
-        status, folds = np.asarray(self.path.status), np.asarray(self.fold_status)
+        solved = solved_points(self.path)
+        status, folds = (
+            np.asarray(own)[..., solved] for own in (self.path.status, self.fold_status)
+        )
         folds = np.where(is_no_failure(folds), 0, folds)
         if not any(np.any(field == Status.SEPARATED) for field in (status, folds)):
             return status, folds.max(axis=-1)  # which spares a first call one program
-        eligible = np.asarray(self.eligible)
+        eligible = np.asarray(self.eligible)[..., solved]
         return status[eligible], np.where(eligible[..., None, None, :], folds, 0).max(axis=-1)
 
     def _lines(self) -> list[str]:
@@ -261,18 +264,18 @@ def curve_lines(cv: CVFit) -> list[str]:
         note = "Each fold is scored at a lambda that was chosen apart from it"
         for cells, (mean, se) in zip(rows, np.asarray(cv._scores), strict=True):
             cells[2:4] = f"{mean:.4g}", f"{se:.2g}"
-    n_repeats, n_folds, n_lambdas = cv.fold_status.shape
+    n_repeats, n_folds, _ = cv.fold_status.shape
+    n_lambdas = len(np.asarray(cv.lambdas)[solved_points(cv.path)])
     # A user's folds need not use every number.
     used = (np.asarray(cv.folds)[:, None] == np.arange(n_folds)[:, None]).any(axis=-1)
     status, folds = cv._counted()
     count = (
         f"{np.count_nonzero(used & (folds == Status.CONVERGED))} of {used.sum()} folds converged"
     )
-    if len(status) < n_lambdas:
-        n_left_out = np.sum(~np.asarray(cv.eligible)[: count_solved(cv.lambdas)])
+    if n_left_out := n_lambdas - len(status):
         count += f"; {n_left_out} lambdas are left out, because a fit separates there"
     return [
-        f"Cross-validation ({describe_penalty(cv.path)}) of {count_solved(cv.lambdas)} lambdas, "
+        f"Cross-validation ({describe_penalty(cv.path)}) of {n_lambdas} lambdas, "
         f"{n_repeats} x {used.sum(axis=1).max()} folds",
         *table(header, rows),
         note,

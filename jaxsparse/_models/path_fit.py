@@ -189,7 +189,7 @@ class PathFit(Fit):
         import pandas as pd
 
         require_one(self, "to_frame")
-        solved = slice(count_solved(self.lambdas))
+        solved = solved_points(self)
         coef, lambdas = (np.asarray(field)[solved] for field in (self.coef, self.lambdas))
         header = pd.Index(lambdas, name="lam")
         if coef.ndim == 3:
@@ -219,7 +219,7 @@ class PathFit(Fit):
         )
 
     def _lines(self) -> list[str]:
-        solved = slice(count_solved(self.lambdas))
+        solved = solved_points(self)
         fields = (self.lambdas, self.n_nonzero, self.deviance_ratio, self.status, self.kkt)
         lambdas, counts, ratios, status, kkt = (np.asarray(own)[solved] for own in fields)
         shown = np.unique(np.linspace(0, len(lambdas) - 1, 6).round().astype(int))
@@ -241,13 +241,15 @@ class PathFit(Fit):
         ]
 
     def _problems(self) -> list[str]:
-        return describe_failures(self.status, "points of the path")
+        status = np.asarray(self.status)[..., solved_points(self)]
+        return describe_failures(status, "points of the path")
 
 
-def count_solved(lambdas: Array) -> int:
-    """The points of one path, but for the repeats of its last where it ended early."""
-    changes = np.flatnonzero(np.diff(np.asarray(lambdas)))
-    return 2 + int(changes.max(initial=-1))
+def solved_points(path: PathFit) -> slice:
+    """All but the repeats of its last, where one cross-validation ended its grid early."""
+    if path._batch_shape or not (path._model and path._model.marks.get("is_tuned")):
+        return slice(None)
+    return slice(2 + np.flatnonzero(np.diff(np.asarray(path.lambdas))).max(initial=-1))
 
 
 def _invalid_where(is_invalid: jax.Array, fit: GLMFit) -> GLMFit:

@@ -206,5 +206,5 @@ def end_grid(
     by_fold = scores.swapaxes(1, 2).reshape(-1, size)[1 : 1 + folds.count]
     mean, se = (curve.mean(axis=0) for curve in folds.curves(by_fold, rows))
     loss = -mean if folds.metric.higher_is_better else mean
-    end, further = find_turn(loss, se, jnp.int32(n_known), folds.metric.counts_rows)
+    end, further = find_turn(loss, se, jnp.int32(n_known))
     return jnp.maximum(lambdas, lambdas[jnp.where(may_turn(rows), end, size) - 1]), further

@@ -25,8 +25,11 @@ T = TypeVar("T")
 _STRETCH, _MOST_STRETCHES = 10, 12
 _NEGLIGIBLE = 1e-3  # of a held-out score
 _WINDOW = 0.08  # of the grid: the points in a row that must be clearly worse than the best
+# Of the best score. Near the empty model folds agree closely, so a standard error alone is too low
+# a bar: a contrast of correlated columns enters only after some noise has.
+_REAL_LOSS = 0.2
 # With so many times the events that an unpenalised fit needs, the grid's far end is cheap, and is a
-# real candidate: a contrast of nearly equal columns enters after the noise has.
+# real candidate.
 _PLENTY = 4
 _PERFECT = 1e-12  # of the empty model's squared error
 
@@ -120,32 +123,30 @@ def may_turn(rows: Data) -> jax.Array:
     return rows.outcome.n_events() < needed
 
 
-def find_turn(
-    loss: jax.Array, se: jax.Array, n_known: jax.Array, is_coarse: bool
-) -> tuple[jax.Array, jax.Array]:
-    """The points up to the first window that lies a standard error above the best before it, or
-    else all; and how many points are worth knowing before the next look, or 0 if it has turned.
+def find_turn(loss: jax.Array, se: jax.Array, n_known: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Where the curve has clearly turned: at the end of a window that lies a standard error above
+    the best before it, and climbs to a real loss.
 
     Args:
         loss: (L,) held-out scores, of which lower is better.
         se: (L,) their standard errors.
         n_known: How many of them are.
-        is_coarse: Whether the score counts rows, so that folds can agree on it by chance.
+
+    Returns:
+        The points that count; and how many to know before the next look, or 0 if none is needed.
     """
     size, window = len(loss), window_of(len(loss))
     points = np.arange(size, dtype=np.int32)
 
-    def heights(end: jax.Array) -> jax.Array:
-        """Of the window before `end`, in standard errors. NaN is no rise."""
+    def judge(end: jax.Array) -> tuple[jax.Array, jax.Array]:
         best = jnp.argmin(jnp.where((points < end) & ~jnp.isnan(loss), loss, jnp.inf))
-        own = end - np.arange(window, 0, -1, dtype=np.int32)
-        error = jnp.maximum(se[best], se[own]) if is_coarse else se[best]
-        return (loss[own] - loss[best]) / error
+        rise = loss[end - np.arange(window, 0, -1, dtype=np.int32)] - loss[best]
+        share = rise[-1] / jnp.maximum(_REAL_LOSS * jnp.abs(loss[best]), se[best])
+        return jnp.all((rise > se[best]) & (rise <= rise[-1])) & (share > 1), share
 
-    ends = jnp.append(np.arange(2 * window, size, window, dtype=np.int32), n_known)
-    rises = jax.vmap(heights)(jnp.minimum(ends, size))
-    has_turned = jnp.all(rises[:-1] > 1, axis=1) & (ends[:-1] <= n_known)
-    end = jnp.min(jnp.where(has_turned, ends[:-1], size), initial=size)
-    # Each look has a cost, so a curve that has not begun to rise is left alone for longer.
-    further = (n_known // window + jnp.where(rises[-1, -1] > 0.5, 1, 3)) * window
+    ends = np.arange(2 * window, size, window, dtype=np.int32)
+    has_turned, share = jax.vmap(judge)(jnp.append(ends, n_known))
+    end = jnp.min(jnp.where(has_turned[:-1] & (ends <= n_known), ends, size), initial=size)
+    # Each look has a cost, so a curve that has hardly begun to rise is left alone for longer.
+    further = (n_known // window + jnp.where(share[-1] > 0.1, 1, 2)) * window
     return end, jnp.where((end < size) | (n_known >= size), 0, further)

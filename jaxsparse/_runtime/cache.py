@@ -19,6 +19,7 @@ from jax._src import compilation_cache  # no public call takes a store
 
 MOST_BYTES = 2**29
 _QUICKEST_KEPT, _JAXS_QUICKEST = "jax_persistent_cache_min_compile_time_secs", 1.0
+_ALL = 1e-12  # for 0, so that it can be told from a 0 of the user's
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _choosing = threading.Lock()
 
@@ -50,14 +51,13 @@ class Store(compilation_cache.CacheInterface):
 
     def __init__(self, folder: Path) -> None:
         self._path, self._machine = folder, _kind_of_cpu()
-        self._keeps_all = jax.config.values[_QUICKEST_KEPT] == _JAXS_QUICKEST
         self._until_trim = 0  # bytes
 
     def take_over(self) -> None:
         """For the whole process, so that a user's `jit` around a fit is kept too."""
         compilation_cache._cache = self
-        if self._keeps_all:  # most of a fit's programs are small
-            jax.config.update(_QUICKEST_KEPT, 0.0)
+        if jax.config.values[_QUICKEST_KEPT] == _JAXS_QUICKEST:  # most of our programs are small
+            jax.config.update(_QUICKEST_KEPT, _ALL)
 
     def stands_down(self) -> bool:
         """Give way if the user has since made a choice, and say whether so."""
@@ -65,7 +65,7 @@ class Store(compilation_cache.CacheInterface):
             return False
         if compilation_cache._cache is self:
             compilation_cache._cache = None
-            if self._keeps_all and jax.config.values[_QUICKEST_KEPT] == 0:
+            if jax.config.values[_QUICKEST_KEPT] == _ALL:
                 jax.config.update(_QUICKEST_KEPT, _JAXS_QUICKEST)
         return True
 

@@ -19,11 +19,13 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 import numpy as np
+import psutil
 
 from jaxsparse._inputs.memory import platform
 from jaxsparse._runtime.cache import own_store
 from jaxsparse._runtime.policy import batches_are_wide, room
 
+_PACKAGE = Path(__file__).parents[1]
 _KNOWN = ("jaxsparse", "jax", "jaxlib", "numpy", "builtins")
 
 Flat = Callable[..., tuple[list[Any], Any]]
@@ -40,7 +42,9 @@ def with_kept_trace(function: Flat, identity: Any, given: list[Any]) -> tuple[li
     try:
         key, parts = _describe((identity, [(str(kind), kind.weak_type) for kind in kinds]))
         if (stored := store.get(key)) is None:
-            store.put(key, stored := _write(_export(function, kinds), parts))
+            stored = _write(_export(function, kinds), parts)
+            _require_same_source()
+            store.put(key, stored)
         # A first run reads it back too, so that it compiles the very program that later ones need.
         exported, constant = _read(stored, parts)
     except Exception:  # it cannot be kept. A fault of the function's own is raised again below.
@@ -94,9 +98,17 @@ def _describe(identity: Any) -> tuple[str, list[Any]]:
 @functools.cache
 def _code() -> str:
     digest = hashlib.sha256(f"{jax.__version__} {jaxlib.__version__} {np.__version__}".encode())
-    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for file in sorted(_PACKAGE.rglob("*.py")):
         digest.update(file.read_bytes())
+    _require_same_source()
     return digest.hexdigest()
+
+
+def _require_same_source() -> None:
+    """After an upgrade or an edit, the files no longer say what this process runs."""
+    latest = max(max(own.st_mtime, own.st_ctime) for own in map(Path.stat, _PACKAGE.rglob("*.py")))
+    if latest > psutil.Process().create_time():
+        raise RuntimeError("the source has changed")
 
 
 def _write(trace: Any, parts: list[Any]) -> bytes:

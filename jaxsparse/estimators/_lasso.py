@@ -156,6 +156,7 @@ class LassoClassifier(OfClasses, _Lasso):
         intercept_: (1,) the log odds at x = 0, or (K,).
         lam_: The lambda of the fit.
         lambdas_: The grid, if it was cross-validated; with the curve in `cv_mean_` and `cv_se_`.
+            One that ended early repeats its last point.
         converged_: Whether the fit meets its certificate.
     """
 

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.ticker import LogLocator
 
 from jaxsparse._inputs.checks import as_count, as_scalar
 from jaxsparse._models.cv_fit import CVFit
@@ -162,6 +163,10 @@ def _lambda_axis(ax: Axes, lambdas: np.ndarray) -> None:
     positive = lambdas[lambdas > 0]
     if len(positive) == len(lambdas):
         ax.set_xscale("log")
+        if positive.max() < 100 * positive.min():  # matplotlib's labels would run into each other
+            ax.xaxis.set_minor_locator(LogLocator(subs=(2, 3, 5)))
+            ax.xaxis.set_major_formatter("{x:g}")
+            ax.xaxis.set_minor_formatter("{x:g}")
     elif len(positive):
         ax.set_xscale("symlog", linthresh=float(positive.min()))
     ax.set_xmargin(0)

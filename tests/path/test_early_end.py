@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import jaxsparse as js
 from jaxsparse._path.reach import find_turn
@@ -18,7 +19,7 @@ X = np.float32(rng.normal(size=(60, 90)))
 ETA = X[:, 0] - X[:, 1]
 Y = np.float32(2 * ETA + rng.logistic(size=60) > 0)
 CV = {"n_folds": 4}
-_turn = jax.jit(find_turn, static_argnums=3)
+_turn = jax.jit(find_turn)
 
 
 def count(cv):
@@ -28,7 +29,8 @@ def count(cv):
 def by_hand(loss, se):
     for end in range(16, len(loss), 8):
         best = np.argmin(loss[:end])
-        if np.all(loss[end - 8 : end] > loss[best] + se[best]):
+        rise = loss[end - 8 : end] - loss[best]
+        if min(rise) > se[best] and rise[-1] == max(rise) > 0.2 * abs(loss[best]):
             return end
     return len(loss)
 
@@ -38,7 +40,7 @@ def test_the_end_is_the_rules_however_much_of_the_curve_is_known(seed, n_known):
     rng = np.random.default_rng(seed)
     loss, se = np.float32([rng.normal(size=100).cumsum(), rng.uniform(0, 4, 100)])
     seen = np.where(np.arange(100) < n_known, loss, np.float32(rng.choice([-99, 99, np.nan])))
-    end, further = _turn(seen, se, np.int32(n_known), False)
+    end, further = _turn(seen, se, np.int32(n_known))
     expected = by_hand(loss, se)
     assert end == (expected if expected <= n_known else 100)
     assert further == 0 if expected <= n_known else further > n_known
@@ -99,6 +101,16 @@ def test_a_tests_observed_score_is_that_of_fit_cv_for_less_work():
     assert ended.p_value == whole.p_value and np.sum(ended.n_steps) < 0.7 * np.sum(whole.n_steps)
 
 
+@pytest.mark.parametrize("spread", [0.2, 0.3, 0.4])
+def test_a_contrast_of_correlated_columns_is_not_lost_to_the_noise_before_it(spread):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, contrast = np.float32(rng.normal(size=(200, 100))), rng.normal(size=200)
+        X[:, 1] = X[:, 0] + spread * contrast
+        y = rng.random(200) < expit(3 * contrast)
+        assert js.fit_cv(X, y).lambda_min == js.fit_cv(X, y, lambda_min_ratio=0.01).lambda_min
+
+
 @pytest.mark.usefixtures("float64")
 def test_with_plenty_of_rows_a_contrast_that_enters_after_the_noise_is_found():
     for seed in range(3):
@@ -117,3 +129,11 @@ def test_a_summary_shows_only_the_points_that_were_solved():
     assert cv.path.to_frame().shape == (90, count(cv))
     with pytest.raises(ValueError, match="refit"):
         cv.path.at(cv.lambdas[-1] / 2)
+
+
+def test_a_summary_counts_each_failure_once_and_a_users_grid_keeps_its_repeats():
+    with pytest.warns(js.ConvergenceWarning):
+        cv = js.fit_cv(X, Y, max_steps=1, **CV)
+    assert f"of {count(cv)} points of the path" in cv.summary()
+    assert f"of {count(cv)} points of the path" in cv.path.summary()
+    assert js.fit_path(X, Y, lambdas=[0.2, 0.1, 0.1]).to_frame().shape == (90, 3)

@@ -14,6 +14,7 @@ from jax._src import compilation_cache
 
 import jaxsparse as js
 from jaxsparse._families import FAMILIES
+from jaxsparse._path.records import n_distinct
 from jaxsparse._runtime import cache, compiling, traces
 from tests.problems import make
 
@@ -96,7 +97,7 @@ def test_a_folder_that_cannot_be_written_changes_no_answer(folder):
 def test_the_users_choice_wins(folder, choice, is_late, monkeypatch, request):
     if is_late:
         new_run(doubled, np.ones(2))
-        assert jax.config.values[QUICKEST] == 0
+        assert jax.config.values[QUICKEST] < 1e-6
     kept, theirs = set(folder.glob("*")), folder.parent / "theirs"
     if choice == "variable":
         monkeypatch.setenv("JAXSPARSE_CACHE", "0")
@@ -179,3 +180,26 @@ def test_a_kept_trace_answers_as_a_fresh_one(fit, folder, monkeypatch):
     fresh = run()
     assert jax.tree.structure(kept) == jax.tree.structure(fresh)
     np.testing.assert_allclose(kept.coef, fresh.coef, atol=1e-5)
+
+
+def test_a_threshold_that_the_user_sets_later_stays(folder):
+    new_run(doubled, np.ones(2))
+    jax.config.update("jax_compilation_cache_dir", str(folder.parent / "theirs"))
+    jax.config.update(QUICKEST, 0)
+    new_run(doubled, np.ones(5))
+    assert jax.config.values[QUICKEST] == 0 and any((folder.parent / "theirs").iterdir())
+
+
+@pytest.mark.parametrize("after_a_fit", [False, True])
+def test_no_trace_is_kept_once_the_source_has_changed(folder, after_a_fit, monkeypatch):
+    keys, put = [], cache.Store.put
+    monkeypatch.setattr(cache.Store, "put", lambda *given: keys.append(given[1]) or put(*given))
+    new_run(n_distinct, np.ones(2))
+    assert any(key.startswith("trace") for key in keys)
+    keys.clear()
+    (folder.parent / "edited.py").touch()
+    monkeypatch.setattr(traces, "_PACKAGE", folder.parent)
+    if not after_a_fit:
+        traces._code.cache_clear()
+    assert new_run(n_distinct, np.float32([3, 2, 2])) == 2
+    assert keys and not any(key.startswith("trace") for key in keys)
