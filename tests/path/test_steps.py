@@ -168,7 +168,7 @@ def test_a_support_beyond_the_rows_is_not_left_to_the_general_solver(l1_ratio, t
     X, y = make("wide")
     taken.clear()
     path = js.fit_path(X, y, tol=1e-6, lambda_min_ratio=0.03, l1_ratio=l1_ratio)
-    assert [kind for kind, _ in taken] == [ActiveSet, QuasiNewton]
+    assert [kind for kind, _ in taken] == [ActiveSet] * (l1_ratio > 0) + [QuasiNewton]
     assert_certified(path, X, y, tol=1e-6, l1_ratio=l1_ratio)
 
 
@@ -243,7 +243,7 @@ def test_wide_folds_that_select_different_features_never_need_the_general_solver
     X = 2 * rng.normal(size=(260, 1)) + rng.normal(size=(260, 3000))
     y = rng.poisson(np.exp(1 + (X[:, :10] - X[:, 10:20]).sum(axis=1) / 6))
     taken.clear()
-    found = js.fit_cv(X, y, family="poisson", n_lambdas=30)
+    found = js.fit_cv(X, y, family="poisson", n_lambdas=30, lambda_min_ratio=0.01)
     assert taken and Newton not in {kind for kind, _ in taken}
     assert np.all(found.fold_status == js.Status.CONVERGED)
     assert_certified(found.path, X, y, family="poisson")

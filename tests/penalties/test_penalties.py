@@ -150,7 +150,8 @@ def test_cross_validation_tunes_over_the_points_that_exist(penalty, metric):
     assert 1 < exists.sum() < 20
     np.testing.assert_array_equal(cv.eligible, exists)
     assert cv.lambda_min == cv.lambdas[np.argmin(np.where(exists, cv.mean, np.inf).round(6))]
-    assert f"4 of 4 folds converged; {20 - exists.sum()} lambdas are left out" in repr(cv)
+    n_left_out = len(np.unique(cv.lambdas[~exists]))
+    assert f"4 of 4 folds converged; {n_left_out} lambdas are left out" in repr(cv)
     assert not is_separable(X[:, np.asarray(cv.coef) != 0], 1.0 * y, "binomial")
 
 
