@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from jaxsparse._datasets.files import read_npz
-from jaxsparse._runtime.cache import MOST_BYTES, trim
+from jaxsparse._inputs.cache import MOST_BYTES, trim
 from tests import accelerator  # noqa: F401
 
 # Compiling is most of the suite's time, and these flags make it six times shorter.

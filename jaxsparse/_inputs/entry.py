@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from jaxsparse._inputs.alignment import PER_ROW, in_row_order
+from jaxsparse._inputs.cache import keep_compiled_programs
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.identifiers import refuse_record_numbers
-from jaxsparse._runtime.cache import keep_compiled_programs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

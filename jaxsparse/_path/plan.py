@@ -97,9 +97,13 @@ class Plan:
         return tuple(map(str, self.steps))
 
     def widened_to(self, budget: int | None) -> "Plan":
-        """With as many groups side by side as so many bytes hold."""
-        budget = budget and max(budget - (self.paused_bytes or 0), 1)
-        return dataclasses.replace(self, width=batch_width(self.n_groups, self.group_bytes, budget))
+        """With as many groups side by side as so many bytes hold. Legs may take a quarter."""
+        held = self.paused_bytes
+        if budget is not None and held:
+            held = held if held <= min(budget // 4, budget - self.group_bytes) else None
+            budget -= held or 0
+        width = batch_width(self.n_groups, self.group_bytes, budget)
+        return dataclasses.replace(self, width=width, paused_bytes=held)
 
     def alone(self) -> "Plan":
         """For one more fit beside a batch."""
@@ -165,8 +169,7 @@ def plan_path(
         holds_paths = options.recipe.has_refit or (keeps_path and batches_are_wide())
         state = itemsize * n_classes * _PAUSED_VECTORS * (size + rows) + path_bytes * holds_paths
         held = 2 * state * n_members * (n_groups > 1)  # before a leg, and after it
-        allowed = max(_GROUP_BYTES, 4 * options.storage.matrix_bytes(n, p, options.tol.dtype))
-        if held <= (allowed if budget is None else min(allowed, budget - group_bytes)):
+        if held <= max(_GROUP_BYTES, 4 * options.storage.matrix_bytes(n, p, options.tol.dtype)):
             plan = dataclasses.replace(plan, paused_bytes=held)
     return dataclasses.replace(plan, takes_turns=options.storage.is_sharded).widened_to(budget)
 

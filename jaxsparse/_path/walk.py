@@ -183,9 +183,11 @@ def advance(
         further = _certify(nearby, keep, control, walk, block, working, proposal, is_detour)
         further = _look_ahead(problem, lambdas, control, further)
         # A member that only paused will go on. What it has recorded lies past its position.
-        needed = ["step"] if until is None else [name for name in Walk._fields if name != "path"]
-        new, old = ({name: getattr(own, name) for name in needed} for own in (further, walk))
-        further = further._replace(**unless_idle(is_running, new, old))
+        if until is None:
+            further = further._replace(step=unless_idle(is_running, further.step, walk.step))
+        else:
+            new, old = (own._replace(path=None) for own in (further, walk))  # type: ignore[arg-type]
+            further = unless_idle(is_running, new, old)._replace(path=further.path)
         return further._replace(step=common_capacity(control.steps, further.step))
 
     return in_lockstep(

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxsparse._inputs.cache import keep_compiled_programs
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.memory import platform
 from jaxsparse._inputs.tracing import outside_any_transform
-from jaxsparse._runtime.cache import keep_compiled_programs
 from jaxsparse._runtime.policy import cores
 from jaxsparse._runtime.traces import with_kept_trace
 

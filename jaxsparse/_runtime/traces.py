@@ -21,8 +21,8 @@ import jaxlib
 import numpy as np
 import psutil
 
+from jaxsparse._inputs.cache import own_store
 from jaxsparse._inputs.memory import platform
-from jaxsparse._runtime.cache import own_store
 from jaxsparse._runtime.policy import batches_are_wide, room
 
 _PACKAGE = Path(__file__).parents[1]

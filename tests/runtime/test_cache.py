@@ -14,8 +14,9 @@ from jax._src import compilation_cache
 
 import jaxsparse as js
 from jaxsparse._families import FAMILIES
+from jaxsparse._inputs import cache
 from jaxsparse._path.records import n_distinct
-from jaxsparse._runtime import cache, compiling, traces
+from jaxsparse._runtime import compiling, traces
 from tests.problems import make
 
 QUICKEST = "jax_persistent_cache_min_compile_time_secs"

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import jaxsparse as js
 from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.buckets import bucket
-from jaxsparse._path import walk
+from jaxsparse._path import legs, walk
 from jaxsparse._runtime.compiling import compiler_options
 from jaxsparse._rvm.options import RVMOptions
 from jaxsparse._rvm.pipeline import solve_rvm
@@ -109,14 +109,15 @@ def test_calls_from_several_threads_agree_and_leave_blas_as_it_was():
 
 @pytest.mark.parametrize("name", ["fit_path", "fit_glm", "fit_cv"])
 def test_a_direct_call_factorises_on_one_thread(name, monkeypatch):
-    fit, advance, threads = getattr(js, name), walk.advance, set()
+    owner, stage = (legs, "_advance") if name == "fit_cv" else (walk, "advance")
+    fit, advance, threads = getattr(js, name), getattr(owner, stage), set()
     fit(X, y, **FITS[name])
 
     def watched(*arguments):
         threads.update(lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas")
         return advance(*arguments)
 
-    monkeypatch.setattr(walk, "advance", watched)
+    monkeypatch.setattr(owner, stage, watched)
     with threadpool_limits(2, user_api="blas"):
         fit(X, y, **FITS[name])
     assert threads == {1}

@@ -49,6 +49,8 @@ def size_study(
         # With too few folds to a split, reading its rows would be most of the work.
         each = max(available // -(-count // n_devices), 9 * copies)
         method = method.within(max(min(each, available) - copies, 1))
+    elif budget is not None:
+        method = method.within(max(budget - copies, 1))
     # Setting up holds a second copy.
     split_bytes = copies + max(method.cost((n_train, p)).bytes, own)
     missing, width = resumed or (count, 0)
