@@ -71,7 +71,7 @@ def test_only_the_results_read_their_private_fields():
         if layer_of(path) not in ("_results", "_models", "_resampling", "_runtime", "estimators")
         and node.attr[0] == "_" != node.attr[1]
         and node.attr not in ("_replace", "_asdict", "_getframe")
-        and ast.unparse(node.value) != "self"
+        and ast.unparse(node.value) not in ("self", "compilation_cache")  # the latter is JAX's
     }
     assert not reads
 
