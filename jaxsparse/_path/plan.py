@@ -1,7 +1,7 @@
 """Which steps a path takes, and how many fits run together.
 
 A plan decides which of the points that meet the certificate is found, and how fast. It depends on
-no clock and no earlier call. docs/performance.md says what each choice is worth.
+no clock and no earlier call.
 """
 
 import dataclasses
