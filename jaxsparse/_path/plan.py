@@ -14,6 +14,7 @@ from jaxsparse._path.options import PathOptions
 from jaxsparse._path.steps.accelerated import Accelerated
 from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._path.steps.newton import Newton
+from jaxsparse._path.steps.own_hessians import OwnHessians
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
 from jaxsparse._path.steps.shared_hessian import SharedHessian
 from jaxsparse._path.steps.step import ANY, BLOCK, Step
@@ -112,7 +113,8 @@ class Plan:
 
     def alone(self) -> "Plan":
         """For one more fit beside a batch."""
-        steps = tuple(dataclasses.replace(step, patience=ANY) for step in self.steps)
+        needed = (step for step in self.steps if not isinstance(step, OwnHessians))
+        steps = tuple(dataclasses.replace(step, patience=ANY) for step in needed)
         return dataclasses.replace(
             self, steps=steps, group=1, n_groups=1, width=1, may_end_early=False, paused_bytes=None
         )
@@ -166,6 +168,8 @@ def plan_path(
 
     # An eager call compiles only what it runs, and one plan lets all `l1_ratio`s share that.
     is_lazy = outside_any_transform() and not repeated
+    if not postpones and group > 1:
+        steps += _own_hessians(steps)
     if not postpones and (is_lazy or _may_outgrow(steps[-1], rows, size, options)):
         steps += _beyond_the_rows(steps[-1], rows, size, options)
     is_delicate = not options.recipe.kind.is_convex and n <= _STEADY_ROWS
@@ -277,6 +281,12 @@ def _cheaper_first(hessians: list[Step], n: int, group: int) -> list[Step]:
             trials.append(QuasiNewton(step.size, step.max_support, step.max_entering, turns))
     n_cheap = len(hessians) - len(trials)
     return [*hessians[:n_cheap], *trials, *hessians[n_cheap:]]
+
+
+def _own_hessians(steps: list[Step]) -> list[Step]:
+    """For when a group's shared Hessians give way."""
+    shared = [step for step in steps if isinstance(step, SharedHessian)]
+    return [OwnHessians(step.size, step.max_support, step.max_entering) for step in shared[-2:]]
 
 
 def _may_outgrow(step: Step, n: int, size: int, options: PathOptions) -> bool:

@@ -5,10 +5,12 @@ A multinomial fit takes a member for each class, and its verdicts hold for each 
 Shapes: G members, n rows, P coordinates, of which the first is the intercept.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxsparse._design.centred import Centred
 from jaxsparse._families.loss import Loss
@@ -29,6 +31,10 @@ class Point(NamedTuple):
     def restrict(self, index: jax.Array) -> "Point":
         """The point on a working set that holds its whole support."""
         return self._replace(coef=self.coef[:, index], gradient=self.gradient[:, index])
+
+    def member(self, number: jax.Array) -> "Point":
+        """As in `Problem`."""
+        return Point(self.lam, *(field[number][None] for field in self[1:]))
 
 
 class Problem(NamedTuple):
@@ -141,15 +147,21 @@ class Problem(NamedTuple):
         certificate = self.certificate._replace(size=self.certificate.size[:, index])
         return Problem(self.X.restrict(index), self.loss, self.penalty.restrict(index), certificate)
 
+    def member(self, number: jax.Array) -> "Problem":
+        """One member, as a group of one. A slice clamps, so a row that all share is its own."""
+        return self._map_members(lambda field: lax.dynamic_slice_in_dim(field, number, 1))
+
     def repeated(self, count: int) -> "Problem":
         """A group of so many copies of this one's only fit."""
+        return self._map_members(lambda field: jnp.tile(field, (count, 1)[: field.ndim]))
 
-        def tiled(field: jax.Array) -> jax.Array:
-            return jnp.tile(field, (count, 1)[: field.ndim]) if field.ndim else field
+    def _map_members(self, function: Callable[[jax.Array], jax.Array]) -> "Problem":
+        def mapped(field: jax.Array) -> jax.Array:
+            return function(field) if field.ndim else field
 
-        X = Centred(self.X.design, tiled(self.X.mean), tiled(self.X.inverse_scale))
-        certificate = jax.tree.map(tiled, self.certificate)
-        return Problem(X, self.loss.map(tiled), self.penalty.map(tiled), certificate)
+        X = Centred(self.X.design, mapped(self.X.mean), mapped(self.X.inverse_scale))
+        certificate = jax.tree.map(mapped, self.certificate)
+        return Problem(X, self.loss.map(mapped), self.penalty.map(mapped), certificate)
 
     def for_each(self, lambdas: jax.Array) -> "Problem":
         """This one's only fit, for coefficients with a row for each lambda and class."""

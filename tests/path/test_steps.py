@@ -25,11 +25,12 @@ from jaxsparse._path.plan import plan_path
 from jaxsparse._path.posing import pose
 from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._path.steps.newton import Newton
+from jaxsparse._path.steps.own_hessians import OwnHessians
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
 from jaxsparse._path.steps.shared_hessian import SharedHessian
 from jaxsparse._runtime import devices
 from tests.certificates import assert_certified, concave_objective
-from tests.problems import make
+from tests.problems import make, make_survival
 from tests.record_peers import problem
 from tests.resampling.test_study import SETTINGS
 
@@ -199,16 +200,21 @@ def test_the_quasi_newton_step_finds_minima_as_low_as_the_general_solvers(penalt
     assert abs(np.mean(ratios) - 1) < 0.005
 
 
-def validate_with(steps, X, y):
+FOUR_FOLDS = {"folds": np.arange(120) % 4, "n_lambdas": 20, "lambda_min_ratio": 1e-3}
+
+
+def validate_with(steps, X, y, **options):
     def planned(*arguments, **options):
-        return dataclasses.replace(plan_path(*arguments, **options), steps=(*steps, GENERAL))
+        plan = plan_path(*arguments, **options)
+        return dataclasses.replace(plan, steps=(*steps, plan.steps[-1]))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cv, "plan_path", planned)
-        return js.fit_cv(X, y, folds=np.arange(len(y)) % 4, n_lambdas=20, lambda_min_ratio=1e-3)
+        return js.fit_cv(X, y, **FOUR_FOLDS, **options)
 
 
 GROUP_STEPS = {name: STEPS[name] for name in ("quasi-Newton", "shared Hessian")}
+GROUP_STEPS["own Hessians"] = OwnHessians(ANY, ANY, ANY)
 
 
 @pytest.mark.parametrize("name", GROUP_STEPS)
@@ -223,18 +229,55 @@ def test_each_step_solves_a_group_of_folds_without_help(name, taken, seed):
     np.testing.assert_allclose(found.mean, validate_with([], X, y).mean, rtol=2e-3)
 
 
+def with_lone_rows(X):
+    """Each of four folds lacks the row that is all of one column."""
+    X[np.arange(4), np.arange(4)] *= 1e4
+    return X
+
+
 @pytest.mark.filterwarnings("ignore:.* is at the small end")
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6))
-def test_folds_that_one_hessian_does_not_fit_go_to_the_general_solver(taken, seed):
+def test_folds_that_one_hessian_does_not_fit_get_their_own(taken, seed):
     X, y = make("tall", seed=seed)
-    X[np.arange(4), np.arange(4)] *= 1e4  # each fold lacks the row that is all of one column
-    steps = [SharedHessian(ANY, ANY, ANY, patience=24)]
     taken.clear()
-    found = validate_with(steps, X, y)
-    assert [kind for kind, _ in taken[:2]] == [SharedHessian, Newton]
+    found = js.fit_cv(with_lone_rows(X), y, **FOUR_FOLDS)
+    assert [kind for kind, _ in taken[:2]] == [SharedHessian, OwnHessians]
     assert np.all(found.fold_status == js.Status.CONVERGED)
     assert_certified(found.path, X, y)
+
+
+@pytest.mark.filterwarnings("ignore:.* is at the small end")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": "gaussian", "offset": np.linspace(0, 1, 120)},
+        {"family": "poisson", "sample_weight": 1.0 + np.arange(120) % 3},
+        {"family": "cox"},
+        {"feature_groups": np.arange(8) // 2, "l1_ratio": 0.5},
+    ],
+    ids=["offset", "weights", "cox", "groups"],
+)
+def test_a_fold_with_its_own_hessian_solves_its_own_problem(taken, options):
+    if options.get("family") == "cox":
+        X, fields = make_survival("tall", late=True)
+        y = js.Survival(*fields)
+    else:
+        X, y = make("tall", options.get("family", "binomial"))
+    taken.clear()
+    found = validate_with([GROUP_STEPS["own Hessians"]], X, y, **options)
+    assert taken == [(OwnHessians, 0)]
+    assert np.all(found.fold_status == js.Status.CONVERGED)
+    np.testing.assert_allclose(found.mean, validate_with([], X, y, **options).mean, rtol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.* is at the small end")
+def test_folds_get_their_own_hessians_under_jit_too():
+    X, y = make("tall")
+    validate = functools.partial(js.fit_cv, **FOUR_FOLDS)
+    found, eager = jax.jit(validate)(with_lone_rows(X), y), validate(X, y)
+    assert np.all(found.fold_status == js.Status.CONVERGED)
+    np.testing.assert_allclose(found.mean, eager.mean, rtol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.* is at the small end")
@@ -355,7 +398,7 @@ def test_what_is_certified_among_nearly_equal_columns_is_finite(family, seed, sp
 
 
 @pytest.mark.parametrize("n", [100, 36_864, 40_001])
-def test_a_hessian_summed_in_blocks_misses_no_row(n):
+def test_a_hessian_misses_no_row(n):
     rng = np.random.default_rng(0)
     columns, weight = (
         np.float32(rng.integers(-3, 4, (3, n))),
