@@ -168,8 +168,8 @@ def plan_path(
 
     # An eager call compiles only what it runs, and one plan lets all `l1_ratio`s share that.
     is_lazy = outside_any_transform() and not repeated
-    if not postpones and group > 1:
-        steps += _own_hessians(steps)
+    if not postpones and group > 1 and isinstance(last := steps[-1], SharedHessian):
+        steps.append(OwnHessians(last.size, last.max_support, last.max_entering))
     if not postpones and (is_lazy or _may_outgrow(steps[-1], rows, size, options)):
         steps += _beyond_the_rows(steps[-1], rows, size, options)
     is_delicate = not options.recipe.kind.is_convex and n <= _STEADY_ROWS
@@ -281,12 +281,6 @@ def _cheaper_first(hessians: list[Step], n: int, group: int) -> list[Step]:
             trials.append(QuasiNewton(step.size, step.max_support, step.max_entering, turns))
     n_cheap = len(hessians) - len(trials)
     return [*hessians[:n_cheap], *trials, *hessians[n_cheap:]]
-
-
-def _own_hessians(steps: list[Step]) -> list[Step]:
-    """For when a group's shared Hessians give way."""
-    shared = [step for step in steps if isinstance(step, SharedHessian)]
-    return [OwnHessians(step.size, step.max_support, step.max_entering) for step in shared[-2:]]
 
 
 def _may_outgrow(step: Step, n: int, size: int, options: PathOptions) -> bool:
