@@ -37,13 +37,17 @@ class Certificate(NamedTuple):
         relative_to_lam = 100 * self.tol * lam * self.lam_scale
         return jnp.minimum(self.tol * self.g0, jnp.maximum(relative_to_lam, rounding))
 
+    def is_hopeless(self, lam: jax.Array) -> jax.Array:
+        """Whether the rounding that is expected leaves no room to aim for."""
+        return self.expected_error > _HOPELESS * self.threshold(lam)
+
     def target(self, lam: jax.Array) -> jax.Array:
         """What solvers aim for: enough below the threshold for a recomputation to confirm it."""
         threshold = self.threshold(lam)
         usual = jnp.maximum(
             0.95 * threshold - 64 * jnp.finfo(lam.dtype).eps * self.g0, threshold / 2
         )
-        error = jnp.where(self.expected_error > _HOPELESS * threshold, 0, self.expected_error)
+        error = jnp.where(self.is_hopeless(lam), 0, self.expected_error)
         return jnp.minimum(usual, 0.95 * threshold - error)
 
     def judge(

@@ -397,6 +397,23 @@ def test_what_is_certified_among_nearly_equal_columns_is_finite(family, seed, sp
     assert np.isfinite(path.coef).all() and np.isfinite(path.kkt).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*STALLED")
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+@pytest.mark.parametrize("seed", range(2))
+def test_where_huge_coefficients_cancel_the_solver_stops_at_rounding(family, seed):
+    rng = np.random.default_rng(seed)
+    X, contrast = rng.normal(size=(120, 40)), rng.normal(size=120)
+    X[:, 1] = X[:, 0] + 3e-4 * contrast
+    y = {
+        "gaussian": lambda: 2 * contrast + rng.normal(size=120),
+        "binomial": lambda: 1.0 * (2 * contrast + rng.logistic(size=120) > 0),
+        "poisson": lambda: rng.poisson(np.exp(contrast)),
+    }[family]()
+    path = js.fit_path(X, y, family=family, lambda_min_ratio=1e-5, n_lambdas=30)
+    assert set(path.status.tolist()) == {js.Status.CONVERGED, js.Status.STALLED}
+    assert path.coef[-1, 1] > 1000  # it has not stopped short of the contrast
+
+
 @pytest.mark.parametrize("n", [100, 36_864, 40_001])
 def test_a_hessian_misses_no_row(n):
     rng = np.random.default_rng(0)

@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.problem import Point, Problem
+from jaxsparse._path.rounding import rounding_error
 from jaxsparse._path.steps.coordinate_descent import Move, minimise_model
 from jaxsparse._path.steps.step import Block, Proposal, Step
 
@@ -54,7 +55,8 @@ class Newton(Step):
             max_steps = block.max_steps - jnp.where(row == 0, block.spent, 0)
             max_steps = jnp.where(unfinished(state), max_steps, 0)
             point = point._replace(lam=block.lambdas[row])
-            point, status, steps = self.minimise(problem, point, max_steps)
+            nearby = problem.expecting(rounding_error(problem, point))  # it can leap within a block
+            point, status, steps = self.minimise(nearby, point, max_steps)
             proposal = proposal._replace(failure=proposal.failure.at[row].set(status))
             return proposal.extend(point, jnp.bool_(True), steps), point
 
@@ -95,8 +97,8 @@ def proximal_newton(
         coef, decrease = _line_search(convex, point, proposal, pending(state))
         point = problem.point(lam, problem.settled(coef))
         violation = problem.violation(point)
-        noise = eps**1.5 * problem.total(loss.deviance(point.eta)) / 2
-        progress = (violation < 0.99 * state.least_violation) | (decrease > noise)
+        progress = violation < 0.99 * state.least_violation
+        progress |= decrease > _idle_decrease(problem, point)
         return _Descent(
             point,
             violation,
@@ -112,6 +114,19 @@ def proximal_newton(
     )
     status = jnp.where(pending(end), Status.MAX_STEPS.value, Status.STALLED.value)
     return end.point, status.astype(jnp.int32), end.steps
+
+
+def _idle_decrease(problem: Problem, point: Point) -> jax.Array:
+    """What a step can take off the objective by fitting rounding errors, (G,).
+
+    Where large coefficients cancel, each new linear predictor has new errors of their size.
+    Outliers inflate that estimate, so it counts only where no certificate is within reach.
+    """
+    eps, loss, certificate = jnp.finfo(point.coef.dtype).eps, problem.loss, problem.certificate
+    squared_error = jnp.sum((eps * point.coef * certificate.size) ** 2, axis=1)
+    cancelled = squared_error * jnp.sum(loss.curvature(point.eta), axis=1)
+    cancelled = jnp.where(certificate.is_hopeless(point.lam), cancelled, 0)
+    return problem.total(eps**1.5 * loss.deviance(point.eta) + cancelled) / 2
 
 
 class _LineSearch(NamedTuple):
