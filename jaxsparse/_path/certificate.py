@@ -37,9 +37,9 @@ class Certificate(NamedTuple):
         relative_to_lam = 100 * self.tol * lam * self.lam_scale
         return jnp.minimum(self.tol * self.g0, jnp.maximum(relative_to_lam, rounding))
 
-    def is_hopeless(self, lam: jax.Array) -> jax.Array:
-        """Whether the rounding that is expected leaves no room to aim for."""
-        return self.expected_error > _HOPELESS * self.threshold(lam)
+    def is_hopeless(self, lam: jax.Array, error: jax.Array) -> jax.Array:
+        """Whether so much rounding error leaves no room to aim for."""
+        return error > _HOPELESS * self.threshold(lam)
 
     def target(self, lam: jax.Array) -> jax.Array:
         """What solvers aim for: enough below the threshold for a recomputation to confirm it."""
@@ -47,7 +47,7 @@ class Certificate(NamedTuple):
         usual = jnp.maximum(
             0.95 * threshold - 64 * jnp.finfo(lam.dtype).eps * self.g0, threshold / 2
         )
-        error = jnp.where(self.is_hopeless(lam), 0, self.expected_error)
+        error = jnp.where(self.is_hopeless(lam, self.expected_error), 0, self.expected_error)
         return jnp.minimum(usual, 0.95 * threshold - error)
 
     def judge(
@@ -56,7 +56,7 @@ class Certificate(NamedTuple):
         """Whether a point meets the rule with room for its rounding `error`, and its solver's
         `failure`, which is now 0 wherever another try could help."""
         threshold = self.threshold(lam)
-        is_close, is_hopeless = violation <= threshold, error > _HOPELESS * threshold
+        is_close, is_hopeless = violation <= threshold, self.is_hopeless(lam, error)
         aimed_too_high = is_close & (self.expected_error < 0.9 * error)
         failure = jnp.where(
             is_close & is_hopeless, Status.STALLED.value, jnp.where(aimed_too_high, 0, failure)

@@ -112,7 +112,7 @@ class Plan:
         return dataclasses.replace(self, width=width, paused_bytes=held)
 
     def alone(self) -> "Plan":
-        """For one more fit beside a batch."""
+        """For one more fit beside a batch. The Hessian that it shares is its own."""
         needed = (step for step in self.steps if not isinstance(step, OwnHessians))
         steps = tuple(dataclasses.replace(step, patience=ANY) for step in needed)
         return dataclasses.replace(
@@ -168,6 +168,7 @@ def plan_path(
 
     # An eager call compiles only what it runs, and one plan lets all `l1_ratio`s share that.
     is_lazy = outside_any_transform() and not repeated
+    # Few fits need the next two kinds of step, so they are postponed with the general solver.
     if not postpones and group > 1 and isinstance(last := steps[-1], SharedHessian):
         steps.append(OwnHessians(last.size, last.max_support, last.max_entering))
     if not postpones and (is_lazy or _may_outgrow(steps[-1], rows, size, options)):

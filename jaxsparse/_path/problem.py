@@ -148,7 +148,9 @@ class Problem(NamedTuple):
         return Problem(self.X.restrict(index), self.loss, self.penalty.restrict(index), certificate)
 
     def member(self, number: jax.Array) -> "Problem":
-        """One member, as a group of one. A slice clamps, so a row that all share is its own."""
+        """One member, as a group of one. The classes of a fit cannot be parted so."""
+        assert self.n_classes == 1
+        # A slice clamps, so a row that all members share is each one's.
         return self._map_members(lambda field: lax.dynamic_slice_in_dim(field, number, 1))
 
     def repeated(self, count: int) -> "Problem":

@@ -411,7 +411,11 @@ def test_where_huge_coefficients_cancel_the_solver_stops_at_rounding(family, see
     }[family]()
     path = js.fit_path(X, y, family=family, lambda_min_ratio=1e-5, n_lambdas=30)
     assert set(path.status.tolist()) == {js.Status.CONVERGED, js.Status.STALLED}
-    assert path.coef[-1, 1] > 1000  # it has not stopped short of the contrast
+
+    with jax.enable_x64(True):  # it has not stopped short
+        exact = js.fit_path(X, y, family=family, lambdas=np.float64(path.lambdas), tol=1e-7)
+        assert exact.converged.all()
+    np.testing.assert_allclose(np.asarray(path.coef)[-4:, 1], np.asarray(exact.coef)[-4:, 1], 0.06)
 
 
 @pytest.mark.parametrize("n", [100, 36_864, 40_001])

@@ -55,8 +55,7 @@ class Newton(Step):
             max_steps = block.max_steps - jnp.where(row == 0, block.spent, 0)
             max_steps = jnp.where(unfinished(state), max_steps, 0)
             point = point._replace(lam=block.lambdas[row])
-            nearby = problem.expecting(rounding_error(problem, point))  # it can leap within a block
-            point, status, steps = self.minimise(nearby, point, max_steps)
+            point, status, steps = self.minimise(problem, point, max_steps)
             proposal = proposal._replace(failure=proposal.failure.at[row].set(status))
             return proposal.extend(point, jnp.bool_(True), steps), point
 
@@ -78,6 +77,7 @@ def proximal_newton(
     lam, loss = start.lam, problem.loss
     target = problem.certificate.target(lam)
     eps = jnp.finfo(lam.dtype).eps
+    is_hopeless = problem.certificate.is_hopeless(lam, rounding_error(problem, start))
 
     def pending(state: _Descent) -> jax.Array:
         # Written with > so that a NaN ends the loop instead of holding up the batch.
@@ -97,8 +97,10 @@ def proximal_newton(
         coef, decrease = _line_search(convex, point, proposal, pending(state))
         point = problem.point(lam, problem.settled(coef))
         violation = problem.violation(point)
-        progress = violation < 0.99 * state.least_violation
-        progress |= decrease > _idle_decrease(problem, point)
+        noise = eps**1.5 * problem.total(loss.deviance(point.eta)) / 2
+        # Outliers inflate this estimate, and rough steps gain little while much remains.
+        noise += jnp.where(is_hopeless & (n_solves == _MAX_SOLVES), _cancelling(problem, point), 0)
+        progress = (violation < 0.99 * state.least_violation) | (decrease > noise)
         return _Descent(
             point,
             violation,
@@ -116,17 +118,11 @@ def proximal_newton(
     return end.point, status.astype(jnp.int32), end.steps
 
 
-def _idle_decrease(problem: Problem, point: Point) -> jax.Array:
-    """What a step can take off the objective by fitting rounding errors, (G,).
-
-    Where large coefficients cancel, each new linear predictor has new errors of their size.
-    Outliers inflate that estimate, so it counts only where no certificate is within reach.
-    """
-    eps, loss, certificate = jnp.finfo(point.coef.dtype).eps, problem.loss, problem.certificate
-    squared_error = jnp.sum((eps * point.coef * certificate.size) ** 2, axis=1)
-    cancelled = squared_error * jnp.sum(loss.curvature(point.eta), axis=1)
-    cancelled = jnp.where(certificate.is_hopeless(point.lam), cancelled, 0)
-    return problem.total(eps**1.5 * loss.deviance(point.eta) + cancelled) / 2
+def _cancelling(problem: Problem, point: Point) -> jax.Array:
+    """What a step gains by fitting the rounding errors of huge coefficients that cancel, (G,)."""
+    errors = jnp.finfo(point.coef.dtype).eps * point.coef * problem.certificate.size
+    curvature = jnp.sum(problem.loss.curvature(point.eta), axis=1)
+    return problem.total(curvature * jnp.sum(errors**2, axis=1)) / 2
 
 
 class _LineSearch(NamedTuple):
