@@ -9,6 +9,7 @@ import numpy as np
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_flag
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import prepare_data, with_row_groups
 
 # How a function may read X, besides as one dense matrix.
@@ -47,9 +48,9 @@ def read_rows(
 
 
 def read_on_host(
-    X: Any, y: Any, reads: Collection[str], row_groups: Any, /, **arguments: Any
+    X: Any, y: Any, reads: Collection[str], row_groups: Any, /, order: Any = None, **arguments: Any
 ) -> tuple[Data, dict[str, Any]]:
-    """`read_rows` with any groups, for a procedure that sends the rows to every device itself."""
+    """`read_rows` with any groups and times, for a procedure that hands the rows out itself."""
     X = np.asarray(X) if isinstance(X, jax.Array) else X
     data, others = read_rows(X, y, reads, **arguments)
-    return with_row_groups(data, row_groups), others
+    return with_order(with_row_groups(data, row_groups), order), others

@@ -16,7 +16,7 @@ from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.survival import Survival
 
 # The arguments that have a value for each row of X. Those of the second kind have a column for it.
-PER_ROW = ("y", "Y", "sample_weight", "offset", "row_groups", "strata", "folds", "splits")
+PER_ROW = ("y", "Y", "sample_weight", "offset", "row_groups", "order", "strata", "folds", "splits")
 _ROWS_LAST = ("folds", "splits")
 
 

@@ -48,6 +48,7 @@ class Data:
     schema: Schema = dataclasses.field(metadata={"static": True})
     taken_from: Source | None = None  # where X is some rows of a larger matrix
     storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
+    order: Array | None = None  # (n,) ranks in time: a model is tested only on later rows
 
     @property
     def source(self) -> Source:
@@ -109,7 +110,7 @@ class Data:
 
     def for_solver(self, shape: tuple[int, int] | None = None) -> "Data":
         """What a solver reads. In an eager call it is padded to `shape`."""
-        data = dataclasses.replace(self.filled(), row_groups=None)
+        data = dataclasses.replace(self.filled(), row_groups=None, order=None)
         if not outside_any_transform():
             return data
         if not self.storage.is_plain:
@@ -123,7 +124,8 @@ class Data:
 
     def with_rows(self, n: int) -> "Data":
         """Everything but the matrices, padded to n rows."""
-        rows = {"outcome": self.outcome.padded(n), "row_groups": padded(self.row_groups, n)}
+        rows = {name: padded(getattr(self, name), n) for name in ("row_groups", "order")}
+        rows["outcome"] = self.outcome.padded(n)
         return dataclasses.replace(self, X=None, gaps=None, storage=Storage(), **rows)
 
     def host_columns(self, features: np.ndarray | slice) -> np.ndarray:
@@ -170,9 +172,11 @@ class Data:
     def take(self, rows: jax.Array) -> "Data":
         """Some of the rows. A number of -1 pads them with a weightless copy of the first."""
         index = jnp.where(rows < 0, rows[0], rows)
-        gaps, groups = jax.tree.map(lambda field: field[index], (self.gaps, self.row_groups))
+        fields = {name: getattr(self, name) for name in ("gaps", "row_groups", "order")}
+        fields = jax.tree.map(lambda field: field[index], fields)
         outcome = self.outcome.take(index)
         outcome = dataclasses.replace(outcome, weight=jnp.where(rows < 0, 0, outcome.weight))
-        fields = {"outcome": outcome, "gaps": gaps, "row_groups": groups}
         source = Source(self.X, index) if self.gaps is None and self.storage.is_plain else None
-        return dataclasses.replace(self, X=self.X[index], **fields, taken_from=source)
+        return dataclasses.replace(
+            self, X=self.X[index], outcome=outcome, **fields, taken_from=source
+        )

@@ -24,7 +24,7 @@ from jaxsparse._results.fit import reading_of, require_same_features
 _STOPPING = ("tol", "max_steps")
 _PENALISED = (
     *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
-    *("feature_groups", "grouped", "within_groups", "slope_weights"),
+    *("feature_groups", "grouped", "within_groups", "slope_weights", "screen"),
     *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
 )
 
