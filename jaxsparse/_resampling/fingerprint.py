@@ -27,6 +27,7 @@ def of_data(data: Data, key: jax.Array) -> dict[str, Any]:
             "row_groups": data.row_groups,
             "key (the seed)": np.asarray(jax.random.key_data(key)).tolist(),
         }
+        | ({} if data.order is None else {"order": data.order})
     )
 
 

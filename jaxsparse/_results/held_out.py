@@ -171,8 +171,19 @@ class StudyRows:
         return masks @ (weight * self.y) / (masks @ weight)
 
     @property
+    def is_rolling(self) -> bool:
+        """Whether each split trains on all the rows of the one before, as with a rolling origin."""
+        seen = (self.train | self.test)[:-1]
+        return len(seen) > 0 and not np.any(seen & ~self.train[1:])
+
+    @property
     def test_per_train(self) -> float:
-        """The test rows for each training row."""
+        """The test rows for each training row, which is how far the splits' scores correlate.
+
+        With a rolling origin it counts as 0: each block is new to all the splits before it.
+        """
+        if self.is_rolling:
+            return 0.0
         counted = self.weight > 0
         return float(np.sum(self.test & counted) / np.sum(self.train & counted))
 

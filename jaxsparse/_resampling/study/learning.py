@@ -12,6 +12,7 @@ import numpy as np
 from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._inputs.entry import takes_rows
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.again import reading_for
 from jaxsparse._models.catalogue import named_methods
 from jaxsparse._numerics.status import ConvergenceWarning
@@ -138,6 +139,11 @@ def learning_curve(
         raise ValueError(f"sizes must be a list of sample sizes, but it is {sizes!r}")
     if "n_samples" in options:
         raise ValueError("learning_curve takes no n_samples; it uses each of sizes in turn")
+    if options.get("order") is not None:
+        raise ValueError(
+            f"learning_curve draws its rows at random, so it takes no {spelled('order')}; with "
+            "that, the splits of mccv already train on ever more rows"
+        )
     ordered = tuple(sorted({as_count("each of sizes", size, 1) for size in sizes}))
     # Refuse the largest size now, rather than after the studies before it.
     of_rows = ("family", "sample_weight", "offset", "missing", "positive_class")

@@ -23,7 +23,7 @@ from jaxsparse._models.model import Model
 from jaxsparse._models.tuning import TunedModel
 from jaxsparse._resampling.fingerprint import of_data, require_same_everywhere
 from jaxsparse._resampling.study.one_split import of_methods, of_splits
-from jaxsparse._resampling.study.result import Study
+from jaxsparse._resampling.study.result import IN_TIME_ORDER, Study
 from jaxsparse._resampling.study.running import run_methods
 from jaxsparse._resampling.study.scores import method_result
 from jaxsparse._resampling.study.splits import SplitRule, Splits, given_splits
@@ -44,9 +44,9 @@ def mccv(
     key: Any = 0,
     protocol: str = "standard",
     methods: Any = None,
-    n_splits: int = 1000,
+    n_splits: int | None = None,
     n_samples: int | None = None,
-    train_fraction: float = 0.7,
+    train_fraction: float | None = None,
     n_folds: int = 10,
     n_repeats: int | None = None,
     family: str | None = None,
@@ -54,6 +54,7 @@ def mccv(
     metric: str | None = None,
     keep: Any = None,
     row_groups: Any = None,
+    order: Any = None,
     splits: tuple[Any, Any] | None = None,
     true_coef: Any = None,
     feature_names: Sequence[str] | None = None,
@@ -87,10 +88,12 @@ def mccv(
             of `(X, y)` that returns a fit or `(coef, intercept)`. The function also gets those of
             `key`, `sample_weight`, `offset` and `keep` that it names. Its `y` is (n, K) indicators
             for several classes, and a `Survival` for Cox's model.
-        n_splits: The number of splits, unless `splits` gives them.
+        n_splits: The number of splits, unless `splits` gives them; by default 1000, or 5 with
+            `order`.
         n_samples: The rows that each split draws, for training and testing together; by default
             as many as there are. Balanced classes get `n_samples // 2` each.
-        train_fraction: The fraction of each class, or of each kind of row group, to train on.
+        train_fraction: The fraction of each class, or of each kind of row group, to train on; by
+            default 0.7. With `order`, that of the rows in the first split; by default 0.5.
         n_folds: The folds of each cross-validation.
         n_repeats: The cross-validations in each split; by default 1, or the paper's 10.
         family: As in `fit_path`; by default "binomial", or that of a fit among the methods.
@@ -101,6 +104,10 @@ def mccv(
         keep: Features that every model holds, unpenalised: names, positions or a boolean mask.
         row_groups: (n,) labels. Rows with the same label stay on one side of every split and
             fold.
+        order: (n,) times, as numbers or dates. The rows after the first `train_fraction` are cut
+            into `n_splits` consecutive blocks, and each split tests on one and trains on all that
+            is earlier. Equal times stay together. Of `row_groups`, a block tests only those that
+            begin in it. Your own `splits` must test on later rows than they train on.
         splits: Your own `(train, test)` boolean masks, each (n_splits, n).
         true_coef: (p,) known coefficients, for measuring how well each method finds them.
         feature_names: (p,) names; by default a frame's.
@@ -109,7 +116,7 @@ def mccv(
         lambda_min_ratio: As in `fit_path`.
         rvm_max_features: The `max_features` of `fit_rvm`.
         checkpoint: A folder that keeps each finished chunk. The same call carries on from it, and
-            a larger `n_splits` or another method adds to it.
+            a larger `n_splits` (but not with `order`) or another method adds to it.
         memory_budget: The bytes of working memory on each accelerator, or for all of a process's
             CPU cores; by default 85% of an accelerator's or half of the host's, if so much is free.
         progress: Whether to show a progress bar; by default only on a terminal.
@@ -135,6 +142,8 @@ def mccv(
         if checkpoint is not None or jax.process_count() > 1:
             settings = of_data(data, key) | rule.settings()
             settings |= of_splits(drawn, are_given=splits is not None)
+            if data.order is not None:  # their number decides where every block ends
+                settings["n_splits"] = len(drawn.train)
             by_method = of_methods(chosen, data, drawn)
         store = None if checkpoint is None else Checkpoint(checkpoint, settings, by_method)
     call = {"n_splits": len(drawn.train), "checkpoint": store is not None}
@@ -192,14 +201,15 @@ def prepare_study(
     key: jax.Array | None,
     protocol: str,
     methods: Any,
-    n_splits: int,
+    n_splits: int | None,
     n_samples: int | None,
-    train_fraction: float,
+    train_fraction: float | None,
     family: str | None,
     balance: bool | None,
     metric: str | None,
     keep: Any,
     row_groups: Any,
+    order: Any,
     splits: Any,
     true_coef: Any,
     feature_names: Any,
@@ -213,7 +223,7 @@ def prepare_study(
     methods = named_methods(default_methods(family) if methods is None else methods)
     require_no_options(methods.values(), own_options(options | {"metric": metric}))
     options = reading_for(methods.values(), options | {"family": family})
-    data, options = read_on_host(X, y, ("sparse",), row_groups, **options)
+    data, options = read_on_host(X, y, ("sparse",), row_groups, order=order, **options)
     data = with_groups_of(methods.values(), data)
     names = as_names(feature_names, data.X.shape[1])
     if data.schema.columns is None:  # so that labels can match them
@@ -223,9 +233,12 @@ def prepare_study(
 
     rule = SplitRule.checked(data, protocol, train_fraction, balance, n_samples, splits)
     if splits is None:
+        is_random = data.order is None
+        if n_splits is None:
+            n_splits = 1000 if is_random else 5
         n_splits = as_count("n_splits", n_splits, 1)
         _require_room_for_results(data, n_splits, methods, f"lower {spelled('n_splits')}")
-        drawn = rule.draw(key, data, 1 if key is None else n_splits)
+        drawn = rule.draw(key, data, 1 if key is None and is_random else n_splits)
     else:
         drawn = given_splits(key, splits, data)
         _require_room_for_results(data, n_splits := len(drawn.train), methods, "give fewer splits")
@@ -254,6 +267,7 @@ def _describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
     seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
     is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
     sentences = ["The splits were supplied by the analyst"] * are_given
+    sentences += [IN_TIME_ORDER] * (data.order is not None)
     if data.row_groups is not None:
         groups = count_units(np.ones(len(data.y), bool), data)
         sentences.append(f"Rows were kept together in {groups} groups, in every split and fold")

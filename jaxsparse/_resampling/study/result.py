@@ -46,6 +46,7 @@ from jaxsparse._results.report import (
 )
 
 _METHODS_SIDE_BY_SIDE = 4
+IN_TIME_ORDER = "Rows were taken in time order: every split was tested on later rows than it saw"
 
 
 @jax.tree_util.register_dataclass
@@ -105,7 +106,8 @@ class Study(Summarised):
     ) -> Comparison:
         """Test whether two methods score differently, allowing for the splits' overlap.
 
-        The claim is about their mean scores over data sets like this one.
+        The claim is about their mean scores over data sets like this one. With `order`, it is a
+        paired t-test over the blocks, about the splits' own models.
 
         Args:
             first: A method's name.
@@ -183,8 +185,9 @@ class Study(Summarised):
     def _lines(self) -> list[str]:
         splits = f"{len(self.train)} splits" if len(self.train) > 1 else "1 split"
         counts = outcome_counts(self).items()
+        scheme = "Validation in time order" if is_in_time(self) else "Monte Carlo cross-validation"
         lines = [
-            f"Monte Carlo cross-validation ({describe_outcome(self.family, self._labels)})",
+            f"{scheme} ({describe_outcome(self.family, self._labels)})",
             f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
             f"with {self._results[0].coef.shape[-1]} features",
             *["Rows: " + ", ".join(f"{kind} ({count:,})" for kind, count in counts)] * bool(counts),
@@ -198,7 +201,9 @@ class Study(Summarised):
             "Selected most often, with the fraction of splits",
             *self._frequency_table(),
             "",
-            "Splits overlap, so spreads are not standard errors: report the intervals.",
+            "Each split trains on all the rows before its block, so their selections are alike."
+            if is_rolling(self)
+            else "Splits overlap, so spreads are not standard errors: report the intervals.",
         ]
         if self.balanced:
             lines.append("Classes were balanced, which shifts probabilities towards the rarer one.")
@@ -234,7 +239,7 @@ class Study(Summarised):
             return []
         return [
             "",
-            "95% intervals, corrected for overlap",
+            f"95% intervals, {'over the blocks' if is_rolling(self) else 'corrected for overlap'}",
             *self._side_by_side(column),
             "  * Its interval shows only the error from the number of splits.",
         ]
@@ -324,6 +329,17 @@ def accounts_of(study: Study) -> dict[str, Account | None]:
 def setup_of(study: Study) -> str | None:
     """Sentences on the seed and on how rows were treated, if that was recorded."""
     return study._setup
+
+
+def is_in_time(study: Study) -> bool:
+    """Whether it was given the rows' `order`."""
+    return IN_TIME_ORDER in (study._setup or "")
+
+
+def is_rolling(study: Study) -> bool:
+    """Whether its test rows are successive blocks, which do not overlap."""
+    rows = study._results[0]._rows
+    return rows is not None and rows.is_rolling
 
 
 def problems_of(study: Study) -> list[str]:

@@ -137,7 +137,9 @@ class MethodResult:
     def interval(self, metric: str | None = None, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the mean of a test score, corrected for the splits' overlap.
 
-        It is for the method's score on new rows, averaged over data sets like this one.
+        It is for the method's score on new rows, averaged over data sets like this one. With
+        `order`, the blocks do not overlap, and it is Student's interval over them: for the mean
+        score of the splits' own models, in periods like those.
 
         Args:
             metric: A score, such as "auc" or "mse"; by default AUC, or else the family's error.

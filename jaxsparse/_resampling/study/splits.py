@@ -1,4 +1,4 @@
-"""The study's training and test rows: drawn by row, drawn by group, or given."""
+"""The study's training and test rows: drawn by row or by group, cut in time, or given."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -83,9 +83,15 @@ class SplitRule:
         splits: Any,
     ) -> "SplitRule":
         is_paper = as_choice("protocol", protocol, ("standard", "paper")) == "paper"
-        can_balance = data.labels is not None and splits is None
+        is_ordered = data.order is not None
+        can_balance = data.labels is not None and splits is None and not is_ordered
         by_default = is_paper and can_balance and data.outcome.is_binary
         balance = by_default if balance is None else as_flag("balance", balance)
+        if is_ordered and (balance or n_samples is not None):
+            raise ValueError(
+                f"{spelled('balance' if balance else 'n_samples')} draws rows at random, so it "
+                f"cannot be combined with {spelled('order')}, which takes them as they come"
+            )
         if balance and not can_balance:
             raise ValueError("balance applies only to classes, in splits that the study draws")
         if data.labels is not None:
@@ -94,6 +100,8 @@ class SplitRule:
             n_samples = as_count("n_samples", n_samples, 1)
             if splits is not None or data.row_groups is not None:
                 raise ValueError("n_samples cannot be combined with splits or row_groups")
+        if train_fraction is None:
+            train_fraction = 0.5 if is_ordered else 0.7
         fraction = as_scalar(
             "train_fraction",
             train_fraction,
@@ -113,6 +121,8 @@ class SplitRule:
         }
 
     def draw(self, key: jax.Array | None, data: Data, n_splits: int) -> Splits:
+        if data.order is not None:
+            return ordered_splits(key, data, self.train_fraction, n_splits)
         if data.row_groups is not None:
             return draw_grouped_splits(key, data, self.train_fraction, self.balance, n_splits)
         strata = plan_strata(data, self.train_fraction, self.balance, self.n_samples)
@@ -220,6 +230,50 @@ def draw_grouped_splits(
     )
 
 
+def ordered_splits(
+    key: jax.Array | None, data: Data, train_fraction: float, n_splits: int
+) -> Splits:
+    """A rolling origin: each split tests on the next block of time, and trains on all before it.
+
+    A group that has begun by the origin is trained on, so its later rows are not tested.
+    """
+    assert data.order is not None
+    time, usable = np.asarray(data.order), data.weight > 0
+    units = np.arange(len(time)) if data.row_groups is None else data.row_groups
+    first = np.full(units.max() + 1, time.max())
+    np.minimum.at(first, units[usable], time[usable])
+    begins = first[units]
+    origins = _origins(time[usable], begins[usable], train_fraction, n_splits)[:, None]
+    ends = np.vstack([origins[1:], time.max() + 1])
+    train, test = usable & (time < origins), usable & (begins >= origins) & (time < ends)
+    return _of_masks(key, train, test, data, spelled("order"))
+
+
+def _origins(
+    time: np.ndarray, begins: np.ndarray, train_fraction: float, n_splits: int
+) -> np.ndarray:
+    """The times at which test blocks start: as evenly spaced in rows as ties and groups allow."""
+    times = np.unique(begins)[1:]
+    if not len(times):
+        raise ValueError(
+            f"by {spelled('order')}, every row with weight, or every one of "
+            f"{spelled('row_groups')}, begins at the same time, so none is left to test on"
+        )
+    before = np.searchsorted(np.sort(time), times)
+    places = [int(np.abs(before - train_fraction * len(time)).argmin())]
+    if (most := len(times) - places[0]) < n_splits:
+        raise ValueError(
+            f"{spelled('n_splits')} is {n_splits}, but with {spelled('order')} the rows after the "
+            f"first {before[places[0]]} make at most {most} test blocks, since equal times and "
+            f"groups stay together; lower it or {spelled('train_fraction')}"
+        )
+    for left in range(n_splits - 1, 0, -1):
+        done = before[places[-1]]
+        nearest = np.abs(before - done - (len(time) - done) / (left + 1)).argmin()
+        places.append(int(np.clip(nearest, places[-1] + 1, len(times) - left)))
+    return times[places]
+
+
 def given_splits(key: jax.Array | None, masks: Any, data: Data) -> Splits:
     """The user's `(train, test)`, each (n,) or (n_splits, n)."""
     n = len(data.y)
@@ -234,9 +288,22 @@ def given_splits(key: jax.Array | None, masks: Any, data: Data) -> Splits:
         if len(both := np.flatnonzero(test[number] & np.isin(units, units[train[number]]))):
             what = "row" if data.row_groups is None else "the group of row"
             raise ValueError(f"splits has {what} {both[0]} on both sides of split {number}")
+        if data.order is not None:
+            last = data.order[train[number]].max(initial=-1)
+            if len(early := np.flatnonzero(test[number] & (data.order <= last))):
+                raise ValueError(
+                    f"split {number} of splits tests on row {early[0]}, which by "
+                    f"{spelled('order')} does not follow all of its training rows"
+                )
+    return _of_masks(key, train, test, data, "splits")
+
+
+def _of_masks(
+    key: jax.Array | None, train: np.ndarray, test: np.ndarray, data: Data, source: str
+) -> Splits:
     fold_keys = np.concatenate([keys for *_, keys in _in_batches(key, len(train), 1)])
     sizes = int(train.sum(axis=1).max()), int(test.sum(axis=1).max())
-    return _checked(Splits(train, test, fold_keys, sizes), data, "splits")
+    return _checked(Splits(train, test, fold_keys, sizes), data, source)
 
 
 def _checked(splits: Splits, data: Data, source: str) -> Splits:
