@@ -42,7 +42,7 @@ from jaxsparse._results.kept import KeptModel
 from jaxsparse._results.linear import ClassLinear, Linear
 from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
 
-VERSION = 7
+VERSION = 8
 RESULTS = (
     GLMFit,
     PathFit,
@@ -76,7 +76,7 @@ _ADDED = {
     "Schema": {"layout": 2, "has_row_groups": 5},
     "FileLayout": {"dropped": 5},
     "CVFit": {"predictions": 2, "grid_end": 5, "scores": 6},
-    "Predictions": {"row_groups": 5, "has_own_folds": 5},
+    "Predictions": {"row_groups": 5, "has_own_folds": 5, "order": 8},
     "StabilitySelection": {"n_short": 2},
     "MethodResult": {"rows": 2, "account": 2},
     "Study": {"setup": 2, "kept": 5},
@@ -145,6 +145,8 @@ def _upgrade(entry: Any, arrays: dict[str, np.ndarray], version: int) -> None:
         for name, added in _ADDED.get(entry["type"], {}).items():
             if version < added:
                 entry["fields"].setdefault(name, None)
+        if version < 8 and entry["type"] == "Schema":
+            entry["fields"]["has_order"] = False
         if version < 2:
             _upgrade_version_1(entry["type"], entry["fields"], arrays)
         for item in entry["fields"].values():

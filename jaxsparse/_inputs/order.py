@@ -17,6 +17,7 @@ def with_order(data: Data, order: Any) -> Data:
     if order is None:
         return data
     name = spelled("order")
+    data = dataclasses.replace(data, schema=dataclasses.replace(data.schema, has_order=True))
     if is_traced(order):
         require_length(name, order, len(data.y), "row")
         return dataclasses.replace(data, order=order)

@@ -44,6 +44,7 @@ class Schema:
     fill: tuple[float, ...] | None = None  # (p,), with missing="median"
     layout: FileLayout | None = None
     has_row_groups: bool = False  # so whatever resamples these rows again needs them too
+    has_order: bool = False  # likewise
 
     @classmethod
     def of_frame(cls, frame: Any) -> "Schema":

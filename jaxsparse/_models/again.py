@@ -100,6 +100,20 @@ def held_together(result: Any, data: Data) -> tuple[Any, Any]:
     return jax.device_get((row_groups, folds))
 
 
+def order_of(result: Any, data: Data) -> Any:
+    """The `order` that a fit to these rows was made with, or None."""
+    if not linear_of(single_fit(result)).schema.has_order:
+        return None
+    if (rows := getattr(result, "_predictions", None)) is None:
+        raise ValueError("this model was made with order, so pass it again")
+    if len(rows.order) != len(data.y) or not _are_alike(rows, data.y):
+        raise ValueError(
+            "these are not the rows that were cross-validated, in that order; pass their times as "
+            "order, or to calibrate on rows that the model has never seen, new_rows=True"
+        )
+    return np.asarray(rows.order)
+
+
 def _are_alike(rows: Predictions, y: np.ndarray) -> bool:
     counted = np.asarray(rows.weight) > 0
     ours, theirs = (own[counted] - own[counted][0] for own in (np.asarray(rows.y), y))
@@ -113,6 +127,11 @@ def with_groups_of(methods: Iterable[Any], data: Data) -> Data:
         is_stratified = getattr(linear_of(single_fit(result)), "stratum", None) is not None
         if is_stratified and data.outcome.strata is None:
             raise ValueError("y needs strata, because the fit had them")
+        if data.order is None and linear_of(single_fit(result)).schema.has_order:
+            raise ValueError(
+                "the fit was made with order, and random splits would test it on its past; pass "
+                "that order to mccv or analyze too"
+            )
         row_groups, folds = held_together(result, data) if data.row_groups is None else (None, None)
         if folds is not None:
             raise ValueError(

@@ -13,6 +13,7 @@ from jaxsparse._inputs.buckets import padded, unpadded
 from jaxsparse._inputs.checks import Array, as_choice, as_count, as_key, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
+from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._inputs.tracing import outside_any_transform
@@ -57,6 +58,7 @@ def fit_cv(
     n_repeats: int = 1,
     folds: Any = None,
     row_groups: Any = None,
+    order: Any = None,
     metric: str = "deviance",
     lambdas: Any = None,
     n_lambdas: int = 100,
@@ -80,6 +82,10 @@ def fit_cv(
         n_repeats: How many times to draw them.
         folds: Your own, (n,) or (n_repeats, n), with values in `range(n_folds)`.
         row_groups: (n,) labels. Rows with the same label are held out together.
+        order: (n,) times, as numbers or dates. The earliest third of the rows, or more if that
+            holds few of a class or of the events, is never held out. The rest is cut into
+            `n_folds` runs, and each is tested on a fit to all that is strictly earlier. Equal times
+            stay together, so there may be fewer runs. A group is tested at its first time.
         metric: "deviance", "mce", "auc" or "mse". AUC leaves out a fold that holds only one class.
             For "cox": "deviance", from the partial likelihood as in Verweij and van Houwelingen
             (1993), or "concordance", which is Harrell's C over the pairs within each fold.
@@ -104,6 +110,7 @@ def fit_cv(
         "n_repeats": n_repeats,
         "folds": folds,
         "row_groups": row_groups,
+        "order": order,
     }
     return CVModel.run(X, y, key=key, metric=metric, **grid, **held_out, **options)
 
@@ -136,11 +143,13 @@ class CVModel(Model):
         n_repeats: int = 1,
         folds: Any = None,
         row_groups: Any = None,
+        order: Any = None,
         metric: str = "deviance",
         **given: Any,
     ) -> tuple[Data, Self]:
         require_known(given.keys() & {"init"})
-        data, path = PathModel.checked(with_row_groups(data, row_groups), **given)
+        data = with_order(with_row_groups(data, row_groups), order)
+        data, path = PathModel.checked(data, **given)
         options = path.options
         if given.get("gamma") is None and (gammas := options.recipe.gammas_to_try):
             options = dataclasses.replace(options, gamma=np.array(gammas, options.gamma.dtype))
@@ -170,17 +179,18 @@ class CVModel(Model):
         grid = {"lambdas": self.grid.lambdas, "lambda_min_ratio": self.grid.min_ratio}
         counts = {"n_lambdas": self.grid.size, "n_folds": self.n_folds, "n_repeats": self.n_repeats}
         tuning = KeptModel.of(CVModel, grid, max_features=self.options.max_features, **counts)
+        numbers = unpadded(choice.folds, len(data.y))
         return CVFit(
             choice.mean,
             choice.se,
             lambda_min,
             simplest,
-            folds=unpadded(choice.folds, len(data.y)),
+            folds=numbers,
             fold_status=choice.fold_status,
             n_steps=choice.n_steps,
             path=path,
             metric=self.metric,
-            _predictions=Predictions.of(choice.held_out, data, self.folds is not None),
+            _predictions=Predictions.of(choice.held_out, data, numbers, self.folds is not None),
             _scores=choice.scores,
             _grid_end=found.grid_end,
             _model=beside(choice.mean, tuning),
@@ -189,8 +199,8 @@ class CVModel(Model):
     def solve(self, data: Data) -> tuple[Estimate, Validated]:
         """Where several gammas are tried, the estimate holds no models."""
         numbers, _ = prepare_folds(data, self.key, self.n_folds, self.n_repeats, self.folds)
-        stratified = self.folds is None and data.labels is not None
-        folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified)
+        stratified = self.folds is None and data.order is None and data.labels is not None
+        folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified, data.order)
         require_a_score(data, folds)
         plan = self._plan(data.X.shape, folds.count)
         require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
@@ -198,8 +208,11 @@ class CVModel(Model):
         kept = 2 * folds.count * self.grid.size * (4 + min(data.X.shape)) * data.offset[0].nbytes
         require_memory(kept, f"lower {spelled('n_repeats')} or n_lambdas")
         if outside_any_transform():
+            numbers = padded(
+                jax.device_get(numbers), plan.shape[0], value=-(data.order is not None)
+            )
             folds = dataclasses.replace(
-                folds, numbers=padded(jax.device_get(numbers), plan.shape[0])
+                folds, numbers=numbers, order=padded(data.order, plan.shape[0])
             )
 
         data, options = data.for_solver(plan.shape), self.options.for_solver(plan.shape[1])
@@ -259,6 +272,7 @@ class CVModel(Model):
         return Scored(choice.best.mean, jnp.max(status), choice.curves.n_steps)
 
     def _choose(self, data: Data, folds: Folds) -> tuple[Estimate, Choice]:
+        folds = dataclasses.replace(folds, order=data.order)
         batch = Batch(self.grid, self._plan(data.X.shape, folds.count), folds, keeps_path=False)
         found = fit_batch(data, self.options, batch)
         return found, choose(found, draw_curves(found, folds, data), folds.metric)

@@ -115,6 +115,7 @@ def _choose_apart(found: Estimate, choice: Choice, folds: Folds, data: Data) -> 
     To leave out the fold's score is not enough, since its rows trained the other folds' models.
     But a row bears on another's prediction about as much as that one bears on its own. So what it
     did to their scores is about its own score again, which is taken off a second time.
+    In time order only one of two rows bears on the other, so the scores' errors are uncorrelated.
     """
     weight, shape = jnp.asarray(folds.weights(data))[..., None, None], choice.candidates.shape
     loss = found.extra.kept.score.reshape(*weight.shape[:2], *shape)
@@ -122,6 +123,7 @@ def _choose_apart(found: Estimate, choice: Choice, folds: Folds, data: Data) -> 
     total = jnp.sum(weight * loss, axis=1, keepdims=True)
     others = jnp.sum(weight, axis=1, keepdims=True) - weight
     again = jnp.minimum(weight, others / 2)  # or with two folds, nothing would be left
+    again = again if folds.order is None else jnp.zeros_like(again)
     # That holds to first order only, so a loss that explodes counts up to Tukey's outer fence.
     change = loss - loss[:, :, jnp.argmax(found.lambdas)][:, :, None]
     low, high = jnp.quantile(change, np.array([0.25, 0.75], loss.dtype), axis=1, keepdims=True)
@@ -212,7 +214,7 @@ def _held_out(found: Estimate, places: jax.Array, folds: Folds, data: Data) -> j
         by_fold = models.reshape(folds.n_folds, -1, len(numbers))
         own = jnp.take_along_axis(by_fold, numbers[None, None], axis=0, mode="clip")[0]
         eta = own.T.reshape(data.offset.shape) + (level + data.offset)
-        return jnp.where(along_rows(counted, eta), eta, jnp.nan)
+        return jnp.where(along_rows(counted & (numbers >= 0), eta), eta, jnp.nan)
 
     by_repeat = jnp.where(valid, predictor, 0).reshape(len(folds.numbers), -1, predictor.shape[-1])
     return lax.map(of_repeat, (by_repeat, folds.numbers))

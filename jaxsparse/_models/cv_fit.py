@@ -38,7 +38,8 @@ class CVFit(Composite):
             so report `score`.
         se: (L,) its standard error across folds, averaged over repeats.
         lambda_min: The `eligible` lambda with the best `mean`. Ties go to the largest.
-        folds: (n_repeats, n) the fold that holds out each row.
+        folds: (n_repeats, n) the fold that holds out each row. With `order`, it is -1 for a row
+            that none does.
         fold_status: (n_repeats, n_folds, L) `Status` values.
         n_steps: The solver's steps, summed over the folds and `path`.
         path: The fit to all the rows.
@@ -131,8 +132,8 @@ class CVFit(Composite):
         """(n_repeats, n) each row's expected outcome, from the fit without its fold.
 
         Each fold takes the lambda that is best once its own rows' part in the curve is taken out.
-        A row of weight 0 has NaN. K classes add a last axis. For Cox's model, the risk is relative
-        to that of the fold's mean training row.
+        A row of weight 0 has NaN, as have those of the first window with `order`. K classes add a
+        last axis. For Cox's model, the risk is relative to that of the fold's mean training row.
         """
         return self._recorded.mean(FAMILIES[self.family])
 
@@ -276,7 +277,9 @@ def curve_lines(cv: CVFit) -> list[str]:
         count += f"; {n_left_out} lambdas are left out, because a fit separates there"
     return [
         f"Cross-validation ({describe_penalty(cv.path)}) of {n_lambdas} lambdas, "
-        f"{n_repeats} x {used.sum(axis=1).max()} folds",
+        f"{n_repeats} x {used.sum(axis=1).max()} folds"
+        + " in time order"
+        * bool(linear_of(cv.path).schema.has_order),
         *table(header, rows),
         note,
         count,

@@ -23,6 +23,7 @@ from jaxsparse._inputs.checks import (
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import array_module, is_traced, outside_any_transform
+from jaxsparse._models.windows import folds_in_order, not_before, require_a_past
 from jaxsparse._numerics.derivatives import safe_sqrt
 from jaxsparse._numerics.linalg import divide_or_zero
 from jaxsparse._runtime.compiling import stage
@@ -37,6 +38,8 @@ def prepare_folds(
     folds, n_folds, n_repeats = check_folds(data, n_folds, n_repeats, folds)
     if folds is not None:
         return folds, n_folds
+    if data.order is not None:
+        return jnp.asarray(folds_in_order(data, n_folds)[None]), n_folds
     n, eager = len(data.y), outside_any_transform()
     rows = data.nameless().with_rows(bucket(n, data.X.shape[1], eager and data.storage.is_plain)[0])
     rows = dataclasses.replace(rows, origin=None)
@@ -49,8 +52,17 @@ def prepare_folds(
 def check_folds(data: Data, n_folds: int, n_repeats: int, folds: Any) -> tuple[Array, int, int]:
     """The user's folds, if any, and how many folds and repeats there are."""
     n_folds, n_repeats = as_count("n_folds", n_folds, 2), as_count("n_repeats", n_repeats, 1)
+    if data.order is not None and folds is not None:
+        raise ValueError("pass folds or order, not both: order makes folds of its own")
+    if data.order is not None and n_repeats > 1:
+        raise ValueError(
+            f"{spelled('n_repeats')} must be 1 with {spelled('order')}, whose folds are not random"
+        )
     if folds is None:
-        require_enough_rows(data, n_folds)
+        if data.order is None:
+            require_enough_rows(data, n_folds)
+        else:
+            require_a_past(data)
         masks = 16 * n_repeats * n_folds * len(data.y)
         require_memory(masks, f"lower {spelled('n_repeats')} or {spelled('n_folds')}")
         return None, n_folds, n_repeats
@@ -79,7 +91,10 @@ def draw_folds(key: jax.Array, data: Data, n_folds: int, n_repeats: int) -> jax.
 
     Rows, or their groups, are shuffled within each class and dealt out in turn, so a class of two
     lands in two folds. Those without weight are dealt last, and do not disturb the others.
+    Rows that have an order are cut as in `folds_in_order` instead.
     """
+    if data.order is not None:
+        return jnp.tile(folds_in_order(data, n_folds), (n_repeats, 1))
     n = len(data.y)
     group = jnp.arange(n, dtype=jnp.int32)
     dealt = group % n_folds
@@ -101,6 +116,11 @@ def held_out(folds: Array, n_folds: int) -> Array:
     return masks.reshape(-1, folds.shape[1])
 
 
+def left_out(tests: Array, order: Array | None) -> Array:
+    """From masks of the rows that folds hold out, those of the rows that they do not train on."""
+    return tests if order is None else not_before(tests, order)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Folds:
@@ -110,6 +130,7 @@ class Folds:
     n_folds: int = dataclasses.field(metadata={"static": True})
     metric: Metric = dataclasses.field(metadata={"static": True})
     stratified: bool = dataclasses.field(default=False, metadata={"static": True})
+    order: Array | None = None  # (n,): then folds train on the past, and a number may be -1
 
     @property
     def count(self) -> int:
@@ -121,6 +142,10 @@ class Folds:
         exists = (numbers >= 0) & (numbers < self.count)
         masks = jnp.asarray(held_out(self.numbers, self.n_folds))
         return masks.at[numbers].get(mode="clip") & exists[:, None]
+
+    def left_out(self, masks: jax.Array) -> jax.Array:
+        """The rows that the folds with these `masks` do not train on."""
+        return left_out(masks, self.order)
 
     def weights(self, data: Data) -> Array:
         """(n_repeats, n_folds) held-out weights; 0 for a fold that lacks what its metric needs."""
@@ -135,8 +160,9 @@ class Folds:
 
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
-        valid = jnp.all((self.numbers >= 0) & (self.numbers < self.n_folds))
-        valid &= jnp.all(_trainable(~held_out(self.numbers, self.n_folds), data))
+        least = 0 if self.order is None else -1
+        valid = jnp.all((self.numbers >= least) & (self.numbers < self.n_folds))
+        valid &= jnp.all(_trainable(~self.left_out(held_out(self.numbers, self.n_folds)), data))
         if self.stratified or self.metric.counts_rows:
             valid &= jnp.all(has_whole_classes(data))
         return valid & jnp.all(jnp.any(self.weights(data) > 0, axis=1))

@@ -108,7 +108,7 @@ class Model(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def checked(cls, data: Data, /, *_: Any, **arguments: Any) -> tuple[Data, Self]:
-        """From what `read_rows` gives. The data gains any row groups, and reference levels."""
+        """From what `read_rows` gives. The data gains any groups, times and reference levels."""
 
     def check(self, data: Data) -> None:  # noqa: B027
         """Refuse an outcome that it cannot be fitted to."""
@@ -123,12 +123,14 @@ class Model(abc.ABC):
 
     def cross_validate(self, data: Data, folds: Folds, key: jax.Array) -> Scored:
         """Its held-out score, at the best of whatever it tunes."""
-        data = data.about_origin()
+        data, folds = data.about_origin(), dataclasses.replace(folds, order=data.order)
 
         def of_fold(test: jax.Array, key: jax.Array) -> Scored:
-            fitted = self.select(data.with_outcome(weight=jnp.where(test, 0, data.weight)), key)
+            training = jnp.where(folds.left_out(test[None])[0], 0, data.weight)
+            fitted = self.select(data.with_outcome(weight=training), key)
+            seen = data.with_outcome(weight=jnp.where(test, data.weight, training)).outcome
             eta, weight = fitted.linear_predictor(data), jnp.where(test, data.weight, 0)
-            score = folds.metric.score(self.family, self.family.observed(data.outcome), eta, weight)
+            score = folds.metric.score(self.family, self.family.observed(seen), eta, weight)
             return Scored(unless_failed(score, eta, weight), fitted.status, fitted.n_steps)
 
         tests = folds.masks(np.arange(folds.count, dtype=np.int32))

@@ -21,9 +21,10 @@ from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.outcome import Outcome, along_rows
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._inputs.tracing import is_traced, outside_any_transform
+from jaxsparse._inputs.tracing import array_module, is_traced, outside_any_transform
 from jaxsparse._inputs.units import EffectiveRows, effective_rows, unit_shares
-from jaxsparse._models.folds import draw_folds, require_two_of_each
+from jaxsparse._models.folds import draw_folds, left_out, require_two_of_each
+from jaxsparse._models.windows import folds_in_order, require_a_past, tests_every_kind
 from jaxsparse._numerics.control import select
 from jaxsparse._numerics.derivatives import harmless_unless, safe_sqrt, with_derivative_of
 from jaxsparse._numerics.linalg import divide_or_zero, dot, weighted_sum
@@ -84,11 +85,18 @@ def solve_and_recalibrate(
     if key is not None:
         grouped = dataclasses.replace(data.nameless().with_rows(len(rows.y)), origin=None)
         needed = has_few_rows(grouped)
+        if data.order is not None:  # what the host would have refused
+            needed &= tests_every_kind(folds_in_order(grouped, N_FOLDS), grouped).all()
 
         def from_folds() -> tuple[Recalibration, Any]:
             folds = draw_folds(key, grouped, N_FOLDS, 1)[0]
-            held_out = _cross_fit(rows, dataclasses.replace(options, earlier=None), plan, folds)
-            return _recalibrate(held_out, folds, effective_rows(grouped), rows, options, found)
+            afresh = dataclasses.replace(options, earlier=None)
+            held_out = _cross_fit(rows, afresh, plan, folds, grouped.order)
+            units, tested = grouped, rows
+            if data.order is not None:
+                weight = array_module().where(folds < 0, 0, rows.weight)
+                units, tested = (own.with_outcome(weight=weight) for own in (grouped, rows))
+            return _recalibrate(held_out, folds, effective_rows(units), tested, options, found)
 
         if outside_any_transform():
             chosen = from_folds() if needed else plain
@@ -109,11 +117,17 @@ def has_few_rows(data: Data) -> Array:
     return events < _EVENTS_PER_FEATURE * data.n_features.astype(events.dtype)
 
 
-def require_groups_to_hold_out(data: Data) -> None:
-    """Refuse row groups of which one holds all of a class."""
-    if data.row_groups is not None and not is_traced(data.y, data.weight, data.row_groups):
+def require_rows_to_hold_out(data: Data) -> None:
+    """Refuse row groups of which one holds all of a class, and times that leave none to test."""
+    if is_traced(data.y, data.weight, data.row_groups):
+        return
+    if data.row_groups is not None:
         remedy = f"for the plain posterior, pass {spelled('recalibrate=False')}"
         require_two_of_each(data, f", so none can be held out to recalibrate; {remedy}")
+    if data.order is not None:
+        with jax.core.eval_context():
+            if has_few_rows(data):
+                require_a_past(data, to_recalibrate=True)
 
 
 @stage(static=["family"])
@@ -127,9 +141,11 @@ def _as_it_is(found: RVMEstimate, rows: Data, family: Family) -> tuple[Recalibra
     return line, family.baseline(outcome, (eta + outcome.offset)[None])
 
 
-def _cross_fit(rows: Data, options: RVMOptions, plan: RVMPlan, folds: jax.Array) -> _Fold:
+def _cross_fit(
+    rows: Data, options: RVMOptions, plan: RVMPlan, folds: jax.Array, order: Array | None
+) -> _Fold:
     def without(fold: Array) -> _Fold:
-        weight, origin = _training(rows.weight, folds, fold)
+        weight, origin = _training(rows.weight, folds, fold, order)
         train = rows.with_outcome(weight=weight, origin=origin)
         refit = solve_rvm(train, options, plan)
         return _predict(refit.predictor, refit.status, rows)
@@ -141,8 +157,12 @@ def _cross_fit(rows: Data, options: RVMOptions, plan: RVMPlan, folds: jax.Array)
 
 
 @stage()
-def _training(weight: jax.Array, folds: jax.Array, fold: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jnp.where(folds == fold, 0, weight), jnp.zeros((), weight.dtype)
+def _training(
+    weight: jax.Array, folds: jax.Array, fold: jax.Array, order: Array | None
+) -> tuple[jax.Array, jax.Array]:
+    return jnp.where(left_out((folds == fold)[None], order)[0], 0, weight), jnp.zeros(
+        (), weight.dtype
+    )
 
 
 @stage()

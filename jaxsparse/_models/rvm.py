@@ -10,11 +10,12 @@ from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.checks import as_flag, as_key, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
+from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.tracing import outside_any_transform
 from jaxsparse._inputs.unpenalised import blank_references
 from jaxsparse._models.model import STATIC, Account, Cost, Model
-from jaxsparse._models.recalibration import require_groups_to_hold_out, solve_and_recalibrate
+from jaxsparse._models.recalibration import require_rows_to_hold_out, solve_and_recalibrate
 from jaxsparse._models.rvm_fit import RVMFit, rvm_fit
 from jaxsparse._models.starts import earlier_rvm
 from jaxsparse._results.kept import KeptModel
@@ -44,6 +45,7 @@ def fit_rvm(
     init: Any = None,
     recalibrate: bool = True,
     row_groups: Any = None,
+    order: Any = None,
     key: Any = 0,
 ) -> RVMFit:
     """Fit a relevance vector machine: a linear model with one prior precision per feature.
@@ -81,6 +83,7 @@ def fit_rvm(
             maxima, so the search follows that one, and a fresh start may find another.
         recalibrate: False gives the plain posterior whatever the size, and spares the five refits.
         row_groups: (n,) labels. Rows with the same label are held out together.
+        order: (n,) times, as in `fit_cv`. Each of the five refits is then tested on later rows.
         key: A JAX key or an integer seed, for the folds.
 
     Raises:
@@ -116,10 +119,11 @@ class RVMModel(Model):
         init: Any = None,
         recalibrate: bool = True,
         row_groups: Any = None,
+        order: Any = None,
         key: Any = 0,
         **given: Any,
     ) -> tuple[Data, Self]:
-        data = with_row_groups(data, row_groups)
+        data = with_order(with_row_groups(data, row_groups), order)
         data, keep = blank_references(data, keep, given["fit_intercept"])
         options = RVMOptions.checked(data, keep=keep, **given)
         if init is not None:
@@ -134,7 +138,7 @@ class RVMModel(Model):
         if self.family == GAUSSIAN and self.options.noise_std is None:
             data.require_counts("the Gaussian RVM")
         if self.recalibrates:
-            require_groups_to_hold_out(data)
+            require_rows_to_hold_out(data)
 
     def fit(self, data: Data) -> RVMFit:
         plan = plan_rvm(data.X.shape, self.options, pads=outside_any_transform())

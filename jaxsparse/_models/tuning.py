@@ -14,6 +14,7 @@ from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array, as_choice, as_count, as_key, require, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
+from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._methods.grouped import ACROSS_CLASSES
@@ -130,6 +131,7 @@ def tune_penalty(
     n_repeats: int = 1,
     folds: Any = None,
     row_groups: Any = None,
+    order: Any = None,
     **options: Any,
 ) -> TunedPenalty:
     """Tune a penalty by descending its cross-validated deviance (Bertrand et al., 2022).
@@ -154,6 +156,7 @@ def tune_penalty(
         n_repeats: As in `fit_cv`.
         folds: As in `fit_cv`.
         row_groups: As in `fit_cv`.
+        order: As in `fit_cv`.
         **options: The other options of `fit_glm`, except `max_features`, `penalty` and `gamma`.
 
     Example:
@@ -200,6 +203,7 @@ class TunedModel(Model):
         key: Any = 0,
         folds: Any = None,
         row_groups: Any = None,
+        order: Any = None,
         **given: Any,
     ) -> tuple[Data, Self]:
         others = ("max_features", "penalty", "gamma", "within_groups")
@@ -223,7 +227,7 @@ class TunedModel(Model):
         if not isinstance(optimizer, optax.GradientTransformation):
             raise ValueError(f"optimizer must be like optax.adam(0.1), but it is {optimizer!r}")
         search = Descent(names, int(groups.max()) + 1, optimizer, as_count("n_steps", n_steps, 1))
-        data = with_row_groups(data, row_groups)
+        data = with_order(with_row_groups(data, row_groups), order)
         held_out = check_folds(data, n_folds, n_repeats, folds)
         return data, cls(options, start, groups, *held_out, search, key=as_key(key))
 
@@ -231,7 +235,7 @@ class TunedModel(Model):
         numbers, _ = prepare_folds(data, self.key, self.n_folds, self.n_repeats, self.folds)
         plan = self._plan(data.X.shape)
         require_memory(plan.bytes, "lower n_repeats, or use fewer columns")
-        folds = Folds(numbers, self.n_folds, METRICS["deviance"])
+        folds = Folds(numbers, self.n_folds, METRICS["deviance"], order=data.order)
         batch = Batch(self.start, plan, folds, keeps_path=False)
         found = tune_by_descent(data.for_solver(), self.options, batch, self.groups, self.search)
         options = dataclasses.replace(

@@ -58,6 +58,9 @@ class HeldOut(Protocol):
     def masks(self, numbers: jax.Array) -> jax.Array:
         """A row for each of these folds. One that does not exist holds out nothing."""
 
+    def left_out(self, masks: jax.Array) -> jax.Array:
+        """The rows that the folds with these `masks` do not train on."""
+
     def is_valid(self, data: Data) -> jax.Array:
         """What the host would have checked, had the values been concrete."""
 
@@ -67,6 +70,10 @@ class HeldOut(Protocol):
     @property
     def count(self) -> int:
         """How many folds there are."""
+
+    @property
+    def order(self) -> Array | None:
+        """The rows' times, if each fold trains on the past alone."""
 
     @property
     def metric(self) -> Metric:
@@ -145,6 +152,7 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
     plan, control = batch.plan, control_of(task)
     n_models = plan.group if batch.keeps_folds else int(batch.keeps_path)
     score = batch.folds and batch.folds.metric.score
+    is_ordered = batch.folds is not None and batch.folds.order is not None
     lambdas, decreasing = _lay_out(task, first, reach)
     if batch.guess is not None:
         start = warm_start(first.problem, first.start, batch.guess, task.columns.unit, decreasing)
@@ -153,7 +161,7 @@ def _walk(task: Task, first: _Group, reach: Array | None) -> Solution:
     def pose_group(number: Any) -> tuple[Problem, Point, Keep]:
         is_first = not is_traced(number) and number == 0
         group = first if is_first else _adapted(_pose_group(task, number), task)
-        keep = Keep(n_models, group.held_out, score, batch.predicts, group.y)
+        keep = Keep(n_models, group.held_out, score, batch.predicts, group.y, is_ordered)
         return group.problem, group.start, keep
 
     def solve_group(number: Any) -> tuple[tuple[Path, Any], Kept]:
@@ -225,11 +233,20 @@ def _pose_group(task: Task, number: jax.Array) -> _Group:
     if (folds := task.request.folds) is not None:
         size = task.request.plan.group
         masks = folds.masks(number * size + np.arange(size, dtype=np.int32) - 1)
-        weights, held_out = jnp.where(masks, 0, weights), jnp.where(masks, weights, 0)
+        weights, held_out = (
+            jnp.where(folds.left_out(masks), 0, weights),
+            jnp.where(masks, weights, 0),
+        )
     problem, null = pose(task.columns, task.rows, weights, task.options)
-    return _Group(
-        problem, null, null, held_out, folds and task.options.family.observed(task.rows.outcome)
-    )
+    y = folds and task.options.family.observed(task.rows.outcome)
+    if folds is not None and folds.order is not None:
+        y = jax.vmap(functools.partial(_observed, task))(weights + held_out)
+    return _Group(problem, null, null, held_out, y)
+
+
+def _observed(task: Task, weight: jax.Array) -> Any:
+    """The outcomes of the rows that a fold trains or tests on. Cox's score depends on them all."""
+    return task.options.family.observed(task.rows.with_outcome(weight=weight).outcome)
 
 
 def _adapted(group: _Group, task: Task) -> _Group:
@@ -324,15 +341,15 @@ def _follow_folds(task: Task, lambdas: jax.Array, found: Path) -> Kept:
     @jax.checkpoint
     def of_fold(fold: tuple[jax.Array, ...]) -> Kept:
         test, coef, status = fold
-        problem = _pose_member(task, jnp.where(test & task.valid, 0, rows.weight)).problem
+        training = jnp.where(folds.left_out(test[None])[0] & task.valid, 0, rows.weight)
+        problem = _pose_member(task, training).problem
         coef = jnp.where(task.valid, coef, 0).reshape(-1, coef.shape[-1])
         coef = task.options.recipe.follow(problem, lambdas, coef, status)
         weight = jnp.where(test, rows.weight, 0)
         # A fold that holds out nothing is left out of the curve, but must stay finite.
         weight = jnp.where(jnp.any(weight > 0), weight, 1)
-        score = functools.partial(
-            folds.metric.score, family, family.observed(rows.outcome), weight=weight
-        )
+        y = _observed(task, jnp.where(test, rows.weight, training))
+        score = functools.partial(folds.metric.score, family, y, weight=weight)
         problem = problem.for_each(lambdas)
         eta, scores = problem.predictor(coef), jnp.zeros_like(lambdas)
         if not folds.metric.counts_rows:

@@ -32,6 +32,7 @@ class Keep:
     score: Any = dataclasses.field(default=None, metadata={"static": True})
     predicts: bool = dataclasses.field(default=False, metadata={"static": True})
     y: Any = None  # as the family's scores take it
+    each_has_y: bool = dataclasses.field(default=False, metadata={"static": True})  # of the fits
 
     def of(self, problem: Problem, point: Point) -> Kept:
         """What is kept of one point."""
@@ -43,10 +44,12 @@ class Keep:
             kept = Kept(problem.by_fit(point.coef[:count]), deviance, None)
         if self.score is None:
             return kept
-        score = jax.vmap(functools.partial(self.score, loss.family, self.y))
+        score = jax.vmap(
+            functools.partial(self.score, loss.family), (0 if self.each_has_y else None, 0, 0)
+        )
         predictor = for_predictions(problem, point.coef, point.eta) if self.predicts else None
         return kept._replace(
-            score=score(for_scores(problem, point.eta), self.held_out), predictor=predictor
+            score=score(self.y, for_scores(problem, point.eta), self.held_out), predictor=predictor
         )
 
 

@@ -20,17 +20,19 @@ from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.checks import as_flag
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.forking import require_own_process
+from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.units import effective_rows, observations
-from jaxsparse._models.again import held_together, model_of, require_untuned
+from jaxsparse._models.again import held_together, model_of, order_of, require_untuned
 from jaxsparse._models.cv_fit import CVFit
-from jaxsparse._models.folds import held_out, prepare_folds
+from jaxsparse._models.folds import held_out, left_out, prepare_folds
 from jaxsparse._models.model import Model, single_fit
 from jaxsparse._models.path import GLMModel
 from jaxsparse._models.recalibration import Recalibration, overdispersion
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._models.rvm_fit import RVMFit, has_collapsed
+from jaxsparse._models.windows import folds_in_order, require_a_past, tests_every_kind
 from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._results.calibration import fit_level, fit_line
 from jaxsparse._results.fit import SingleFit, linear_of, reading_of
@@ -96,8 +98,9 @@ def calibrate(
     *,
     key: Any = 0,
     n_folds: int = 10,
-    n_repeats: int = 3,
+    n_repeats: int | None = None,
     row_groups: Any = None,
+    order: Any = None,
     new_rows: bool = False,
     sample_weight: Any = None,
     offset: Any = None,
@@ -118,9 +121,11 @@ def calibrate(
         y: (n,) their outcomes.
         key: A JAX key or an integer seed, for the folds.
         n_folds: The number of folds.
-        n_repeats: How many times to draw them.
+        n_repeats: How many times to draw them: by default 3, or once with `order`.
         row_groups: (n,) labels. Rows with the same label are held out together. By default, a
             `CVFit`'s own `row_groups` or `folds` apply.
+        order: (n,) times, as in `fit_cv`: each refit is tested on later rows, and tuned in that way
+            too. By default, a `CVFit`'s own apply. A function must see to its own tuning.
         new_rows: Whether `X` and `y` are rows that the model has never seen. Then nothing is
             fitted again, and the model takes on their prevalence.
         sample_weight: (n,) as in the fit.
@@ -139,12 +144,14 @@ def calibrate(
     require_concrete("calibrate", fit, X, y, key, sample_weight, offset)
     require_own_process()
     given = {"y": y, "sample_weight": sample_weight, "offset": offset, "row_groups": row_groups}
-    y, sample_weight, offset, row_groups = in_row_order(X, **given).values()
+    y, sample_weight, offset, row_groups, order = in_row_order(X, **given, order=order).values()
     options = options | in_row_order(X, **{"folds": options["folds"]} if "folds" in options else {})
     if as_flag("new_rows", new_rows) and (options or callable(fit)):
         raise ValueError(
             f"new_rows=True fits nothing, so takes no {min(options, default='function')}"
         )
+    if new_rows and order is not None:
+        raise ValueError("new_rows=True draws no folds, so takes no order")
     options |= {} if offset is None else {"offset": offset}
     function = fit if callable(fit) else None
     if function is not None:
@@ -161,15 +168,20 @@ def calibrate(
     held = _CrossFit(_linear_part(model, X, data)[None], Status.CONVERGED, 0)
     if not new_rows:
         own_folds = options.get("folds")
+        data = with_order(data, order_of(fit, data) if order is None else order)
+        if n_repeats is None:
+            n_repeats = 3 if data.order is None else 1
         if row_groups is None and own_folds is None:
             row_groups, own_folds = held_together(fit, data)
             data = with_row_groups(data, row_groups)
         if own_folds is not None:
             n_folds, n_repeats = int(np.max(own_folds)) + 1, 1
         folds, n_folds = prepare_folds(data, key, n_folds, n_repeats, own_folds)
+        if data.order is not None:
+            folds = _with_a_past(np.asarray(folds), data, is_tuned=fit is not model)
         if function is None:
             # The other folds choose lambda, so that nothing is divided there either.
-            inner = {"key": key, "row_groups": row_groups}
+            inner = {"key": key, "row_groups": row_groups, "order": data.order}
             inner |= (
                 {"folds": folds, "n_folds": n_folds}
                 if own_folds is not None and n_folds > 2
@@ -184,8 +196,23 @@ def calibrate(
     return result
 
 
+def _with_a_past(folds: np.ndarray, data: Data, is_tuned: bool) -> np.ndarray:
+    """Folds in time order, less any whose past is too short to be cut into folds again."""
+    require_a_past(data, to_recalibrate=True)
+    for fold in np.unique(folds[folds >= 0]) if is_tuned else ():
+        past = data.with_outcome(weight=data.weight * ~left_out(folds == fold, data.order)[0])
+        if folds_in_order(past, 2).max() < 0:
+            folds = np.where(folds == fold, -1, folds)
+    if not tests_every_kind(folds[0], data).all():
+        raise ValueError(
+            "order has too few distinct times, or too few events early on, to tune the model "
+            "again on the past alone; calibrate it on later rows, with new_rows=True"
+        )
+    return folds
+
+
 class _CrossFit(NamedTuple):
-    eta: np.ndarray  # (n_repeats, n) and then any classes, without the offset
+    eta: np.ndarray  # (n_repeats, n) and then any classes, without the offset; NaN if not held out
     status: int  # the worst
     n_steps: int
 
@@ -194,10 +221,13 @@ def _cross_fit(
     refit: Callable[..., Any], X: Any, data: Data, folds: np.ndarray, n_folds: int
 ) -> _CrossFit:
     """Eager calls of one shape, so they run in the programs that the model itself compiled."""
-    eta, status, n_steps = np.zeros((len(folds), *data.offset.shape)), 0, 0
+    eta, status, n_steps = np.full((len(folds), *data.offset.shape), np.nan), 0, 0
     with _quietly():
         for number, test in enumerate(held_out(folds, n_folds)):
-            model = _one_model(refit(sample_weight=data.weight * ~test))
+            if not test.any():
+                continue
+            training = ~left_out(test[None], data.order)[0]
+            model = _one_model(refit(sample_weight=data.weight * training))
             eta[number // n_folds, test] = _linear_part(model, X, data)[test]
             status, n_steps = max(status, int(model.status)), n_steps + int(model.n_steps)
     return _CrossFit(eta, status, n_steps)
@@ -271,6 +301,8 @@ def _require_same_rows(
 
 def _calibrated(model: SingleFit, data: Data, held: _CrossFit) -> CalibratedFit:
     family, linear = model._family, linear_of(model)
+    is_held_out = np.isfinite(held.eta).reshape(*held.eta.shape[:2], -1).any(axis=(0, 2))
+    data = data.with_outcome(weight=data.weight * is_held_out)
     y = data.y.astype(float) + data.outcome.origin
     fields = {name: getattr(data, name).astype(float) for name in ("weight", "offset")}
     outcome = dataclasses.replace(data.outcome.nameless(), y=y, **fields)

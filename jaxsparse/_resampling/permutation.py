@@ -180,6 +180,11 @@ def permutation_test(
     """
     require_concrete("permutation_test", X, y, key, options)
     with cluster.together():
+        if options.get("order") is not None:
+            raise ValueError(
+                "permutation_test takes no order: where features and outcomes both drift, "
+                "shuffles of single rows find a signal that is not there; use analyze(order=)"
+            )
         if refused := options.keys() & {"penalty", "max_features", "rvm_max_features"}:
             raise ValueError(
                 f"permutation_test takes no {min(refused)}; say it in method, as in "

@@ -109,13 +109,15 @@ class Predictions:
     baseline: jax.Array
     row_groups: jax.Array | None
     has_own_folds: jax.Array | None  # whether the user gave them; None if that was not kept
+    order: jax.Array | None
 
     @classmethod
-    def of(cls, eta: jax.Array, data: Data, has_own_folds: bool) -> "Predictions":
-        """From a solver's, which may be padded."""
-        rows = (data.y, data.weight, cast(data.outcome.baseline(), data.y.dtype))
+    def of(cls, eta: jax.Array, data: Data, folds: jax.Array, has_own_folds: bool) -> "Predictions":
+        """From a solver's, which may be padded. A row that no fold holds out loses its weight."""
+        weight = data.weight if data.order is None else jnp.where(folds[0] < 0, 0, data.weight)
+        rows = (data.y, weight, cast(data.outcome.baseline(), data.y.dtype))
         eta = unpadded(eta, *data.offset.shape)
-        return cls(eta, *beside(eta, (*rows, data.row_groups, np.bool_(has_own_folds))))
+        return cls(eta, *beside(eta, (*rows, data.row_groups, np.bool_(has_own_folds), data.order)))
 
     def mean(self, family: Family) -> jax.Array:
         """The expected outcomes, on the user's scale."""
