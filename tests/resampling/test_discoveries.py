@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxsparse as js
+from benchmarks.group_discoveries import drifting
 from benchmarks.problems import autoregressive, rates, with_outcome
 from jaxsparse._numerics.saddlepoint import normal_score
 from jaxsparse._resampling.discoveries import evidence
 from jaxsparse._resampling.discoveries.column_models import least_share
+from jaxsparse._resampling.discoveries.groups import first_beyond, parents
 from jaxsparse._resampling.discoveries.neighbours import unexplained_parts
 from tests.accelerator import accelerator_widths
 from tests.problems import make
@@ -162,3 +164,61 @@ def test_a_contrast_that_the_lasso_misses_and_a_polynomials_term_are_found():
         contrast = js.select_features(X, 6 * (X[:, 1] - X[:, 0]) + noise[:, 0], **GAUSSIAN)
         assert contrast.selected[:2].all()
         assert js.select_features(X, X[:, 2] + noise[:, 0], **GAUSSIAN).selected[2]
+
+
+@pytest.mark.parametrize("shape", ["tall", "wide"])
+def test_groups_of_one_are_the_features_themselves(shape):
+    X, y = make(shape, "gaussian")
+    expected = js.select_features(X, y, **GAUSSIAN)
+    found = js.select_features(X, y, feature_groups=np.arange(X.shape[1]), **GAUSSIAN)
+    for name in ("statistic", "p_value", "q_value"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6)
+
+
+def test_near_copies_are_selected_together_and_a_kept_member_stays_a_covariate():
+    X, noise = np.random.default_rng(0).normal(size=(2, 120, 8))
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 0] + X[:, 1] / 100, X[:, 0], 5.0
+    y, labels = X[:, 0] + 3 * X[:, 4] + noise[:, 0], ["trio"] * 4 + ["pair"] * 2 + ["a", "b"]
+    assert not js.select_features(X, y, keep=[4], **GAUSSIAN).selected[:4].any()
+    found = js.select_features(X, y, keep=[4], feature_groups=labels, fdr=0.01, **GAUSSIAN)
+    frame = found.to_frame()
+    assert list(frame.group) == labels and list(frame.group[frame.selected]) == ["trio"] * 4
+    assert frame.q_value[:4].nunique() == 1 and np.isnan(found.q_value[4])
+    assert "1 of 4 groups are selected" in repr(found) and "trio" in repr(found)
+
+
+def test_a_text_column_is_one_group():
+    rng = np.random.default_rng(0)
+    site = rng.choice(list("abc"), 120)
+    frame = pd.DataFrame(rng.normal(size=(120, 5))).add_prefix("g").assign(site=site)
+    y = 2 * (site == "b") + rng.normal(size=120)
+    found = js.select_features(frame, y, feature_groups="columns", fdr=0.01, **GAUSSIAN).to_frame()
+    assert set(found.group[found.selected]) == {"site"}
+    with pytest.raises(ValueError, match="one label to all the features of a column"):
+        js.select_features(frame, y, feature_groups=np.arange(len(found)), **GAUSSIAN)
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.2, 10])
+def test_a_groups_tail_bounds_that_of_its_largest_score(noise):
+    rng = np.random.default_rng(0)
+    parts = rng.choice([-1, 1], (6, 1)) * (rng.normal(size=30) + noise * rng.normal(size=(6, 30)))
+    parts /= np.linalg.norm(parts, axis=1, keepdims=True)
+    centre, spread = rng.uniform(-0.3, 0.3, 6), rng.uniform(0.9, 1.1, 6)
+    scores = centre + spread * (rng.normal(size=(200_000, 30)) @ parts.T)
+    exact = np.mean(np.abs(scores).max(axis=1) > 2.5)
+    bound = first_beyond(2.5, centre, spread, *parents(np.zeros(6, int), parts)).sum()
+    assert 0.96 * exact < bound
+    # With one law for all it beats Bonferroni's, and is close for copies and for unrelated scores.
+    exact = np.mean(np.abs((scores - centre) / spread).max(axis=1) > 2.5)
+    bound = first_beyond(2.5, np.zeros(6), np.ones(6), *parents(np.zeros(6, int), parts)).sum()
+    assert 0.96 * exact < bound < 12 * stats.norm.sf(2.5)
+    assert noise == 0.2 or bound < 1.25 * exact
+
+
+def test_only_the_times_give_the_order():
+    X, outcome = drifting(np.random.default_rng(0), 120, 8, 1, 1)
+    expected = js.select_features(X, **outcome, order=np.arange(120), n_repeats=1)
+    rows = np.random.default_rng(0).permutation(120)
+    found = js.select_features(X[rows], outcome["y"][rows], order=rows, **GAUSSIAN)
+    np.testing.assert_allclose(found.statistic, expected.statistic, atol=0.02)
+    assert found.selected[0]

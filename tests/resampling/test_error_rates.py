@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss
 
 import jaxsparse as js
 from benchmarks import problems
+from benchmarks.group_discoveries import DRIFTING, GROUPED, group_rates, selected_in_time
 from benchmarks.promises import (
     cases_and_controls,
     least_squares_selects,
@@ -176,3 +177,18 @@ def test_stability_selection_asks_no_more_of_a_half_than_its_rows_can_give():
     assert result.max_features == 10 and result.false_bound == pytest.approx(1)
     assert result.false_bound == pytest.approx(100 / (2 * result.threshold - 1) / 5000)
     np.testing.assert_array_equal(np.flatnonzero(result.selected), [3])
+
+
+def test_false_groups_stay_within_the_rate():
+    draw = GROUPED["120 x 200 in 40 clusters, 4 true"]
+    fdr, power = np.mean([group_rates(draw, seed) for seed in range(1000, 1012)], axis=0)
+    assert fdr <= 0.2 and power > 0.7
+
+
+def test_one_drift_is_not_taken_for_the_cause_of_another():
+    design, seeds = DRIFTING["200 x 20 random walks"], range(1000, 1012)
+    ordered, unordered = (
+        sum(selected_in_time(design, seed, ordered=own).any() for seed in seeds)
+        for own in (True, False)
+    )
+    assert ordered <= 3 and unordered >= 7

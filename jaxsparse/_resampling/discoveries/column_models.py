@@ -1,7 +1,7 @@
 """How a feature depends on the others, which is what its randomisation test must draw from.
 
-`Z` is (p, n) standardised features, and `columns` (p,) the user's column of each. A feature is
-never modelled by those of its own column.
+`Z` is (p, n) standardised features, and `columns` (p,) the user's column of each, or its group. A
+feature is never modelled by those of its own column.
 """
 
 import numpy as np
@@ -74,40 +74,60 @@ def _favoured_squares(
 
 def given_all_others(
     Z: np.ndarray, columns: np.ndarray, features: np.ndarray, residuals: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature: its residuals, orthogonal to every other column; and its variance given
-    those, by least squares. The rows must outnumber the columns."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each feature: its residuals, orthogonal to every other column; and its variance and its
+    part given those, by least squares. The rows must outnumber the columns."""
     Z, is_tested = Z.astype(float), Z.any(axis=1)
     Z, columns, features = Z[is_tested], columns[is_tested], np.cumsum(is_tested)[features] - 1
     precision = np.linalg.inv(_gram(Z))
     dual, degrees = precision @ Z, Z.shape[1] - 1 - len(Z)
     left, variance = residuals - residuals @ dual.T @ Z, np.zeros(len(features))
-    for i, j in enumerate(features):
-        own = np.flatnonzero(columns == columns[j])
+    parts = np.zeros_like(left)
+    for column in np.unique(columns[features]):
+        own, at = np.flatnonzero(columns == column), columns[features] == column
         alone = np.linalg.solve(precision[np.ix_(own, own)], dual[own])
-        left[i] += residuals[i] - outside(residuals[i], alone)
-        variance[i] = np.sum(alone[own == j] ** 2) / (degrees + len(own))
-    return left, variance
+        left[at] += residuals[at] - outside(residuals[at], alone)
+        parts[at] = alone[np.searchsorted(own, features[at])]
+        variance[at] = np.sum(parts[at] ** 2, axis=1) / (degrees + len(own))
+    return left, variance, parts
 
 
 def are_dense(
-    Z: np.ndarray, columns: np.ndarray, features: np.ndarray, groups: np.ndarray, n_kept: int
+    Z: np.ndarray,
+    columns: np.ndarray,
+    features: np.ndarray,
+    groups: np.ndarray,
+    n_kept: int,
+    by_group: bool,
 ) -> np.ndarray:
     """Which features depend on many others, each too weakly to be found as a neighbour.
 
     This is the test of a variance component: such a feature is alike in rows that are alike in the
     rest. It must show both with the shared factors and without them, and past its clear neighbours,
-    since those can be modelled.
+    since those can be modelled. With `by_group`, the rest leaves out a feature's whole group.
     """
     sums = scipy.sparse.csr_array((np.ones(len(groups), Z.dtype), (groups, np.arange(len(groups)))))
-    n_units, p = sums.shape[0], np.count_nonzero(Z.any(axis=1))
+    n_units, is_tested = sums.shape[0], Z.any(axis=1)
     left = unexplained_parts(
         Z[features], columns[features], Z, columns, least_share(4, len(Z), n_units)
     )
     rows = sums @ Z.T
     size = np.linalg.norm(rows, axis=1, keepdims=True)
     rows, left = ratio(rows, size), ratio(sums @ left.T, size)
+    dense = _are_alike(rows, rows[:, features], left, np.count_nonzero(is_tested), n_kept)
+    labels, sizes = np.unique(columns[features], return_counts=True)
+    for label in labels[(sizes > 1) & by_group]:
+        at, rest = columns[features] == label, is_tested & (columns != label)
+        own = left[:, at]
+        dense[at] = rest.any() and _are_alike(rows[:, rest], 0 * own, own, rest.sum(), n_kept)
+    return dense
 
+
+def _are_alike(
+    rows: np.ndarray, selves: np.ndarray, left: np.ndarray, p: int, n_kept: int
+) -> np.ndarray:
+    """Which columns of `left` are alike where `rows` are, each without its column of `selves`."""
+    n_units = len(rows)
     # A factor's eigenvalue lies past Marchenko and Pastur's edge for the smaller ones.
     values, vectors = np.linalg.eigh((rows @ rows.T).astype(float))
     means = np.cumsum(values) / np.arange(1, n_units + 1)
@@ -116,9 +136,9 @@ def are_dense(
     def shows_below(end: int) -> np.ndarray:
         part = slice(1 + n_kept, end)  # centring and each kept covariate leave an empty direction
         if (degrees := end - part.start) < 2 or not means[end - 1] > 0:
-            return np.zeros(len(features), bool)
+            return np.zeros(left.shape[1], bool)
         precision = 1 / (values[part].clip(0) + means[end - 1])
-        own, rest = (vectors[:, part].T @ field for field in (rows[:, features], left))
+        own, rest = (vectors[:, part].T @ field for field in (selves, left))
         # The second term takes the feature itself out of the rows' likeness.
         form = precision @ rest**2 + ratio((precision @ (own * rest)) ** 2, 1 - precision @ own**2)
         length, deviation = np.sum(rest**2, axis=0), np.sqrt(2 * precision.var() / (degrees + 2))
@@ -144,9 +164,9 @@ def least_share(multiple: int, p: int, n_units: int) -> float:
 
 
 def outside(vector: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Its part that is orthogonal to the rows."""
+    """Its part that is orthogonal to the rows; or that of each of several."""
     rows = rows.astype(float)
-    return vector - np.linalg.solve(_gram(rows), rows @ vector) @ rows
+    return vector - np.linalg.solve(_gram(rows), rows @ vector.T).T @ rows
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

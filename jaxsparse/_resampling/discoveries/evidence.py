@@ -14,9 +14,12 @@ import numpy as np
 import scipy
 
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.order import periods_of
 from jaxsparse._numerics.saddlepoint import normal_score
 from jaxsparse._resampling.discoveries import column_models as models
+from jaxsparse._resampling.discoveries.groups import first_beyond, parents
 from jaxsparse._resampling.discoveries.neighbours import SPANNED
+from jaxsparse._resampling.discoveries.periods import calendar_of, effective_rows, serial_spread
 
 # Features that the lasso leaves out only add to a sum, which this many of them estimate.
 _MOST_BYSTANDERS = 256
@@ -40,6 +43,7 @@ def evidence_for(
     data: Data,
     columns: np.ndarray,
     factor: np.ndarray,
+    by_group: bool,
 ) -> Tested:
     """Test the features that the lasso selects; or all of them, where rows are many.
 
@@ -50,6 +54,8 @@ def evidence_for(
         data: The rows.
         columns: (p,) the user's column of each feature. Those of one column are omitted together.
         factor: (p,) penalty factors.
+        by_group: Whether `columns` are groups, each with one test. If one member is a candidate,
+            all must be.
     """
     counted = data.weight > 0
     root_weight = np.sqrt(data.weight[counted] / data.weight[counted].mean())
@@ -60,6 +66,10 @@ def evidence_for(
             (data.row_groups, np.arange(len(counted))),
         )
     )
+    calendar = None if data.order is None else calendar_of(data)
+    if calendar is not None:
+        crossed = strata * len(calendar) + periods_of(data)[counted]
+        strata = np.unique(crossed, return_inverse=True)[1]
     Z = models.standardised(data.X[counted], root_weight, factor, strata)
     is_tested, n_kept = np.asarray(Z.any(axis=1)), int(np.sum(factor == 0)) + strata.max()
     is_tall = groups.max() + 1 - n_kept >= _ROWS_PER_FEATURE * is_tested.sum()
@@ -68,12 +78,23 @@ def evidence_for(
     if not (is_tested.any() if is_tall else len(candidates)):
         return Tested(candidates, np.zeros((refits.shape[1], 0)), *np.zeros((3, 0)))
 
+    if calendar is not None:  # the lasso has no intercept for each period
+        levels = scipy.sparse.csr_array((root_weight, (strata, np.arange(len(strata)))))
+        flat = refits.reshape(-1, len(strata))
+        refits = refits - ((flat @ levels.T / (levels @ root_weight)) @ levels).reshape(
+            refits.shape
+        )
+
     # Columns and residuals are both centred within strata, so their product loses no degree twice.
     inflation = len(strata) / max(len(strata) - strata.max(), 1)
-    setting = _Setting(Z, columns, root_weight, groups, n_kept, is_tall, inflation)
+    setting = _Setting(
+        Z, columns, root_weight, groups, n_kept, is_tall, inflation, calendar, by_group
+    )
     by_class = (_of_class(setting, candidates, own) for own in refits.swapaxes(0, 1).astype(float))
     (features, *_), z, *nulls = map(np.array, zip(*by_class, strict=True))
     statistic = np.abs(z).max(axis=0)
+    if by_group:
+        return Tested(features, np.sign(z), *_of_groups(statistic, columns[features], *nulls))
     return Tested(features, np.sign(z), statistic, *_error_rates(statistic, *nulls))
 
 
@@ -87,14 +108,18 @@ class _Setting(NamedTuple):
     n_kept: int  # the degrees of freedom that covariates and strata take
     is_tall: bool
     inflation: float  # of a column's variance
+    calendar: np.ndarray | None  # of rows in time order
+    by_group: bool
 
 
 def _of_class(
     setting: _Setting, candidates: np.ndarray, refits: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """The tested features and their z-scores; and the null laws, as `_error_rates` takes them."""
-    Z, columns, root_weight, groups, n_kept, is_tall, inflation = setting
+    """The tested features and their z-scores; and the null laws, as the error rates take them."""
+    Z, columns, root_weight, groups, n_kept, is_tall, inflation, calendar, by_group = setting
     refits, is_tested, n_units = _of_unit_length(refits), Z.any(axis=1), groups.max() + 1
+    if calendar is not None:
+        n_units = min(n_units, effective_rows(Z, calendar))
     pull, others = (
         Z @ refits[-1].astype(Z.dtype),
         np.setdiff1d(np.flatnonzero(is_tested), candidates),
@@ -106,11 +131,12 @@ def _of_class(
     own = refits[np.arange(len(features)).clip(max=len(candidates))]
     linear, unexplained = models.innovations(Z, columns, features, root_weight, refits[-1], n_units)
     if is_tall:
-        own, variance = models.given_all_others(Z, columns, features, own)
+        own, variance, parts = models.given_all_others(Z, columns, features, own)
         explained = np.zeros_like(linear)
     else:
         explained, variance = Z[features] - linear, np.mean(linear**2, axis=1)
-        for i in np.flatnonzero(models.are_dense(Z, columns, candidates, groups, n_kept)):
+        parts = unexplained
+        for i in np.flatnonzero(models.are_dense(Z, columns, candidates, groups, n_kept, by_group)):
             own[i] = models.outside(
                 own[i], Z[models.dense_model(Z, columns, candidates[i], n_units)]
             )
@@ -122,13 +148,22 @@ def _of_class(
         * np.sqrt(models.ratio(variance * inflation, np.mean(linear**2, axis=1)))[:, None]
     )
     spread = np.array([_spread(*each, groups) for each in zip(total, own, drawn, strict=True)])
+    if calendar is not None:
+        # Not `drawn`: least squares takes more from a smooth column than its degrees of freedom.
+        serial = [serial_spread(*each, calendar) for each in zip(own, unexplained, strict=True)]
+        spread = np.maximum(spread, serial)
 
     # Its deviation if the others varied too. That puts features with and without neighbours on one
     # scale, and keeps the evidence that a feature's neighbours lean its way.
     of_others = min(np.mean(pull[is_tested] ** 2), 1)
     scale = np.sqrt(spread**2 + of_others * np.mean(explained**2, axis=1))
     z, share = ((centre + total) / scale)[:count], np.append(np.ones(len(candidates)), share)
-    return features[:count], z, centre / scale, spread / scale, share
+    found = features[:count], z, centre / scale, spread / scale, share
+    if not by_group:
+        return found
+    # The scores' correlation under each law of `_spread`. One that stands for others has none.
+    terms = np.array([np.bincount(groups, each) for each in own * parts])
+    return *found, *parents(np.where(share == 1, columns[features], -1), parts, terms)
 
 
 def _spread(
@@ -168,10 +203,35 @@ def _error_rates(
     )
     tails /= 2 if len(share) == 2 else 1  # two classes have one test
     p_value = np.minimum(np.diagonal(tails.sum(axis=1)), 1)
-    expected_false = np.sum(tails * share, axis=(1, 2))
+    return p_value, _q_values(statistic, p_value, np.sum(tails * share, axis=(1, 2)))
+
+
+def _of_groups(
+    statistic: np.ndarray,
+    groups: np.ndarray,
+    centre: np.ndarray,
+    spread: np.ndarray,
+    share: np.ndarray,
+    *tree: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `_error_rates`, for groups: each member gets its group's statistic, p and q."""
+    labels, group = np.unique(groups, return_inverse=True)
+    largest, p_value, expected_false = np.zeros((3, len(labels)))
+    np.maximum.at(largest, group, statistic)
+    for i, bar in enumerate(largest):
+        tails = np.array(
+            [first_beyond(bar, *law) for law in zip(centre, spread, *tree, strict=True)]
+        )
+        tails /= 2 if len(share) == 2 else 1  # two classes have one test
+        p_value[i] = min(tails[:, np.flatnonzero(group == i)].sum(), 1)
+        expected_false[i] = np.sum(tails * share)
+    return largest[group], p_value[group], _q_values(largest, p_value, expected_false)[group]
+
+
+def _q_values(statistic: np.ndarray, p_value: np.ndarray, expected_false: np.ndarray) -> np.ndarray:
     reached = statistic[None] >= statistic[:, None]
     rate = expected_false / reached.sum(axis=1)
-    return p_value, np.maximum(np.where(reached, rate[:, None], 1).min(axis=0), p_value)
+    return np.maximum(np.where(reached, rate[:, None], 1).min(axis=0), p_value)
 
 
 def _sample(features: np.ndarray, pull: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

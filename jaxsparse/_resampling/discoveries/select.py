@@ -23,6 +23,8 @@ from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import plan_path, seldom_needs_general
 from jaxsparse._path.reach import GridEnd
 from jaxsparse._resampling.discoveries.evidence import evidence_for
+from jaxsparse._resampling.discoveries.groups import read_groups
+from jaxsparse._resampling.discoveries.periods import without_drift
 from jaxsparse._results.report import (
     Summarised,
     by_class,
@@ -65,6 +67,8 @@ class Discoveries(Summarised):
         fdr: The false discovery rate that was asked for.
         family: The name of the likelihood.
         feature_names: The features' names, if X was a data frame.
+        feature_groups: Each feature's group, as text, if groups were tested. Every member then has
+            its group's `statistic`, `p_value` and `q_value`, and its own `sign`.
     """
 
     statistic: np.ndarray
@@ -77,6 +81,9 @@ class Discoveries(Summarised):
     fdr: float = dataclasses.field(metadata={"static": True})
     family: str = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
+    feature_groups: tuple[str, ...] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
 
     @property
     def selected(self) -> np.ndarray:
@@ -95,7 +102,8 @@ class Discoveries(Summarised):
 
     def to_frame(self) -> Any:
         """A pandas frame with a row for each feature."""
-        columns = {"selected": self.selected} | by_class("sign", self.sign, self.classes)
+        columns: dict[str, Any] = {"group": self.feature_groups} if self.feature_groups else {}
+        columns |= {"selected": self.selected} | by_class("sign", self.sign, self.classes)
         columns |= {name: getattr(self, name) for name in ("statistic", "p_value", "q_value")}
         return feature_frame(columns, self.feature_names, self.classes)
 
@@ -104,25 +112,28 @@ class Discoveries(Summarised):
         return ()
 
     def _lines(self) -> list[str]:
-        count, order = self.selected.sum(), ranked(np.nan_to_num(self.statistic))
-        shown = order[np.argsort(~self.selected[order], kind="stable")][: max(10, count)]
+        if self.feature_groups is None:
+            unit, detail, units = "feature", "sign", np.arange(len(self.q_value))
+            names = feature_labels(units, self.feature_names)
+            details = ["".join("0+-"[int(own)] for own in self.sign[..., j].flat) for j in units]
+        else:
+            tested = np.flatnonzero(~np.isnan(self.q_value))
+            labels = np.array(self.feature_groups)[tested]
+            _, first, sizes = np.unique(labels, return_index=True, return_counts=True)
+            unit, detail, units = "group", "features", tested[first]
+            names, details = feature_labels(units, self.feature_groups), list(map(str, sizes))
+        selected, order = self.selected[units], ranked(np.nan_to_num(self.statistic[units]))
+        count = selected.sum()
+        shown = order[np.argsort(~selected[order], kind="stable")][: max(10, count)]
         rows = [
             [
-                *(
-                    name,
-                    "".join("0+-"[int(own)] for own in self.sign[..., j].flat),
-                    f"{self.statistic[j]:.2f}",
-                ),
-                *(
-                    f"{self.p_value[j]:.2g}",
-                    f"{self.q_value[j]:.2g}",
-                    "yes" * int(self.selected[j]),
-                ),
+                *(names[i], details[i], f"{self.statistic[j]:.2f}"),
+                *(f"{self.p_value[j]:.2g}", f"{self.q_value[j]:.2g}", "yes" * int(selected[i])),
             ]
-            for j, name in zip(shown, feature_labels(shown, self.feature_names), strict=True)
+            for i, j in zip(shown, units[shown], strict=True)
         ]
-        verdict = f"{count} of {len(self.q_value)} features are" if count else "No feature can be"
-        header = ["feature", "sign", "statistic", "p_value", "q_value", "selected"]
+        verdict = f"{count} of {len(units)} {unit}s are" if count else f"No {unit} can be"
+        header = [unit, detail, "statistic", "p_value", "q_value", "selected"]
         return [
             f"Conditional randomisation tests ({describe_outcome(self.family, self._labels)})",
             f"{verdict} selected at a false discovery rate of {self.fdr:g}",
@@ -144,7 +155,9 @@ def select_features(
     family: str = "binomial",
     ties: str = "efron",
     keep: Any = None,
+    feature_groups: Any = None,
     row_groups: Any = None,
+    order: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     positive_class: Any = None,
@@ -157,7 +170,8 @@ def select_features(
     """Select features so that, on average, at most a share `fdr` of them is false.
 
     A feature is false if it says nothing about the outcome once all the others are known. So of
-    two near copies neither is likely to be selected, however well each predicts.
+    two near copies neither is likely to be selected, however well each predicts. With
+    `feature_groups` they can be selected together.
 
     Each feature that a cross-validated lasso selects gets a conditional randomisation test; with
     twice as many rows as features, every feature does. That asks what model-X knockoffs ask, but
@@ -174,7 +188,13 @@ def select_features(
         family: As in `fit_path`. Among classes, a feature counts by the one that shows it best.
         ties: As in `fit_path`.
         keep: Covariates to adjust for, which are not tested: names, positions or a boolean mask.
+        feature_groups: Labels, as in `fit_path`. Each group is tested as a whole, by its strongest
+            member: does it add to all the features outside it? `fdr` is then a share of groups.
+            A member that is in `keep` stays a covariate, and the rest of its group is tested.
         row_groups: (n,) labels. Rows with the same label may depend on each other.
+        order: (n,) times, if features and outcome may drift or be autocorrelated. Rows are then
+            compared only within periods of about √n rows, and only periods need be independent.
+            A feature that changes more slowly than that cannot be found.
         sample_weight: (n,) importances. A row counts as one observation, whatever its weight.
         offset: As in `fit_path`.
         positive_class: As in `fit_path`.
@@ -197,8 +217,13 @@ def select_features(
     rows = {"sample_weight": sample_weight, "offset": offset, "missing": missing}
     # The null laws centre every column, so X is dense.
     data, given = read_on_host(
-        X, y, (), row_groups, family=family, ties=ties, positive_class=positive_class, **rows
+        X, y, (), row_groups, order, family=family, ties=ties, positive_class=positive_class, **rows
     )
+    data = data if order is None else without_drift(data)
+    columns = np.array([f.column for f in data.schema.features] or range(data.X.shape[1]), np.int32)
+    by_group, group_labels = feature_groups is not None, None
+    if by_group:
+        columns, group_labels = read_groups(feature_groups, data, columns)
     given |= {"n_lambdas": _N_LAMBDAS, "keep": keep, "memory_budget": memory_budget}
     data, model = CVModel.checked(data, key, n_folds, n_repeats, **given)
     path, choice = jax.device_get(model.solve(data))
@@ -212,13 +237,23 @@ def select_features(
     statistic, p_value, q_value = np.where(factor > 0, [[0.0], [1.0], [1.0]], np.nan)
     if choice.best.lam > 0:  # or else nothing varies
         candidates = np.flatnonzero(sign.any(axis=0) & (factor > 0))
-        columns = np.array([f.column for f in data.schema.features] or range(p), np.int32)
+        units, refit = columns[candidates], np.arange(len(candidates))
+        if by_group:
+            columns = np.where(factor > 0, columns, np.int32(0))  # no refit omits a covariate
+            candidates = np.flatnonzero(np.isin(columns, units))
+            units, refit = np.unique(columns[candidates], return_inverse=True)
         lambdas = np.geomspace(path.lambdas[0], choice.best.lam, _WARM_UP, dtype=data.X.dtype)
-        omitted = np.append(columns[candidates], np.int32(-1))
+        omitted = np.append(units, np.int32(-1))
         refits = _refit(data, model, Grid.given(lambdas), columns, omitted, progress)
-        tested = evidence_for(candidates, refits["residual"], data, columns, factor)
+        residuals = refits["residual"][np.append(refit, -1)]
+        tested = evidence_for(candidates, residuals, data, columns, factor, by_group)
         at = tested.features
         statistic[at], p_value[at], q_value[at] = tested.statistic, tested.p_value, tested.q_value
+        if by_group:  # a member that does not vary has its group's results too
+            speaker = np.full(columns.max() + 1, -1)
+            speaker[columns[at]] = at
+            source = np.where(speaker[columns] < 0, np.arange(p), speaker[columns])
+            statistic, p_value, q_value = statistic[source], p_value[source], q_value[source]
         sign[:, at] = np.where(sign[:, at].any(axis=0), sign[:, at], tested.sign)
         status, n_steps = np.append(status, refits["status"]), np.append(n_steps, refits["n_steps"])
 
@@ -227,6 +262,7 @@ def select_features(
         fdr=rate,
         family=family,
         feature_names=data.schema.feature_names,
+        feature_groups=group_labels,
     )
     warn_of_problems(result, data, factor == 0)
     return result
@@ -241,7 +277,8 @@ def _refit(
     progress: bool | None,
 ) -> dict[str, np.ndarray]:
     """The lasso without each of the `omitted` columns, as one batch."""
-    options, rows = model.sharing_x().options, dataclasses.replace(data.filled(), row_groups=None)
+    options = model.sharing_x().options
+    rows = dataclasses.replace(data.filled(), row_groups=None, order=None)
     plan = functools.partial(plan_path, data.X.shape, options, grid.size, repeated=True)
     quick, thorough = (
         (rows, options, Batch(grid, plan(postpones=postpones).alone()), columns)
