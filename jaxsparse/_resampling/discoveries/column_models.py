@@ -114,7 +114,7 @@ def are_dense(
     rows = sums @ Z.T
     size = np.linalg.norm(rows, axis=1, keepdims=True)
     rows, left = ratio(rows, size), ratio(sums @ left.T, size)
-    dense = _are_alike(rows, rows[:, features], left, np.count_nonzero(is_tested), n_kept)
+    dense = _are_alike(rows, rows[:, features], left, int(is_tested.sum()), n_kept)
     labels, sizes = np.unique(columns[features], return_counts=True)
     for label in labels[(sizes > 1) & by_group]:
         at, rest = columns[features] == label, is_tested & (columns != label)
