@@ -82,6 +82,7 @@ _ADDED = {
     "Study": {"setup": 2, "kept": 5},
     "RVMFit": {"recalibration": 6},
     "CalibratedFit": {"rvm": 6, "model": 7},
+    "Discoveries": {"feature_groups": 8},
 }
 
 

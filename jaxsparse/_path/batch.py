@@ -239,7 +239,7 @@ def _pose_group(task: Task, number: jax.Array) -> _Group:
         )
     problem, null = pose(task.columns, task.rows, weights, task.options)
     y = folds and task.options.family.observed(task.rows.outcome)
-    if folds is not None and folds.order is not None:
+    if folds is not None and held_out is not None and folds.order is not None:
         y = jax.vmap(functools.partial(_observed, task))(weights + held_out)
     return _Group(problem, null, null, held_out, y)
 
