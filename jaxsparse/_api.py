@@ -17,6 +17,8 @@ from jaxsparse._models.tuning import TunedPenalty, tune_penalty
 from jaxsparse._numerics.status import ConvergenceWarning, Status
 from jaxsparse._resampling.calibration import CalibratedFit, calibrate
 from jaxsparse._resampling.discoveries.select import Discoveries, select_features
+from jaxsparse._resampling.evaluation.evaluate import evaluate
+from jaxsparse._resampling.evaluation.result import Evaluation
 from jaxsparse._resampling.many import fit_many
 from jaxsparse._resampling.permutation import PermutationTest, permutation_test
 from jaxsparse._resampling.stability import StabilitySelection, stability_selection
@@ -32,6 +34,7 @@ __all__ = [
     "ConvergenceWarning",
     "Dataset",
     "Discoveries",
+    "Evaluation",
     "Explanation",
     "ForwardFit",
     "GLMFit",
@@ -47,6 +50,7 @@ __all__ = [
     "Survival",
     "TunedPenalty",
     "calibrate",
+    "evaluate",
     "explain",
     "fit_constrained",
     "fit_cv",

@@ -31,6 +31,7 @@ from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._models.tuning import TunedModel, TunedPenalty
 from jaxsparse._resampling.calibration import CalibratedFit
 from jaxsparse._resampling.discoveries.select import Discoveries
+from jaxsparse._resampling.evaluation.result import Evaluation
 from jaxsparse._resampling.permutation import PermutationTest
 from jaxsparse._resampling.stability import StabilitySelection
 from jaxsparse._resampling.study.learning import LearningCurve
@@ -57,6 +58,7 @@ RESULTS = (
     Study,
     MethodResult,
     LearningCurve,
+    Evaluation,
 )
 _PARTS = (
     *(Linear, ClassLinear, Hazards, Labels, Schema, FileLayout),

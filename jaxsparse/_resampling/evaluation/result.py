@@ -1,0 +1,192 @@
+"""What `evaluate` returns."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse._inputs.labels import Labels
+from jaxsparse._resampling.evaluation.risk_groups import GROUP_NAMES
+from jaxsparse._resampling.evaluation.scores import SCORERS
+from jaxsparse._resampling.study.scores import SCORES, Score
+from jaxsparse._results.report import (
+    Summarised,
+    describe_outcome,
+    describe_p_value,
+    table,
+    with_interval,
+)
+
+LABELS = {name: SCORES[name] for name in SCORERS} | {
+    "calibration_slope": Score("calibration slope", ".2f"),
+    "calibration_in_the_large": Score("calibration in the large", ".3g"),
+}
+_AT_HALF = ("sensitivity", "specificity")
+# A pytree sorts its keys, so a table's columns are put in order when it is shown.
+_COLUMNS = (
+    *("threshold", "class", "group", "time", "flagged", *_AT_HALF, "precision", "auc", "brier"),
+    *("predicted", "observed", "survival", "at_risk", "events", "censored"),
+)
+
+
+def _static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Summarised):
+    """How well predictions did on rows that their model has not seen.
+
+    In each table, a column such as `auc` has its interval in `auc_low` and `auc_high`.
+
+    Attributes:
+        family: The name of the likelihood.
+        classes: The model's, if it has any. Of two, the second is the positive one.
+        feature_names: The model's, if it has any.
+        converged: Whether the model met its certificate.
+        n_rows: How many rows were scored.
+        n_events: How many of those had an event, or the positive class; else None.
+        level: The confidence of every interval.
+        notes: A sentence for each reason that a score is NaN, or that rows were left out.
+        suggested_threshold: For two classes, the prevalence; else NaN. It suits a calibrated model
+            where sensitivity and specificity matter equally, and is not tuned to the outcomes.
+        log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN.
+    """
+
+    family: str = _static()
+    classes: tuple[Any, ...] | None = _static()
+    feature_names: tuple[str, ...] | None = _static()
+    converged: np.ndarray
+    n_rows: int = _static()
+    n_events: int | None = _static()
+    level: float = _static()
+    notes: tuple[str, ...] = _static()
+    suggested_threshold: np.ndarray
+    log_rank_p_value: np.ndarray
+    _scores: dict[str, np.ndarray]  # (3,): the estimate, and the interval's ends
+    _tables: dict[str, dict[str, np.ndarray]]
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each score, and the columns estimate, low and high.
+
+        `mce`, `sensitivity` and `specificity` call the most probable class. A `calibration_slope`
+        below 1 says that the predictions are too extreme, and a `calibration_in_the_large` below 0
+        that they are too high, on the link's scale.
+        """
+        import pandas as pd
+
+        names = pd.Index([name for name in LABELS if name in self._scores], name="score")
+        return pd.DataFrame(
+            [self._scores[name] for name in names], names, ["estimate", "low", "high"]
+        )
+
+    def by_threshold(self) -> Any:
+        """For two classes, a frame of the rows `flagged` above each threshold of probability, and
+        their `sensitivity`, `specificity` and `precision`."""
+        return self._frame("thresholds", "by_threshold needs two classes", "threshold")
+
+    def by_time(self) -> Any:
+        """For survival, a frame with each time's cumulative/dynamic `auc` and `brier` score, the
+        mean `predicted` risk of an event by then, and the `observed` risk, by Kaplan-Meier."""
+        return self._frame("times", "by_time needs a survival model, and times", "time")
+
+    def kaplan_meier(self) -> Any:
+        """For survival, a frame of each risk group's curve: its `survival` after each time, and
+        the rows `at_risk`, with `events` and `censored` then. The groups are thirds of the risk."""
+        return self._frame("curves", "kaplan_meier needs a survival model", "group", "time")
+
+    def reliability(self) -> Any:
+        """A frame of the mean `predicted` and `observed` outcome, in bins of the prediction.
+
+        Each of K classes has its own bins. For survival, the bins are the risk groups, and the
+        outcome is an event by each time.
+        """
+        return self._frame("reliability", "reliability needs times", "class", "group", "time")
+
+    def _frame(self, name: str, needs: str, *index: str) -> Any:
+        import pandas as pd
+
+        if not (own := self._tables.get(name)):
+            raise ValueError(" ".join([f"{needs}, which this evaluation lacks.", *self.notes]))
+        columns = (name + end for name in _COLUMNS for end in ("", "_low", "_high"))
+        frame = pd.DataFrame({name: own[name] for name in columns if name in own})
+        if "group" in own:
+            frame["group"] = np.array(GROUP_NAMES[own["group"].max() + 1])[own["group"]]
+        if "class" in own and own["class"].any():
+            frame["class"] = np.array(self.classes, object)[own["class"]]
+        elif "class" in own:
+            return frame.drop(columns="class").rename_axis("bin")
+        return frame.set_index([name for name in index if name in own])
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def _lines(self) -> list[str]:
+        labels = self.classes and Labels(np.zeros(len(self.classes)), self.classes)
+        kind = "positive" if self.classes else "with an event"
+        events = "" if self.n_events is None else f", {self.n_events:,} {kind}"
+        rows = [
+            [score.label + " at 0.5" * (name in _AT_HALF), with_interval(*own, score.format)]
+            for name, score in LABELS.items()
+            if len(own := self._scores.get(name, ()))
+        ]
+        return [
+            f"Scores on {self.n_rows:,} held-out rows{events} "
+            f"({describe_outcome(self.family, labels or None)})",
+            *table(["score", f"estimate ({100 * self.level:g}% interval)"], rows),
+            *self._threshold_lines(),
+            *self._survival_lines(),
+            *self.notes,
+        ]
+
+    def _threshold_lines(self) -> list[str]:
+        if not (own := self._tables.get("thresholds")):
+            return []
+        names = (*_AT_HALF, "precision")
+        rows = [
+            [f"{cut:g}", f"{own['flagged'][i]:,}", *(_cell(own, name, i) for name in names)]
+            for i, cut in enumerate(own["threshold"])
+        ]
+        advice = (
+            f"Try a threshold of {self.suggested_threshold:g}, the prevalence, if sensitivity and "
+            "specificity matter equally."
+        )
+        lines = table(["threshold", "flagged", *names], rows)
+        return ["", *lines, *[advice] * bool(np.isfinite(self.suggested_threshold))]
+
+    def _survival_lines(self) -> list[str]:
+        lines = []
+        if own := self._tables.get("times"):
+            rows = [
+                [f"{time:g}", _cell(own, "auc", i), _cell(own, "brier", i, ".3f")]
+                + [f"{own['predicted'][i]:.2f}", _cell(own, "observed", i)]
+                for i, time in enumerate(own["time"])
+            ]
+            header = ["time", "AUC", "Brier score", "predicted risk", "observed risk"]
+            lines += ["", *table(header, rows)]
+        if (own := self._tables.get("curves")) and np.isfinite(self.log_rank_p_value):
+            events = np.bincount(own["group"], own["events"]).astype(int)
+            sizes = events + np.bincount(own["group"], own["censored"]).astype(int)
+            groups = zip(GROUP_NAMES[len(sizes)], sizes, events, strict=True)
+            rows = [[name, f"{size:,}", f"{count:,}"] for name, size, count in groups]
+            lines += ["", *table(["risk group", "rows", "events"], rows)]
+            lines += [
+                f"The log-rank test's p-value is {describe_p_value(float(self.log_rank_p_value))}."
+            ]
+        return lines
+
+    def _problems(self) -> list[str]:
+        return [] if self.converged else ["The model did not converge; its own summary says why."]
+
+
+def _cell(columns: dict[str, np.ndarray], name: str, row: int, form: str = ".2f") -> str:
+    value, low, high = (columns[name + end][row] for end in ("", "_low", "_high"))
+    return with_interval(value, low, high, form)
+
+
+def tables_of(evaluation: Evaluation) -> dict[str, dict[str, np.ndarray]]:
+    """The columns of each table that it has."""
+    return {name: own for name, own in evaluation._tables.items() if own}
