@@ -70,6 +70,7 @@ def check_options(
     slope_weights: Any = None,
     penalty_factor: Any = None,
     keep: Any = None,
+    screen: Any = None,
     lower: Any = None,
     upper: Any = None,
     standardize: bool = True,
@@ -106,6 +107,15 @@ def check_options(
         raise ValueError("slope_weights needs penalty='slope'")
     if slope_weights is not None and gamma is not None:
         raise ValueError("slope_weights takes the place of gamma, so pass only one of them")
+    if screen is not None and feature_groups is not None:
+        raise ValueError(
+            f"{spelled('screen')} ranks single features, so it would break up "
+            f"{spelled('feature_groups')}; pass only one of them"
+        )
+    if is_traced(screen):
+        screen = jnp.reshape(screen, ()).astype(np.int32)
+    elif screen is not None:
+        screen = np.int32(min(as_count("screen", screen, 1), p))
     if as_flag("grouped", grouped) or feature_groups is not None:
         recipe = _group_recipe(family, penalty, grouped)
         feature_groups = None if feature_groups is None else number_groups(feature_groups, data)
@@ -142,6 +152,7 @@ def check_options(
         memory_budget=as_budget(memory_budget),
         feature_groups=feature_groups,
         slope_weights=slope_weights,
+        screen=screen,
         storage=data.storage,
     )
 

@@ -16,7 +16,7 @@ from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._inputs.tracing import outside_any_transform
+from jaxsparse._inputs.tracing import is_traced, outside_any_transform
 from jaxsparse._methods.options import require_known
 from jaxsparse._models.cv_choice import (
     Choice,
@@ -26,7 +26,7 @@ from jaxsparse._models.cv_choice import (
     median_pick,
     validated,
 )
-from jaxsparse._models.cv_fit import CVFit, at_own_gamma, tuned_gamma
+from jaxsparse._models.cv_fit import CVFit, at_own_gamma, tried_mixes, tuned_gamma
 from jaxsparse._models.folds import (
     Folds,
     check_folds,
@@ -35,6 +35,7 @@ from jaxsparse._models.folds import (
     prepare_folds,
     require_a_score,
 )
+from jaxsparse._models.mixes import across_mixes, best_mix, check_mixes, for_each_mix
 from jaxsparse._models.model import STATIC, Account, Cost, Fitted, Model, Scored, with_folds
 from jaxsparse._models.path import GLMModel, PathModel, cost_of_plan, describe_options, keep_options
 from jaxsparse._models.path_fit import PathFit, path_fit
@@ -94,7 +95,8 @@ def fit_cv(
         lambda_min_ratio: As in `fit_path`.
         **options: The other options of `fit_path`, except `init`. For `penalty="relaxed"`, `gamma`
             is chosen too, from 0, 0.25, 0.5, 0.75 and 1, unless it is given; `best_1se` has a gamma
-            of its own.
+            of its own. `l1_ratio` may be a list to choose from: each value gets the same folds and
+            a grid of its own, and the result's curve and path are those of the best.
 
     Example:
         >>> import numpy as np, jaxsparse as js
@@ -130,6 +132,7 @@ class CVModel(Model):
     takes_median: bool = dataclasses.field(default=False, metadata=STATIC)
     postpones: bool = dataclasses.field(default=False, metadata=STATIC)  # as in `Plan`
     budget: int | None = dataclasses.field(default=None, metadata=STATIC)
+    mixes: Array | None = None  # values of `l1_ratio` to choose from; `options` has the least
 
     name = "cv"
 
@@ -149,6 +152,7 @@ class CVModel(Model):
     ) -> tuple[Data, Self]:
         require_known(given.keys() & {"init"})
         data = with_order(with_row_groups(data, row_groups), order)
+        given["l1_ratio"], mixes = check_mixes(given.get("l1_ratio", 1.0), data.X.dtype)
         data, path = PathModel.checked(data, **given)
         options = path.options
         if given.get("gamma") is None and (gammas := options.recipe.gammas_to_try):
@@ -157,7 +161,9 @@ class CVModel(Model):
         if folds is not None:
             folds, n_folds, n_repeats = check_folds(data, n_folds, n_repeats, folds)
         metric, key = as_choice("metric", metric, METRICS), as_key(key) if folds is None else None
-        return data, cls(options, path.grid, folds, n_folds, n_repeats, metric, key=key)
+        return data, cls(
+            options, path.grid, folds, n_folds, n_repeats, metric, mixes=mixes, key=key
+        )
 
     def check(self, data: Data) -> None:
         check_metric(self.metric, data)
@@ -166,7 +172,18 @@ class CVModel(Model):
             require_a_score(data, Folds(self.folds, self.n_folds, METRICS[self.metric]))
 
     def fit(self, data: Data) -> CVFit:
-        found, choice = self.solve(data)
+        if (mixes := self.mixes) is None:
+            return self._result(data, *self.solve(data))
+        folds = self._folds(data)
+        each = for_each_mix(lambda mix: self._solve(data, folds, mix), mixes)
+        rows = dataclasses.replace(data.nameless().with_rows(folds.numbers.shape[1]), origin=None)
+        found, choice, mix = across_mixes(*each, mixes, folds, rows)
+        return self._at(mix if is_traced(mix) else np.asarray(mix))._result(data, found, choice)
+
+    def _at(self, mix: Array) -> Self:
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, l1_ratio=mix))
+
+    def _result(self, data: Data, found: Estimate, choice: Validated) -> CVFit:
         simplest: Any
         if found.predictor is None:
             path, other = self._paths_at(data, found, choice.best.gamma, choice.simplest.gamma)
@@ -178,7 +195,12 @@ class CVModel(Model):
             lambda_min, simplest = choice.best.lam, choice.simplest.lam
         grid = {"lambdas": self.grid.lambdas, "lambda_min_ratio": self.grid.min_ratio}
         counts = {"n_lambdas": self.grid.size, "n_folds": self.n_folds, "n_repeats": self.n_repeats}
-        tuning = KeptModel.of(CVModel, grid, max_features=self.options.max_features, **counts)
+        tuning = KeptModel.of(
+            CVModel,
+            grid | {"l1_ratio": self.mixes},
+            max_features=self.options.max_features,
+            **counts,
+        )
         numbers = unpadded(choice.folds, len(data.y))
         return CVFit(
             choice.mean,
@@ -197,7 +219,11 @@ class CVModel(Model):
         )
 
     def solve(self, data: Data) -> tuple[Estimate, Validated]:
-        """Where several gammas are tried, the estimate holds no models."""
+        """Where several gammas are tried, the estimate holds no models. It tries one mix."""
+        return self._solve(data, self._folds(data), self.options.l1_ratio)
+
+    def _folds(self, data: Data) -> Folds:
+        """In an eager call, padded as the rows will be."""
         numbers, _ = prepare_folds(data, self.key, self.n_folds, self.n_repeats, self.folds)
         stratified = self.folds is None and data.order is None and data.labels is not None
         folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified, data.order)
@@ -214,8 +240,11 @@ class CVModel(Model):
             folds = dataclasses.replace(
                 folds, numbers=numbers, order=padded(data.order, plan.shape[0])
             )
+        return folds
 
-        data, options = data.for_solver(plan.shape), self.options.for_solver(plan.shape[1])
+    def _solve(self, data: Data, folds: Folds, mix: Array) -> tuple[Estimate, Validated]:
+        plan = self._plan(data.X.shape, folds.count)
+        data, options = data.for_solver(plan.shape), self._at(mix).options.for_solver(plan.shape[1])
         batch = Batch(self.grid, plan, folds, keeps_path=not options.gamma.ndim, predicts=True)
         found = fit_batch(data, options, batch)
         n, p = data.X.shape
@@ -244,12 +273,12 @@ class CVModel(Model):
     def select(self, train: Data, key: jax.Array) -> Fitted:
         numbers = draw_folds(key, train, self.n_folds, self.n_repeats)
         folds = Folds(numbers, self.n_folds, METRICS[self.metric])
-        found, choice = self._choose(train, folds)
+        found, choice, mix = self._choose(train, folds)
         curves, lambdas = choice.curves, found.lambdas
         lam = median_pick(choice, lambdas) if self.takes_median else choice.best.lam
         is_last = (lam == lambdas[-1]) & (lam < lambdas[0]) & (lam > 0)
         is_unresolved = found.grid_end == GridEnd.UNRESOLVED.value
-        options = dataclasses.replace(self.options, gamma=choice.best.gamma)
+        options = dataclasses.replace(self.options, l1_ratio=mix, gamma=choice.best.gamma)
 
         # One more fit goes down to it, since a median may lie between two points.
         down_to_lam = dataclasses.replace(self.grid, lambdas=jnp.maximum(lambdas, lam))
@@ -267,15 +296,30 @@ class CVModel(Model):
         return with_folds(fitted, curves.status, choice.eligible)
 
     def cross_validate(self, data: Data, folds: Folds, key: jax.Array) -> Scored:
-        _, choice = self._choose(data, folds)
+        _, choice, _ = self._choose(data, folds)
         status = jnp.where(choice.eligible[None, None], choice.curves.status, 0)
         return Scored(choice.best.mean, jnp.max(status), choice.curves.n_steps)
 
-    def _choose(self, data: Data, folds: Folds) -> tuple[Estimate, Choice]:
+    def _choose(self, data: Data, folds: Folds) -> tuple[Estimate, Choice, Array]:
         folds = dataclasses.replace(folds, order=data.order)
         batch = Batch(self.grid, self._plan(data.X.shape, folds.count), folds, keeps_path=False)
-        found = fit_batch(data, self.options, batch)
-        return found, choose(found, draw_curves(found, folds, data), folds.metric)
+
+        def at(mix: Array) -> tuple[Estimate, Choice, Array]:
+            found = fit_batch(data, self._at(mix).options, batch)
+            return found, choose(found, draw_curves(found, folds, data), folds.metric), mix
+
+        if self.mixes is None:
+            return at(self.options.l1_ratio)
+        tried = for_each_mix(at, self.mixes)
+        each, best = tried[1], best_mix(tried[1].best.mean, folds)
+        found, choice, mix = jax.tree.map(lambda field: field[best], tried)
+        # A failure at another mix may have changed the choice too.
+        failure = jnp.where(each.eligible[:, None, None], each.curves.status, 0).max(axis=(0, -1))
+        curves = choice.curves._replace(
+            status=jnp.maximum(choice.curves.status, failure[..., None]),
+            n_steps=jnp.sum(each.curves.n_steps, dtype=jnp.int32),
+        )
+        return found, choice._replace(curves=curves), mix
 
     def _plan(self, shape: tuple[int, int], n_folds: int) -> Plan:
         plan = plan_path(
@@ -289,7 +333,8 @@ class CVModel(Model):
 
     def cost(self, shape: tuple[int, int]) -> Cost:
         count = self.n_folds * self.n_repeats
-        return cost_of_plan(self._plan(shape, count), self.options, self.grid.size, 1 + count)
+        cost = cost_of_plan(self._plan(shape, count), self.options, self.grid.size, 1 + count)
+        return cost if self.mixes is None else cost._replace(n_fits=cost.n_fits * len(self.mixes))
 
     def for_resamples(self) -> Self:
         grid = self.grid if self.grid.lambdas is None else Grid.given(-np.sort(-self.grid.lambdas))
@@ -304,7 +349,7 @@ class CVModel(Model):
         return dataclasses.replace(self, postpones=False) if self.postpones else None
 
     def account(self) -> Account:
-        kind, name = describe_options(self.options)
+        kind, name = describe_options(self.options, self.mixes)
         folds = f"{self.n_folds}-fold cross-validation"
         metric = "deviance" if self.metric == "deviance" else self.metric.upper()
         if self.n_repeats > 1:
@@ -318,7 +363,8 @@ class CVModel(Model):
 
     def settings(self) -> dict[str, Any]:
         folds = {"n_folds": self.n_folds, "n_repeats": self.n_repeats, "metric": self.metric}
-        return self.options.settings() | self.grid.settings() | folds
+        mixes = {} if self.mixes is None else {"l1_ratio": self.mixes}
+        return self.options.settings() | self.grid.settings() | folds | mixes
 
     def kept(self) -> KeptModel:
         """That of its path."""
@@ -327,6 +373,7 @@ class CVModel(Model):
     @classmethod
     def arguments_of(cls, result: Any) -> dict[str, Any]:
         arguments = GLMModel.arguments_of(result.path) | {"metric": result.metric}
-        return (
-            arguments | result._model.arguments() | ({"gamma": None} if tuned_gamma(result) else {})
-        )
+        arguments |= result._model.arguments() | ({"gamma": None} if tuned_gamma(result) else {})
+        if (mixes := tried_mixes(result)) is not None:
+            arguments["l1_ratio"] = tuple(mixes if is_traced(mixes) else np.asarray(mixes))
+        return arguments

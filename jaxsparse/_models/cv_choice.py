@@ -19,7 +19,7 @@ from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.outcome import along_rows
 from jaxsparse._models.folds import Folds
 from jaxsparse._numerics.linalg import divide_or_zero
-from jaxsparse._numerics.status import Status
+from jaxsparse._numerics.status import Status, is_no_failure
 from jaxsparse._path.pipeline import Estimate
 from jaxsparse._runtime.compiling import stage
 
@@ -108,9 +108,11 @@ def choose(found: Estimate, curves: Curves, metric: Metric) -> Choice:
     )
 
 
-def _choose_apart(found: Estimate, choice: Choice, folds: Folds, data: Data) -> jax.Array:
+def _choose_apart(
+    found: Estimate, choice: Choice, folds: Folds, data: Data
+) -> tuple[jax.Array, jax.Array]:
     """(2, n_folds in all) where each fold would find `best` and `simplest` without its own rows,
-    as places in the flattened (L, K) points.
+    as places in the flattened (L, K) points; and the loss that it would find at `best`.
 
     To leave out the fold's score is not enough, since its rows trained the other folds' models.
     But a row bears on another's prediction about as much as that one bears on its own. So what it
@@ -136,13 +138,20 @@ def _choose_apart(found: Estimate, choice: Choice, folds: Folds, data: Data) -> 
         return row * shape[1] + column
 
     margins = jnp.stack([jnp.zeros_like(choice.best.se), choice.best.se])
-    return jax.vmap(jax.vmap(place, (0, None)), (None, 0))(curves, margins)
+    return jax.vmap(jax.vmap(place, (0, None)), (None, 0))(curves, margins), jnp.nanmin(
+        curves, axis=(1, 2)
+    )
 
 
 def median_pick(choice: Choice, lambdas: jax.Array) -> jax.Array:
     """The median of the lambdas that the repeats pick, each on its own."""
     close = jax.vmap(lambda loss: _within(loss, 0))(choice.loss)
     return jnp.median(lambdas[jnp.argmax(jnp.where(close, lambdas[None], -1), axis=1)])
+
+
+def first_best(loss: jax.Array) -> jax.Array:
+    """The first of the places that tie for the least."""
+    return jnp.argmax(_within(loss, 0))
 
 
 def _largest(
@@ -174,15 +183,24 @@ class Validated(NamedTuple):
     # own choice. Any classes are a last axis.
     held_out: jax.Array
     scores: jax.Array  # (2, 2) of `best` and `simplest`, chosen in that way: the mean and its se
+    # For a choice among several cross-validations.
+    fold_scores: jax.Array  # (n_folds in all, 2) what `scores` averages
+    loss_apart: jax.Array  # (n_folds in all,) as in `_choose_apart`
+    failure: jax.Array  # (n_repeats, n_folds) the worst status that bore on the choice
+
+
+def scores_of(fold_scores: jax.Array, folds: Folds, data: Data) -> jax.Array:
+    """As in `Validated`."""
+    return jnp.stack([field.mean(axis=0) for field in folds.curves(fold_scores, data)], axis=1)
 
 
 @stage()
 def validated(found: Estimate, folds: Folds, data: Data) -> Validated:
     """From a batch whose members are these folds, and which kept their predictions."""
     choice = choose(found, draw_curves(found, folds, data), folds.metric)
-    curves, places = choice.curves, _choose_apart(found, choice, folds, data)
+    curves, (places, loss_apart) = choice.curves, _choose_apart(found, choice, folds, data)
     own = jnp.take_along_axis(found.extra.kept.score.reshape(folds.count, -1), places.T, axis=1)
-    scores = jnp.stack([field.mean(axis=0) for field in folds.curves(own, data)], axis=1)
+    has_failed = choice.eligible[None, None] & ~is_no_failure(curves.status)
     return Validated(
         curves.mean.mean(axis=0),
         curves.se.mean(axis=0),
@@ -192,7 +210,10 @@ def validated(found: Estimate, folds: Folds, data: Data) -> Validated:
         curves.status,
         curves.n_steps + jnp.sum(found.n_steps, dtype=jnp.int32),
         _held_out(found, places[0], folds, data),
-        jnp.where(jnp.isnan(choice.best.mean), jnp.nan, scores),
+        jnp.where(jnp.isnan(choice.best.mean), jnp.nan, scores_of(own, folds, data)),
+        own,
+        loss_apart,
+        jnp.max(jnp.where(has_failed, curves.status, Status.CONVERGED.value), axis=-1),
     )
 
 

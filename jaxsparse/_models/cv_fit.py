@@ -73,6 +73,14 @@ class CVFit(Composite):
         return held[0].lam if isinstance(held, tuple) else held
 
     @property
+    def l1_ratio(self) -> jax.Array:
+        """That of `path`: the best, if a list was given. Ties go to the largest."""
+        kept: Any = self.path._model
+        if "l1_ratio" not in kept.arrays:
+            raise AttributeError(NOT_RECORDED)
+        return kept.arrays["l1_ratio"]
+
+    @property
     def eligible(self) -> jax.Array:
         """Which lambdas took part in the choice, (L,). Those where a fit separates seldom do."""
         return _eligible(self.path.status, self.fold_status, self.lambdas, self.lambda_min)
@@ -228,6 +236,11 @@ def tuned_gamma(cv: CVFit) -> bool:
     return cv._has_two_gammas
 
 
+def tried_mixes(cv: CVFit) -> jax.Array | None:
+    """The values of `l1_ratio` that it chose from, if there were several."""
+    return cv._model.arrays.get("l1_ratio")
+
+
 def at_own_gamma(path: PathFit, pick: Pick) -> tuple[GLMFit, jax.Array, jax.Array]:
     """What a `CVFit` keeps of a point that is on another path than its own."""
     return path._nearest(pick.lam), pick.mean, pick.se
@@ -265,6 +278,9 @@ def curve_lines(cv: CVFit) -> list[str]:
         note = "Each fold is scored at a lambda that was chosen apart from it"
         for cells, (mean, se) in zip(rows, np.asarray(cv._scores), strict=True):
             cells[2:4] = f"{mean:.4g}", f"{se:.2g}"
+    if (mixes := tried_mixes(cv)) is not None:
+        listed = ", ".join(f"{mix:g}" for mix in np.asarray(mixes)[::-1])
+        note += f"\nl1_ratio {cv.l1_ratio:g} is the best of {listed}, and each fold has its own too"
     n_repeats, n_folds, _ = cv.fold_status.shape
     n_lambdas = len(np.asarray(cv.lambdas)[solved_points(cv.path)])
     # A user's folds need not use every number.
@@ -281,6 +297,6 @@ def curve_lines(cv: CVFit) -> list[str]:
         + " in time order"
         * bool(linear_of(cv.path).schema.has_order),
         *table(header, rows),
-        note,
+        *note.splitlines(),
         count,
     ]

@@ -48,6 +48,7 @@ def fit_path(
     offset: Any = None,
     penalty_factor: Any = None,
     keep: Any = None,
+    screen: Any = None,
     lower: Any = None,
     upper: Any = None,
     fit_intercept: bool = True,
@@ -98,6 +99,9 @@ def fit_path(
             keeps it out.
         keep: Features to leave unpenalised, whatever their factor: names, positions or a boolean
             mask.
+        screen: Use only so many of the penalised features: those with the largest standardised
+            score under the null model, or that of `keep`. For two classes or more, or a quantity,
+            the null model's ranking is the F test's. Each fold filters on its own training rows.
         lower: Lower bounds on the coefficients, a number or (p,), at most 0.
         upper: Upper bounds on the coefficients, a number or (p,), at least 0.
         fit_intercept: Whether to fit an intercept, which is never penalised. Cox's model has none.
@@ -164,7 +168,7 @@ def fit_constrained(X: Any, y: Any, t: Any, *, penalty: str = "lasso", **options
         penalty: "lasso" requires `sum(v * |s * b|) <= t`, and "ridge" `sum(v * (s * b)**2) <= t`,
             with `v` and `s` as in `fit_path`.
         **options: The other options of `fit_glm`, except `l1_ratio`, `gamma`, `max_features`,
-            `init` and those of the group lasso.
+            `init`, `screen` and those of the group lasso.
 
     Example:
         >>> import jaxsparse as js
@@ -281,7 +285,7 @@ class ConstrainedModel(Model):
     @classmethod
     def checked(cls, data: Data, /, t: Any, penalty: str, **given: Any) -> tuple[Data, Self]:  # type: ignore[override]
         others = ("l1_ratio", "gamma", "max_features", "slope_weights")
-        others += ("feature_groups", "within_groups", "grouped")  # type: ignore[assignment]
+        others += ("feature_groups", "within_groups", "grouped", "screen")  # type: ignore[assignment]
         if refused := given.keys() & others:
             raise ValueError(f"fit_constrained takes no {min(refused)}")
         require_known(given, without=(*others, "penalty"))
@@ -319,7 +323,7 @@ def keep_options(options: PathOptions, is_tuned: bool = False) -> KeptModel:
     """
     names = ("l1_ratio", "lower", "upper", "feature_groups", "slope_weights", "tol", "max_steps")
     arrays = {name: getattr(options, name) for name in (*names, "fit_intercept", "standardize")}
-    factor = options.penalty_factor
+    arrays["screen"], factor = options.screen, options.penalty_factor
     arrays["penalty_factor"] = (
         np.ones(len(options.lower), options.tol.dtype) if factor is None else factor
     )
@@ -356,19 +360,24 @@ TITLES = {
 }
 
 
-def describe_options(options: PathOptions) -> tuple[str, str]:
+def describe_options(options: PathOptions, mixes: Array | None = None) -> tuple[str, str]:
     """The name of such a method in a study, and a phrase for it."""
-    share = float(options.l1_ratio)
+    share = float(options.l1_ratio if mixes is None else np.mean(mixes))
     kind, details = options.recipe.name, []
     if (share < 1 and kind == "lasso") or (share == 0 and kind in ("group", "grouped")):
         kind = "elastic_net" if share else "ridge"
-    if share < 1 and kind != "ridge":
+    if mixes is not None:
+        details.append(f"l1_ratio {' or '.join(f'{mix:g}' for mix in mixes[::-1])}, tuned too")
+    elif share < 1 and kind != "ridge":
         details.append(f"l1_ratio {share:g}")
     if options.recipe.has_gamma:
         details.append("gamma tuned too" if options.gamma.ndim else f"gamma {options.gamma:g}")
     if options.feature_groups is not None:
         details.append(f"{len(np.unique(options.feature_groups))} groups")
         details += [f"within_groups {options.gamma:g}"] * bool(options.gamma)
+    details += [f"on the {options.screen} features that score best alone"] * (
+        options.screen is not None
+    )
     details += ["unstandardised features"] * (not options.standardize)
     details += ["bounds"] * bool(np.isfinite([options.lower, options.upper]).any())
     if options.penalty_factor is not None:

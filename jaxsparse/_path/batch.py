@@ -18,6 +18,7 @@ from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.derivatives import harmless_unless, with_derivative_of
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.ending import end_grid
+from jaxsparse._path.filtering import filtered
 from jaxsparse._path.grid import Grid, first_point
 from jaxsparse._path.legs import walk_in_legs
 from jaxsparse._path.options import PathOptions
@@ -255,10 +256,12 @@ def _adapted(group: _Group, task: Task) -> _Group:
 
 
 def start_of(problem: Problem, null: Point, task: Task) -> tuple[Problem, Point]:
-    """After the fits that come before the path: of unpenalised columns, and any pilot."""
+    """After the fits that come before the path: of unpenalised columns, any filter and pilot."""
     options, start = task.options, null
-    if task.request.grid.lambdas is None or options.recipe.has_pilot:
+    if task.request.grid.lambdas is None or options.recipe.has_pilot or options.screen is not None:
         start = first_point(problem, start, options)
+    if options.screen is not None:
+        problem = filtered(problem, start, options.screen)
     return options.recipe.adapt(problem, start, control_of(task), task.rows, task.valid), start
 
 

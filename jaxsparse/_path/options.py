@@ -41,6 +41,7 @@ class PathOptions:
     memory_budget: int | None = dataclasses.field(default=None, metadata={"static": True})
     feature_groups: Array | None = None  # counted from 1
     slope_weights: Array | None = None  # by rank
+    screen: Array | None = None  # as in `filtered`
     storage: Storage = dataclasses.field(default=Storage(), metadata={"static": True})
 
     @property
@@ -61,6 +62,7 @@ class PathOptions:
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
         rare = {"feature_groups": self.feature_groups, "slope_weights": self.slope_weights}
+        rare["screen"] = self.screen
         rare["ties"] = getattr(self.family, "ties", None)
         return {name: value for name, value in rare.items() if value is not None} | {
             "l1_ratio": self.l1_ratio,
@@ -89,6 +91,8 @@ class PathOptions:
             per_column &= is_sign_bound(self.lower) & is_sign_bound(self.upper)
         scalars = (self.l1_ratio >= 0) & (self.l1_ratio <= 1) & (self.tol > 0)
         scalars &= jnp.all(self.recipe.gamma.allows(self.gamma))
+        if self.screen is not None:
+            scalars &= self.screen > 0
         return jnp.all(per_column) & scalars & (self.max_steps > 0)
 
 

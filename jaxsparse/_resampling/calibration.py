@@ -25,7 +25,7 @@ from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.units import effective_rows, observations
 from jaxsparse._models.again import held_together, model_of, order_of, require_untuned
-from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.cv_fit import CVFit, tried_mixes
 from jaxsparse._models.folds import held_out, left_out, prepare_folds
 from jaxsparse._models.model import Model, single_fit
 from jaxsparse._models.path import GLMModel
@@ -267,7 +267,9 @@ def _refitting(
         arguments["recalibrate"] = False
     if isinstance(fit, CVFit):
         n_folds = min(fit.fold_status.shape[1], _MOST_FOLDS)
-        arguments |= {"lambdas": np.asarray(fit.lambdas), "n_folds": n_folds, "n_repeats": 1}
+        arguments |= {"n_folds": n_folds, "n_repeats": 1}
+        if tried_mixes(fit) is None:  # or else each has a grid of its own
+            arguments["lambdas"] = np.asarray(fit.lambdas)
     options = {name: own for name, own in options.items() if name != "folds"}
     if fit is model:
         _require_same_rows(model, X, y, data, kind, arguments | options)

@@ -31,7 +31,7 @@ class _Lasso(Estimator):
         self,
         lam: float | None = None,
         *,
-        l1_ratio: float = 1.0,
+        l1_ratio: Any = 1.0,
         cv: Any = 10,
         metric: str = "deviance",
         rule: str = "min",
@@ -50,6 +50,7 @@ class _Lasso(Estimator):
         penalty: str = "lasso",
         gamma: Any = None,
         slope_weights: Any = None,
+        screen: int | None = None,
     ) -> None:
         self.lam = lam
         self.l1_ratio = l1_ratio
@@ -71,6 +72,7 @@ class _Lasso(Estimator):
         self.penalty = penalty
         self.gamma = gamma
         self.slope_weights = slope_weights
+        self.screen = screen
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, row_groups: Any = None) -> Self:
         """Fit to (n, p) numbers. Rows with the same label in `row_groups` are held out together."""
@@ -78,7 +80,7 @@ class _Lasso(Estimator):
 
     def _solve(self, X: Any, y: Any, **options: Any) -> SingleFit:
         names = ("l1_ratio", "standardize", "within_groups", "penalty", "gamma", "slope_weights")
-        options |= {name: getattr(self, name) for name in names}
+        options |= {name: getattr(self, name) for name in (*names, "screen")}
         options["feature_groups"] = self._schema().in_order("feature_groups", self.feature_groups)
         rule = as_choice("rule", self.rule, ("min", "1se"))
         groups = _numbered(options.pop("row_groups"), X.shape[0])
@@ -88,6 +90,7 @@ class _Lasso(Estimator):
             options["penalty_factor"] = factor
         if self.lam is not None:
             fit = fit_glm(X, y, self.lam, **options)
+            self.l1_ratio_ = float(self.l1_ratio)
         else:
             weight, ratio = options["sample_weight"], self.lambda_min_ratio
             ratio = _default_ratio(X, y, weight, self._family) if ratio is None else ratio
@@ -95,6 +98,8 @@ class _Lasso(Estimator):
             options |= self._folds(X, y, weight, groups)
             cv = fit_cv(X, y, lambda_min_ratio=ratio, **options)
             self.lambdas_, self.cv_mean_, self.cv_se_ = map(np.array, (cv.lambdas, cv.mean, cv.se))
+            mixes = np.ravel(self.l1_ratio)  # as they were given, before any rounding
+            self.l1_ratio_ = float(mixes[np.argmin(np.abs(mixes - float(cv.l1_ratio)))])
             fit = cv.best if rule == "min" else cv.best_1se
         self.lam_ = float(fit.lam)
         return fit
@@ -155,6 +160,7 @@ class LassoClassifier(OfClasses, _Lasso):
         coef_: (1, p) or (K, p) coefficients, on the scale of X.
         intercept_: (1,) the log odds at x = 0, or (K,).
         lam_: The lambda of the fit.
+        l1_ratio_: Its `l1_ratio`: the best, if a list was given.
         lambdas_: The grid, if it was cross-validated; with the curve in `cv_mean_` and `cv_se_`.
             One that ended early repeats its last point.
         converged_: Whether the fit meets its certificate.
@@ -167,7 +173,7 @@ class LassoClassifier(OfClasses, _Lasso):
         self,
         lam: float | None = None,
         *,
-        l1_ratio: float = 1.0,
+        l1_ratio: Any = 1.0,
         cv: Any = 10,
         metric: str = "deviance",
         rule: str = "min",
@@ -186,6 +192,7 @@ class LassoClassifier(OfClasses, _Lasso):
         penalty: str = "lasso",
         gamma: Any = None,
         slope_weights: Any = None,
+        screen: int | None = None,
         class_weight: Any = None,
         grouped: bool = False,
     ) -> None:
@@ -210,6 +217,7 @@ class LassoClassifier(OfClasses, _Lasso):
             penalty=penalty,
             gamma=gamma,
             slope_weights=slope_weights,
+            screen=screen,
         )
         self.class_weight = class_weight
         self.grouped = grouped
@@ -237,7 +245,7 @@ class LassoCox(OfSurvival, _Lasso):
         self,
         lam: float | None = None,
         *,
-        l1_ratio: float = 1.0,
+        l1_ratio: Any = 1.0,
         cv: Any = 10,
         metric: str = "deviance",
         rule: str = "min",
@@ -256,6 +264,7 @@ class LassoCox(OfSurvival, _Lasso):
         penalty: str = "lasso",
         gamma: Any = None,
         slope_weights: Any = None,
+        screen: int | None = None,
     ) -> None:
         super().__init__(
             lam=lam,
@@ -277,6 +286,7 @@ class LassoCox(OfSurvival, _Lasso):
             penalty=penalty,
             gamma=gamma,
             slope_weights=slope_weights,
+            screen=screen,
         )
         self.ties = ties
 
