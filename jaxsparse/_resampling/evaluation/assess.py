@@ -91,7 +91,7 @@ def compare_forecasts(
     level: float = 0.95,
     widening: float = 1.0,
 ) -> Comparison:
-    """The first's score less the second's, where both have a prediction and under the same draws."""
+    """The first's score less the second's, where both have a prediction, under the same draws."""
     metric = as_choice("metric", metric or headline_of(family), scores_of(family))
     tested = _with_any(is_tested(first, data) & is_tested(second, data))
     boot = Bootstrap(data, tested, key, as_level(level), widening)

@@ -48,7 +48,9 @@ def as_columns(name: str, scores: list[Scored]) -> dict[str, np.ndarray]:
 class Bootstrap:
     """Reweightings of the independent units: periods of time, or else groups, or else rows."""
 
-    def __init__(self, data: Data, tested: np.ndarray, key: Any, level: float, widening: float):
+    def __init__(
+        self, data: Data, tested: np.ndarray, key: Any, level: float, widening: float
+    ) -> None:
         self.tail, self.widening = (1 - level) / 2, widening
         self.weight = np.where(tested.any(axis=0), np.asarray(data.weight, float), 0)
         # A row of a frequency table stands for several.

@@ -98,7 +98,7 @@ def _first_coefficient(
 def _derivatives(
     family: Family, outcome: Outcome, weight: jax.Array, eta: jax.Array, design: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The gradient and the Hessian in the coefficients, and that gradient's slope in each weight."""
+    """The gradient and Hessian in the coefficients, and that gradient's slope in each weight."""
     eta, design = (own.mT.reshape(*own.shape[:-3], -1, weight.shape[1]) for own in (eta, design))
     flat = design.reshape(len(design), -1)
 

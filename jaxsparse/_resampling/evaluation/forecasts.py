@@ -75,7 +75,9 @@ class Losses(NamedTuple):
 class Trials:
     """The predictions that exist, in flat arrays with an entry for each split and row."""
 
-    def __init__(self, forecasts: Forecasts, tested: np.ndarray, data: Data, family: Family):
+    def __init__(
+        self, forecasts: Forecasts, tested: np.ndarray, data: Data, family: Family
+    ) -> None:
         self.forecasts, self.tested, self.family = forecasts, tested, family
         self.outcome: Any = jax.device_get(data.outcome)
         self.split, self.row = np.nonzero(tested)

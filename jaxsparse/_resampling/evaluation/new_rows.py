@@ -25,7 +25,7 @@ def read_outcomes(fit: SingleFit, y: Any, sample_weight: Any, n: int) -> Data:
     if (gaps := kind.gaps(y, n)).any() and schema.missing is None:
         raise ValueError(
             f"y is missing in {gaps.sum():,} of {n:,} rows, first at position {np.argmax(gaps)}; "
-            f"leave those rows out, as a model that is fitted with {setting('missing', 'drop')} does"
+            f"leave those rows out, as a model fitted with {setting('missing', 'drop')} does"
         )
     if not (weight := np.where(gaps, 0, weight)).any():
         raise ValueError("y is missing in every row with weight, so none can be scored")

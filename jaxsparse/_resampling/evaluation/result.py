@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxsparse._inputs.labels import Labels
+from jaxsparse._models.model import STATIC
 from jaxsparse._resampling.evaluation.risk_groups import GROUP_NAMES
 from jaxsparse._resampling.evaluation.scores import SCORERS
 from jaxsparse._resampling.study.scores import SCORES, Score
@@ -30,10 +31,6 @@ _COLUMNS = (
 )
 
 
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Summarised):
@@ -55,14 +52,14 @@ class Evaluation(Summarised):
         log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN.
     """
 
-    family: str = _static()
-    classes: tuple[Any, ...] | None = _static()
-    feature_names: tuple[str, ...] | None = _static()
+    family: str = dataclasses.field(metadata=STATIC)
+    classes: tuple[Any, ...] | None = dataclasses.field(metadata=STATIC)
+    feature_names: tuple[str, ...] | None = dataclasses.field(metadata=STATIC)
     converged: np.ndarray
-    n_rows: int = _static()
-    n_events: int | None = _static()
-    level: float = _static()
-    notes: tuple[str, ...] = _static()
+    n_rows: int = dataclasses.field(metadata=STATIC)
+    n_events: int | None = dataclasses.field(metadata=STATIC)
+    level: float = dataclasses.field(metadata=STATIC)
+    notes: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     suggested_threshold: np.ndarray
     log_rank_p_value: np.ndarray
     _scores: dict[str, np.ndarray]  # (3,): the estimate, and the interval's ends
@@ -129,9 +126,12 @@ class Evaluation(Summarised):
         kind = "positive" if self.classes else "with an event"
         events = "" if self.n_events is None else f", {self.n_events:,} {kind}"
         rows = [
-            [score.label + " at 0.5" * (name in _AT_HALF), with_interval(*own, score.format)]
+            [
+                score.label + " at 0.5" * (name in _AT_HALF),
+                with_interval(own[0], own[1], own[2], score.format),
+            ]
             for name, score in LABELS.items()
-            if len(own := self._scores.get(name, ()))
+            if (own := self._scores.get(name)) is not None
         ]
         return [
             f"Scores on {self.n_rows:,} held-out rows{events} "
@@ -161,8 +161,13 @@ class Evaluation(Summarised):
         lines = []
         if own := self._tables.get("times"):
             rows = [
-                [f"{time:g}", _cell(own, "auc", i), _cell(own, "brier", i, ".3f")]
-                + [f"{own['predicted'][i]:.2f}", _cell(own, "observed", i)]
+                [
+                    f"{time:g}",
+                    _cell(own, "auc", i),
+                    _cell(own, "brier", i, ".3f"),
+                    f"{own['predicted'][i]:.2f}",
+                    _cell(own, "observed", i),
+                ]
                 for i, time in enumerate(own["time"])
             ]
             header = ["time", "AUC", "Brier score", "predicted risk", "observed risk"]
