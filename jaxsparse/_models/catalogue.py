@@ -19,6 +19,7 @@ from jaxsparse._models.model import Model, single_fit
 from jaxsparse._models.own import OwnModel
 from jaxsparse._models.path import GLMModel
 from jaxsparse._models.rvm import RVMModel
+from jaxsparse._models.scikit import EstimatorModel, is_estimator, last_step
 from jaxsparse._results.fit import reading_of, require_same_features
 
 _STOPPING = ("tol", "max_steps")
@@ -37,6 +38,7 @@ class Shared(NamedTuple):
     keep: np.ndarray
     why_weights: str | None  # as in `OwnModel`
     is_paper: bool = False  # whether each method is as in the paper's Algorithm 1
+    given: tuple[Any, Any] | None = None  # the user's X and y, if a method may run on the host
 
     def arguments(self, *names: str) -> dict[str, Any]:
         """Those that every method takes, and any of these."""
@@ -96,19 +98,20 @@ def own_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def named_methods(methods: Any) -> dict[str, Any]:
-    """`methods` is a name or a fit, several, or a mapping from the user's names to descriptions."""
+    """`methods` is a name, a fit or an estimator, several, or a mapping from the user's names."""
     if not isinstance(methods, Mapping):
-        is_one = is_fit(methods) or isinstance(methods, str) or not np.iterable(methods)
+        is_one = _is_listable(methods) or not np.iterable(methods)
         listed = [methods] if is_one else list(methods)
-        if not all(isinstance(own, str) or is_fit(own) for own in listed):
+        if not all(map(_is_listable, listed)):
             raise ValueError(
-                "methods must be names or fits, or a mapping such as {'mine': ('mcp', "
-                "{'gamma': 2})} or {'mine': function}"
+                "methods must be names or fits, scikit-learn estimators, or a mapping such as "
+                "{'mine': ('mcp', {'gamma': 2})} or {'mine': function}"
             )
         names = [
-            _name_of(own) if is_fit(own) else as_choice("method", own, METHODS) for own in listed
+            as_choice("method", own, METHODS) if isinstance(own, str) else _name_of(own)
+            for own in listed
         ]
-        if any(map(is_fit, listed)) and len(set(names)) < len(names):
+        if not all(isinstance(own, str) for own in listed) and len(set(names)) < len(names):
             raise ValueError(f"the methods would be called {names}; pass a mapping from your names")
         methods = dict(zip(names, listed, strict=True))
     if not methods:
@@ -118,7 +121,13 @@ def named_methods(methods: Any) -> dict[str, Any]:
     return dict(methods)
 
 
+def _is_listable(method: Any) -> bool:
+    return isinstance(method, str) or is_fit(method) or is_estimator(method)
+
+
 def _name_of(result: Any) -> str:
+    if is_estimator(result):
+        return getattr(result, "__name__", type(last_step(result)).__name__)
     kind, arguments = model_of(result)
     if kind not in (CVModel, GLMModel):
         return kind.name
@@ -165,6 +174,9 @@ def _model(name: str, description: Any, shared: Shared) -> tuple[Data, Model]:
     match description:
         case result if is_fit(result):
             return _model_of_fit(name, result, shared)
+        case estimator if is_estimator(estimator):
+            family = shared.options["family"]
+            return EstimatorModel.checked(shared.data, name, estimator, family, shared.given)
         case str(kind):
             own = {}
         case (str(kind), Mapping() as own):
@@ -179,7 +191,7 @@ def _model(name: str, description: Any, shared: Shared) -> tuple[Data, Model]:
         case _:
             raise ValueError(
                 f"methods[{name!r}] must be a method's name, a (name, options) pair, a fit or a "
-                f"function, but it is {description!r:.60}"
+                f"function, or a scikit-learn estimator, but it is {description!r:.60}"
             )
     entry = METHODS[as_choice("method", kind, METHODS)]
     for option in own:

@@ -24,6 +24,7 @@ from jaxsparse._resampling.study.result import (
     has_predictions,
     is_in_time,
     is_rolling,
+    linear_methods,
     marked,
     most_selected,
     outcome_counts,
@@ -48,6 +49,7 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
     titles = {name: TITLES.get(title, title) for name, title in titles_of(study).items()}
     results = [study[name] for name in study]
     names, has_splits = held_out_score_names(results[0]), len(study.train) > 1
+    linear = linear_methods(study)
     template = jinja2.Template(
         resources.files("jaxsparse.plot").joinpath("report.html").read_text("utf-8"),
         autoescape=True,
@@ -58,7 +60,9 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
     page = template.render(
         study=study,
         titles=titles,
-        colours=[style.color for style in styles_of(study).values()],
+        linear_titles=[titles[name] for name in linear],
+        has_estimators=len(linear) < len(results),
+        colours=[styles_of(study)[name].color for name in linear],
         n_splits=len(study.train),
         is_in_time=is_in_time(study),
         is_rolling=is_rolling(study),
@@ -70,15 +74,18 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
         n_test=count_rows(study.test),
         problems=problems_of(study),
         scores={SCORES[name].label: [_score(own, name) for own in results] for name in names},
-        sizes=[f"{own.n_selected.mean():.1f}" for own in results],
+        sizes=[
+            f"{study[name].n_selected.mean():.1f}" if name in linear else "not known"
+            for name in study
+        ],
         comparisons=_comparisons(study, titles, names[:2]) if has_splits else [],
         calibrations=[own.calibration() for own in results] if has_predictions(study) else None,
         calibration_plot=has_predictions(study) and _picture(calibration, study),
         roc_plot=study.classes and has_predictions(study) and _picture(roc_curves, study),
-        stabilities=[with_interval(*own.stability(), ".2f") for own in results],
+        stabilities=[with_interval(*study[name].stability(), ".2f") for name in linear],
         dense=[TITLES.get(title, title) for title in too_dense(study)],
-        features=_features(study),
-        clusters=None if X is None else _clusters(study, X),
+        features=_features(study) if linear else None,
+        clusters=None if X is None or not linear else _clusters(study, X),
         correlation=_CORRELATION,
         accounts=accounts_of(study),
         setup=setup_of(study),
@@ -104,6 +111,8 @@ def _comparisons(study: Study, titles: dict[str, str], names: list[str]) -> list
     for first, second in pairs:
         for name in names:
             difference, low, high, p_value = study.compare(first, second, name)
+            if np.isnan(difference):
+                continue
             better = first if (difference > 0) == SCORES[name].higher_is_better else second
             rows.append(
                 [
@@ -135,7 +144,10 @@ def _features(study: Study) -> list[tuple[str, list[tuple[float, str]]]]:
     return [
         (
             marked(study, j, name),
-            [(share, sign(study[m].coef[..., j])) for m, share in zip(study, shares, strict=True)],
+            [
+                (share, sign(study[m].coef[..., j]))
+                for m, share in zip(linear_methods(study), shares, strict=True)
+            ],
         )
         for j, name, shares in zip(
             features, feature_labels(features, study.feature_names), frequency, strict=True
@@ -146,7 +158,7 @@ def _features(study: Study) -> list[tuple[str, list[tuple[float, str]]]]:
 def _clusters(study: Study, X: Any) -> list[tuple[tuple[str, ...], list[tuple[float, str]]]]:
     frame = study.cluster_frequency(X, _CORRELATION)
     return [
-        (row["members"], [(row[f"{method}_frequency"], "") for method in study])
+        (row["members"], [(row[f"{method}_frequency"], "") for method in linear_methods(study)])
         for _, row in frame[frame["size"] > 1].head(_MOST_CLUSTERS).iterrows()
     ]
 

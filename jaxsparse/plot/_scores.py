@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxsparse._resampling.study.learning import LearningCurve
-from jaxsparse._resampling.study.result import Study, titles_of
+from jaxsparse._resampling.study.result import Study, require_linear, titles_of
 from jaxsparse._resampling.study.scores import SCORES, score_names, score_of
 from jaxsparse.plot._style import (
     BAND_ALPHA,
@@ -46,7 +46,8 @@ def score_against_model_size(
     """
     require_single(curve, LearningCurve, "learning_curve")
     score = score or _main_score(curve[curve.sizes[0]])
-    selected = {method: curve.scores(method, "n_selected").mean(axis=1) for method in curve.methods}
+    methods = require_linear(curve[curve.sizes[0]], "this plot")
+    selected = {method: curve.scores(method, "n_selected").mean(axis=1) for method in methods}
     ax = _banded_lines(ax, curve, score, selected)
     for method, x in selected.items():
         y, _ = mean_and_std(curve.scores(method, score))

@@ -6,7 +6,13 @@ from matplotlib.colors import to_rgba
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from jaxsparse._inputs.checks import as_count
-from jaxsparse._resampling.study.result import Study, marked, most_selected, true_coef_of
+from jaxsparse._resampling.study.result import (
+    Study,
+    marked,
+    most_selected,
+    require_linear,
+    true_coef_of,
+)
 from jaxsparse.plot._style import (
     BAND_ALPHA,
     DARK,
@@ -25,9 +31,10 @@ _MOST_BINS = 40
 def selection_frequency(study: Study, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """The fraction of splits in which each method selected each of the `top` features."""
     require_single(study, Study, "mccv")
+    methods = require_linear(study, "this plot")
     features, frequency = most_selected(study, as_count("top", top, 1))
-    ax, offsets = axes(ax), side_by_side(len(study.methods))
-    for method, offset, shares in zip(study, offsets, frequency.T, strict=True):
+    ax, offsets = axes(ax), side_by_side(len(methods))
+    for method, offset, shares in zip(methods, offsets, frequency.T, strict=True):
         rows, style = np.arange(len(features)) + offset, styles_of(study)[method]
         ax.barh(rows, shares, 0.8 / len(offsets), color=style.color, label=style.label)
     names = names_of(features, study.feature_names, study[study.methods[0]].coef.shape[-1])
@@ -52,10 +59,11 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
         raise ValueError("this plot needs the true coefficients: pass true_coef to the study")
     if study[study.methods[0]].coef.ndim > 2:
         raise ValueError("this plot needs one coefficient for each feature, not one for each class")
+    methods = require_linear(study, "this plot")
     ax = axes(ax)
     ax.axline((0, 0), slope=1, color=DARK, linewidth=0.6)
     ax.axhline(0, color=FAINT, linewidth=0.6)
-    for method in study:
+    for method in methods:
         # A heavy-tailed column gets a huge coefficient in a few splits, which would swamp a mean.
         style, median = styles_of(study)[method], np.median(study[method].coef, axis=0)
         shown = (median != 0) | (truth != 0)
@@ -69,7 +77,7 @@ def estimated_coefficients(study: Study, *, ax: Axes | None = None) -> Axes:
 def model_sizes(study: Study, *, ax: Axes | None = None) -> Axes:
     """The distribution over splits of the number of features that each method selected."""
     require_single(study, Study, "mccv")
-    sizes = {method: study[method].n_selected for method in study}
+    sizes = {method: study[method].n_selected for method in require_linear(study, "this plot")}
     least, most = np.min([*sizes.values()]), np.max([*sizes.values()])
     width = -(-(most - least + 1) // _MOST_BINS)
     ax = axes(ax)

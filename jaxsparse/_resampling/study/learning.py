@@ -9,14 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.again import reading_for
 from jaxsparse._models.catalogue import named_methods
 from jaxsparse._numerics.status import ConvergenceWarning
-from jaxsparse._resampling.study.mccv import mccv
+from jaxsparse._resampling.study.mccv import mccv, read_for
 from jaxsparse._resampling.study.result import Study, titles_of
 from jaxsparse._resampling.study.scores import SCORES, score_names, score_of, spread_of, total_steps
 from jaxsparse._resampling.study.splits import SplitRule, rows_per_class
@@ -149,8 +148,8 @@ def learning_curve(
     of_rows = ("family", "sample_weight", "offset", "missing", "positive_class")
     with cluster.together():
         given = {name: options[name] for name in of_rows if name in options}
-        given = reading_for(named_methods(options.get("methods") or "lasso").values(), given)
-        data, _ = read_rows(X, y, ("sparse",), **given)
+        methods = named_methods("lasso" if options.get("methods") is None else options["methods"])
+        data, _ = read_for(methods, X, y, None, **reading_for(methods.values(), given))
         protocol, balance = options.get("protocol", "standard"), options.get("balance")
         balance = SplitRule.checked(data, protocol, 0.5, balance, None, None).balance
         rows_per_class(data, balance, ordered[-1])

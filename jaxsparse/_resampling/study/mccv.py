@@ -20,6 +20,7 @@ from jaxsparse._models.catalogue import Shared, choose_methods, named_methods, o
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
 from jaxsparse._models.model import Model
+from jaxsparse._models.scikit import EstimatorModel, is_estimator
 from jaxsparse._models.tuning import TunedModel
 from jaxsparse._resampling.fingerprint import of_data, require_same_everywhere
 from jaxsparse._resampling.study.one_split import of_methods, of_splits
@@ -88,6 +89,13 @@ def mccv(
             of `(X, y)` that returns a fit or `(coef, intercept)`. The function also gets those of
             `key`, `sample_weight`, `offset` and `keep` that it names. Its `y` is (n, K) indicators
             for several classes, and a `Survival` for Cox's model.
+            A scikit-learn estimator or pipeline can stand wherever a name does. Each split fits a
+            clone to the training rows of X as it was given, and seeds any `random_state` that is
+            None. If all methods are such, X may have gaps without `missing`. Classes need its
+            `predict_proba`, which is kept 2e-16 from 0 and 1. For Cox's model `predict` is a
+            risk, which has a deviance only if it is from a Cox model of jaxsparse or
+            scikit-survival. It has no coefficients, so all that is about features is NaN. Its
+            splits run in turn, or side by side within `joblib.parallel_config(n_jobs=-1)`.
         n_splits: The number of splits, unless `splits` gives them; by default 1000, or 5 with
             `order`.
         n_samples: The rows that each split draws, for training and testing together; by default
@@ -157,6 +165,7 @@ def mccv(
     rows = StudyRows(
         drawn.train, drawn.test, data.y, data.weight, baseline, data.row_groups, None, family
     )
+    kept &= not all(isinstance(model, EstimatorModel) for model in chosen.values())
     results = (method_result(ran[name], truth, rows, chosen[name].account()) for name in chosen)
     study = Study(
         train=drawn.train,
@@ -171,7 +180,7 @@ def mccv(
         family=family,
         balanced=rule.balance,
         feature_names=data.schema.feature_names,
-        _setup=_describe_setup(data, seed, splits is not None, keep),
+        _setup=_describe_setup(data, seed, splits is not None, keep, chosen),
     )
     has_limit = all(method.has_own_limit for method in chosen.values())
     warn_of_problems(study, data, kept, has_limit=has_limit)
@@ -223,7 +232,7 @@ def prepare_study(
     methods = named_methods(default_methods(family) if methods is None else methods)
     require_no_options(methods.values(), own_options(options | {"metric": metric}))
     options = reading_for(methods.values(), options | {"family": family})
-    data, options = read_on_host(X, y, ("sparse",), row_groups, order=order, **options)
+    data, options = read_for(methods, X, y, row_groups, order=order, **options)
     data = with_groups_of(methods.values(), data)
     names = as_names(feature_names, data.X.shape[1])
     if data.schema.columns is None:  # so that labels can match them
@@ -254,7 +263,10 @@ def prepare_study(
         why_weights = "splits of unequal size are padded with rows of weight 0"
     elif not data.weight[drawn.train.any(axis=0)].all():
         why_weights = "some training rows have no weight"
-    data, chosen = choose_methods(methods, Shared(data, options, keep, why_weights, is_paper))
+    if len(keep) and all(map(is_estimator, methods.values())):
+        raise ValueError(f"{spelled('keep')} has no effect on scikit-learn estimators")
+    shared = Shared(data, options, keep, why_weights, is_paper, given=(X, y))
+    data, chosen = choose_methods(methods, shared)
     for model in chosen.values():
         if isinstance(model, CVModel | TunedModel):
             drawn.require_folds(data, model.n_folds, getattr(model, "metric", "deviance"))
@@ -262,7 +274,21 @@ def prepare_study(
     return Prepared(data, rule, drawn, n_splits, chosen, truth)
 
 
-def _describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
+def read_for(
+    methods: dict[str, Any], X: Any, y: Any, row_groups: Any, **options: Any
+) -> tuple[Data, dict[str, Any]]:
+    """`read_on_host`. Estimators alone may be left to deal with the gaps in X themselves."""
+    if options.get("missing") is not None or not all(map(is_estimator, methods.values())):
+        return read_on_host(X, y, ("sparse",), row_groups, **options)
+    data, others = read_on_host(X, y, ("sparse",), row_groups, **options | {"missing": "median"})
+    read_on_host(np.zeros((len(data.y), 1)), y, (), None, **options)  # which refuses gaps in y
+    schema = dataclasses.replace(data.schema, missing=None, fill=None)
+    return dataclasses.replace(data, schema=schema), others
+
+
+def _describe_setup(
+    data: Data, key: Any, are_given: bool, keep: Any, methods: dict[str, Model]
+) -> str:
     """Sentences for a report, on what a study's other fields do not record."""
     seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
     is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
@@ -273,12 +299,16 @@ def _describe_setup(data: Data, key: Any, are_given: bool, keep: Any) -> str:
         sentences.append(f"Rows were kept together in {groups} groups, in every split and fold")
     if len(kept := data.features_named("keep", keep)):
         names = ", ".join(feature_labels(kept, data.schema.feature_names))
+        has_others = any(isinstance(own, EstimatorModel) for own in methods.values())
+        every = "Every model but scikit-learn's" if has_others else "Every model"
         sentences.append(
-            f"Every model held these features, unpenalised, and was scored with them: {names}"
+            f"{every} held these features, unpenalised, and was scored with them: {names}"
         )
     if data.gaps is not None:
         sentences.append(
             "Missing values were filled with the medians of each split's training rows"
+            if data.schema.missing
+            else "Missing values were left to the estimators"
         )
     if unused := np.count_nonzero(data.weight == 0):
         sentences.append(f"{unused} of {len(data.y)} rows were incomplete or had no weight")

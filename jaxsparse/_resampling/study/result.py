@@ -23,6 +23,8 @@ from jaxsparse._resampling.study.scores import (
     SCORES,
     MethodResult,
     as_metric,
+    held_out_score_names,
+    is_linear,
     score_names,
     score_of,
     spread_of,
@@ -133,6 +135,7 @@ class Study(Summarised):
         """
         import pandas as pd
 
+        require_linear(self, "cluster_frequency")
         rule = "above 0 and at most 1"
         least = as_scalar("correlation", correlation, np.dtype(float), lambda r: 0 < r <= 1, rule)
         shape = (self.train.shape[1], self._results[0].coef.shape[-1])
@@ -141,7 +144,7 @@ class Study(Summarised):
         clusters = gather_clusters(X[self._weight > 0], most_selected(self, shape[1])[0], least)
         names = [tuple(feature_labels(members, self.feature_names)) for members in clusters]
         frequencies = {}
-        for method in self:
+        for method in linear_methods(self):
             selected = self[method]._selected
             shares = [selected[:, members].any(axis=1).mean() for members in clusters]
             frequencies[f"{method}_frequency"] = np.array(shares, float)
@@ -172,8 +175,9 @@ class Study(Summarised):
 
             frames = {method: self[method].to_frame() for method in self}
             return pd.concat(frames, names=["method"]).reset_index()
+        require_linear(self, "a frame of features")
         columns = {}
-        for method in self:
+        for method in linear_methods(self):
             columns[f"{method}_frequency"] = self[method].selection_frequency
             columns |= by_class(f"{method}_mean_coef", self[method].coef.mean(axis=0), self.classes)
         return feature_frame(columns, self.feature_names, self.classes)
@@ -197,11 +201,9 @@ class Study(Summarised):
             f"Times leave out {self.compile_seconds:.1f} s of compiling, for all methods together.",
             *self._interval_table(),
             *self._difference_table(),
-            "",
-            "Selected most often, with the fraction of splits",
             *self._frequency_table(),
             "",
-            "Each split trains on all the rows before its block, so their selections are alike."
+            "Each split trains on all the rows before its block, so the fits are much alike."
             if is_rolling(self)
             else "Splits overlap, so spreads are not standard errors: report the intervals.",
         ]
@@ -214,15 +216,17 @@ class Study(Summarised):
     def _score_table(self) -> list[str]:
         def column(result: MethodResult) -> dict[str, str]:
             slope = result.calibration().slope if has_predictions(self) else np.nan
-            scores = {SCORES[name].label: spread_of(result, name) for name in score_names(result)}
+            names = score_names(result) if has_features else held_out_score_names(result)
+            scores = {SCORES[name].label: spread_of(result, name) for name in names}
             if not FAMILIES[self.family].joint_loss:
                 scores["calibration slope"] = f"{slope:.2f}".replace("nan", "undefined")
-            return scores | {
-                "s log(p) / n": spread(result.sparsity_ratio, ".2f"),
-                "converged": f"{result.converged.sum()} of {len(result.status)}",
-                "time": f"{result.seconds:.2f} s",
-            }
+            if has_features:
+                count = f"{result.converged.sum()} of {len(result.status)}"
+                scores["s log(p) / n"] = spread(result.sparsity_ratio, ".2f")
+                scores["converged"] = count if is_linear(result) else "unknown"
+            return scores | {"time": f"{result.seconds:.2f} s"}
 
+        has_features = bool(linear_methods(self))
         return self._side_by_side(column)
 
     def _interval_table(self) -> list[str]:
@@ -231,17 +235,18 @@ class Study(Summarised):
                 SCORES[name].label: between(*result.interval(name), SCORES[name].format)
                 for name in score_names(result)[:2]
             }
-            return intervals | {
-                "stability of selection*": with_interval(*result.stability(), ".2f")
-            }
+            if has_features:
+                intervals["stability of selection*"] = with_interval(*result.stability(), ".2f")
+            return intervals
 
         if len(self.train) < 2:
             return []
+        has_features = bool(linear_methods(self))
         return [
             "",
             f"95% intervals, {'over the blocks' if is_rolling(self) else 'corrected for overlap'}",
             *self._side_by_side(column),
-            "  * Its interval shows only the error from the number of splits.",
+            *["  * Its interval shows only the error from the number of splits."] * has_features,
         ]
 
     def _side_by_side(self, column: Callable[[MethodResult], dict[str, str]]) -> list[str]:
@@ -260,6 +265,8 @@ class Study(Summarised):
             rows = []
             for name, label in (names | {"n_selected": "features"}).items():
                 sign = np.sign(differences := _differences(first, self[method], name))
+                if not len(sign := sign[~np.isnan(sign)]):
+                    continue
                 shares = (f"{np.mean(sign == side):.0%}" for side in (-1, 0, 1))
                 form, verdict = SCORES[name].format, ["", ""]
                 if name in names and len(self.train) > 1:
@@ -275,12 +282,16 @@ class Study(Summarised):
         return lines
 
     def _frequency_table(self) -> list[str]:
+        if not (titles := [titles_of(self)[name] for name in linear_methods(self)]):
+            return []
         features, frequency = most_selected(self, 10)
         rows = [
             [self._feature_label(j), *(f"{share:.0%}" for share in shares)]
             for j, shares in zip(features, frequency, strict=True)
         ]
-        return table(["feature", *titles_of(self).values()], rows) if rows else ["  none"]
+        lines = table(["feature", *titles], rows) if rows else ["  none"]
+        among = "" if len(titles) == len(self.methods) else " by the methods with coefficients"
+        return ["", f"Selected most often{among}, with the fraction of splits", *lines]
 
     def _feature_label(self, j: int) -> str:
         return marked(self, j, feature_labels(np.array([j]), self.feature_names)[0])
@@ -291,7 +302,9 @@ class Study(Summarised):
             problems += describe_failures(result.status, f"{name} splits")
             if n_folds := result.n_failed_folds.sum():
                 problems.append(f"{n_folds} of the {name}'s folds did not converge.")
-            if count := np.isnan(score_of(result, score_names(result)[1])).sum():
+            lacking = np.isnan(score_of(result, score_names(result)[1]))
+            only_ranks = not is_linear(result) and "concordance" in result._scores and lacking.all()
+            if (count := lacking.sum()) and not only_ranks:
                 label = SCORES[score_names(result)[1]].label
                 problems.append(f"{count} {name} splits have no {label}, and are left out of it.")
             if count := result.at_grid_end.sum():
@@ -372,9 +385,26 @@ def true_coef_of(study: Study) -> np.ndarray | None:
     return study._results[0]._true_coef
 
 
+def linear_methods(study: Study) -> list[str]:
+    """The names of those that select features."""
+    return [name for name in study if is_linear(study[name])]
+
+
+def require_linear(study: Study, purpose: str) -> list[str]:
+    """`linear_methods`, of which there must be one."""
+    if not (names := linear_methods(study)):
+        raise ValueError(
+            f"{purpose} needs a method with coefficients, but the study has only scikit-learn "
+            "estimators"
+        )
+    return names
+
+
 def most_selected(study: Study, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` features, and a row for each of its frequency by method."""
-    frequency = np.stack([result.selection_frequency for result in study._results], axis=1)
+    """Up to `count` features, and a row for each of its frequency by `linear_methods`."""
+    frequency = np.stack(
+        [study[name].selection_frequency for name in linear_methods(study)], axis=1
+    )
     order = ranked(frequency.sum(axis=1))[:count]
     return order, frequency[order]
 

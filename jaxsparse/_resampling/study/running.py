@@ -9,7 +9,9 @@ import numpy as np
 
 from jaxsparse._inputs.data import Data
 from jaxsparse._models.model import Model
+from jaxsparse._models.scikit import EstimatorModel
 from jaxsparse._numerics.status import Status
+from jaxsparse._resampling.study.on_host import HostJob
 from jaxsparse._resampling.study.one_split import run_split, split_program
 from jaxsparse._resampling.study.sizing import Sized, size_study
 from jaxsparse._resampling.study.splits import Splits
@@ -73,7 +75,7 @@ class _Run:
         self._arrays: dict[str, np.ndarray] = {}
         self._split_seconds = np.full(self._n_splits, np.nan)
         self._seconds, self._width = 0.0, 0
-        self.job: Job | None = None
+        self.job: Job | HostJob | None = None
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Take what the checkpoint holds."""
@@ -108,7 +110,9 @@ class _Run:
 
     def compile(self, sized: Sized | None) -> None:
         """Start to build the program for a chunk."""
-        if sized is not None:
+        if sized is not None and isinstance(self._method, EstimatorModel):
+            self.job = HostJob(self._name, self._data, self._method, self._splits)
+        elif sized is not None:
             data, method = self._data.nameless(), sized.method
             self.job = Job(
                 run_split,
@@ -133,7 +137,7 @@ class _Run:
         own = {"intercept": intercept, "split_seconds": self._split_seconds}
         return Ran(arrays | own, self._seconds)
 
-    def _run(self, job: Job, progress: bool | None) -> None:
+    def _run(self, job: Job | HostJob, progress: bool | None) -> None:
         missing, last = self._missing, job.clock()
         with progress_bar(self._name, self._n_splits, "split", progress) as bar:
             bar.update(self._n_splits - len(missing))

@@ -10,6 +10,7 @@ import scipy
 from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._models.model import Account
+from jaxsparse._models.scikit import ESTIMATOR
 from jaxsparse._numerics.status import Status
 from jaxsparse._resampling.study.intervals import (
     Stability,
@@ -70,6 +71,9 @@ def _test_score(name: str, meaning: str) -> Any:
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class MethodResult:
     """One method's fits and test scores. Arrays are (n_splits,) unless marked.
+
+    A scikit-learn estimator has NaN for its coefficients, and for all that follows from them. Its
+    `status` says only that it was fitted: it gives its own warnings.
 
     Attributes:
         coef: (n_splits, p) coefficients, on the scale of X; for K classes, (n_splits, K, p).
@@ -211,7 +215,7 @@ class MethodResult:
     @property
     def n_selected(self) -> np.ndarray:
         """How many features each split selected."""
-        return self._selected.sum(axis=1)
+        return self._if_linear(self._selected.sum(axis=1))
 
     @property
     def n_nonzero(self) -> np.ndarray:
@@ -226,17 +230,17 @@ class MethodResult:
     @property
     def selection_frequency(self) -> np.ndarray:
         """(p,) the fraction of splits that selected each feature."""
-        return np.mean(self._selected, axis=0)
+        return self._if_linear(np.mean(self._selected, axis=0))
 
     @property
     def support_sensitivity(self) -> np.ndarray:
         """The fraction of the true features that were selected. Needs `true_coef`."""
-        return _share(self._selected, among=self._truth)
+        return self._if_linear(_share(self._selected, among=self._truth))
 
     @property
     def support_specificity(self) -> np.ndarray:
         """The fraction of the other features that were left out. Needs `true_coef`."""
-        return _share(~self._selected, among=~self._truth)
+        return self._if_linear(_share(~self._selected, among=~self._truth))
 
     @property
     def support_precision(self) -> np.ndarray:
@@ -250,6 +254,9 @@ class MethodResult:
         fields = [*score_names(self), "lam", "converged", "gamma", "sparsity_ratio"]
         fields.sort(key=_FROM_PREDICTIONS.__contains__)  # programs may take the rest by position
         return pd.DataFrame({field: getattr(self, field) for field in fields}).rename_axis("split")
+
+    def _if_linear(self, values: np.ndarray) -> np.ndarray:
+        return values if is_linear(self) else np.full(values.shape, np.nan)
 
     @property
     def _selected(self) -> np.ndarray:
@@ -268,6 +275,8 @@ class MethodResult:
 
     def __repr__(self) -> str:
         scores = (f"{SCORES[name].label} {spread_of(self, name)}" for name in score_names(self)[:2])
+        if not is_linear(self):
+            return f"{len(self.status)} splits: {', '.join(scores)}"
         return (
             f"{len(self.status)} splits, {self.converged.sum()} converged: {', '.join(scores)}, "
             f"{spread_of(self, 'n_selected')} features"
@@ -289,6 +298,11 @@ def method_result(
         _rows=rows,
         _account=account,
     )
+
+
+def is_linear(result: MethodResult) -> bool:
+    """Whether it has coefficients, and so selects features."""
+    return result._account is None or not result._account.procedure.startswith(ESTIMATOR)
 
 
 def total_steps(counts: Any) -> int:
