@@ -1,6 +1,7 @@
 """Plots of fits and studies. Each takes an optional matplotlib `ax`, and returns it."""
 
 from jaxsparse.plot._data import correlation
+from jaxsparse.plot._evaluation import reliability, risk_groups, thresholds
 from jaxsparse.plot._fits import coefficient_path, cv_curve, rvm_coefficients
 from jaxsparse.plot._held_out import calibration, roc_curves
 from jaxsparse.plot._scores import learning_curve, score_against_model_size, simulation_summary
@@ -19,10 +20,13 @@ __all__ = [
     "estimated_coefficients",
     "learning_curve",
     "model_sizes",
+    "reliability",
+    "risk_groups",
     "roc_curves",
     "rvm_coefficients",
     "score_against_model_size",
     "selection_frequency",
     "simulation_summary",
     "split_times",
+    "thresholds",
 ]

@@ -87,15 +87,23 @@ def calibration(study: Any, *, n_bins: int = 10, ax: Axes | None = None) -> Axes
         ax.plot(
             *means, markersize=4, **style._replace(label=f"{style.label}, slope {slope}")._asdict()
         )
-    ends = (min(*ax.get_xlim(), *ax.get_ylim()), max(*ax.get_xlim(), *ax.get_ylim()))
-    names = ("predicted mean", "observed mean")
+    ends, names = None, ("predicted mean", "observed mean")
     if rows.family.outcome.is_binary:
         ends, names = (-0.02, 1.02), ("predicted probability", "observed fraction")
-    ax.plot(ends, ends, color=FAINT, linewidth=0.8, zorder=0)
-    ax.set(xlim=ends, ylim=ends, aspect="equal", ylabel=names[1])
-    ax.set_xlabel(names[0] + of_class(getattr(study, "classes", None)), **AS_TEXT)
-    ax.legend(loc="upper left", fontsize="small")
+    against_diagonal(ax, names[0] + of_class(getattr(study, "classes", None)), names[1], ends)
     return ax
+
+
+def against_diagonal(
+    ax: Axes, predicted: str, observed: str, ends: tuple[float, float] | None = None
+) -> None:
+    """Label a plot of calibration, and give both axes these ends, or else those of its points."""
+    limits = (*ax.get_xlim(), *ax.get_ylim())
+    ends = ends or (min(limits), max(limits))
+    ax.plot(ends, ends, color=FAINT, linewidth=0.8, zorder=0)
+    ax.set(xlim=ends, ylim=ends, aspect="equal", ylabel=observed)
+    ax.set_xlabel(predicted, **AS_TEXT)
+    ax.legend(loc="best", fontsize="small")
 
 
 def _predictions(result: Any) -> list[tuple[Style, MethodResult | CVFit]]:

@@ -53,12 +53,15 @@ def styles_of(methods: Iterable[str]) -> dict[str, Style]:
     spare = itertools.cycle(
         [s for name, s in LOOKS.items() if name not in titles.values()] or [LOOKS["ridge"]]
     )
-    # A legend reads dollars as mathematics, and hides a label that starts with an underscore.
     return {
-        name: LOOKS.get(title)
-        or next(spare)._replace(label=re.sub("^_", " _", title.replace("$", r"\$")))
+        name: LOOKS.get(title) or next(spare)._replace(label=as_legend_text(title))
         for name, title in titles.items()
     }
+
+
+def as_legend_text(text: str) -> str:
+    """A legend reads dollars as mathematics, and hides a label that starts with an underscore."""
+    return re.sub("^_", " _", text.replace("$", r"\$"))
 
 
 def axes(ax: Axes | None) -> Axes:

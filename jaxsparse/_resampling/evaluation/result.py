@@ -47,8 +47,8 @@ class Evaluation(Summarised):
         n_events: How many of those had an event, or the positive class; else None.
         level: The confidence of every interval.
         notes: A sentence for each reason that a score is NaN, or that rows were left out.
-        suggested_threshold: For two classes, the prevalence; else NaN. It suits a calibrated model
-            where sensitivity and specificity matter equally, and is not tuned to the outcomes.
+        suggested_threshold: For two classes whose predictions vary, their mean; else NaN. It suits
+            you if sensitivity and specificity matter equally, and is not tuned to the outcomes.
         log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN.
     """
 
@@ -151,8 +151,8 @@ class Evaluation(Summarised):
             for i, cut in enumerate(own["threshold"])
         ]
         advice = (
-            f"Try a threshold of {self.suggested_threshold:g}, the prevalence, if sensitivity and "
-            "specificity matter equally."
+            f"Try a threshold of {self.suggested_threshold:g}, the mean prediction, if "
+            "sensitivity and specificity matter equally."
         )
         lines = table(["threshold", "flagged", *names], rows)
         return ["", *lines, *[advice] * bool(np.isfinite(self.suggested_threshold))]

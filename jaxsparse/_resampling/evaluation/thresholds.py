@@ -31,22 +31,28 @@ def as_thresholds(thresholds: Any) -> np.ndarray:
 
 
 def suggested_threshold(trials: Trials) -> float:
-    """The prevalence. There a calibrated model has the greatest sensitivity plus specificity, and
-    unlike the best threshold for these rows, it does not depend on which of them are positive."""
-    prevalence = np.average(trials.y, weights=trials.weight)
-    return _rounded(prevalence) if 0 < prevalence < 1 else np.nan
+    """The mean prediction, which reads no outcome. For a calibrated model it is the prevalence,
+    where sensitivity plus specificity is greatest, and it moves with one that is off in level."""
+    chances = trials.losses.mean
+    mean = np.average(chances, weights=trials.weight)
+    if not (np.ptp(chances) > 0 and 0 < mean < 1):
+        return np.nan
+    # A weak model's predictions are so close that two digits could be beyond them all.
+    rounded = (_rounded(mean, digits) for digits in range(2, 17))
+    return next((own for own in rounded if abs(own - mean) <= chances.std() / 4), float(mean))
 
 
 def default_thresholds(suggested: float) -> np.ndarray:
     """Up to four times the suggested odds either way, and 0.5."""
     odds = scipy.special.logit(0.5 if np.isnan(suggested) else suggested)
-    around = scipy.special.expit(odds + np.log([1 / 4, 1 / 2, 1, 2, 4]))
-    return np.unique([*map(_rounded, around), 0.5])
+    around = scipy.special.expit(odds + np.log([1 / 4, 1 / 2, 2, 4]))
+    return np.unique([*map(_rounded, around), np.nan_to_num(suggested, nan=0.5), 0.5])
 
 
-def _rounded(chance: float) -> float:
-    """To two digits of the chance, or of its complement."""
-    return round(float(chance), 1 - int(np.floor(np.log10(min(chance, 1 - chance)))))
+def _rounded(chance: float, digits: int = 2) -> float:
+    """To so many digits of the chance, or of its complement."""
+    nearer = max(min(chance, 1 - chance), np.finfo(float).tiny)
+    return round(float(chance), digits - 1 - int(np.floor(np.log10(nearer))))
 
 
 def threshold_table(trials: Trials, boot: Bootstrap, thresholds: np.ndarray) -> dict[str, Any]:
