@@ -217,7 +217,7 @@ def test_a_groups_tail_bounds_that_of_its_largest_score(noise):
 
 def test_only_the_times_give_the_order():
     X, outcome = drifting(np.random.default_rng(0), 120, 8, 1, 1)
-    expected = js.select_features(X, **outcome, order=np.arange(120), n_repeats=1)
+    expected = js.select_features(X, **outcome, order=np.arange(120))
     rows = np.random.default_rng(0).permutation(120)
     found = js.select_features(X[rows], outcome["y"][rows], order=rows, **GAUSSIAN)
     np.testing.assert_allclose(found.statistic, expected.statistic, atol=0.02)

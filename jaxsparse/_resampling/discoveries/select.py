@@ -163,7 +163,7 @@ def select_features(
     positive_class: Any = None,
     missing: str | None = None,
     n_folds: int = 10,
-    n_repeats: int = 3,
+    n_repeats: int | None = None,
     memory_budget: float | None = None,
     progress: bool | None = None,
 ) -> Discoveries:
@@ -200,7 +200,7 @@ def select_features(
         positive_class: As in `fit_path`.
         missing: As in `fit_path`.
         n_folds: As in `fit_cv`.
-        n_repeats: As in `fit_cv`.
+        n_repeats: As in `fit_cv`; by default 3, or 1 with `order`.
         memory_budget: As in `mccv`.
         progress: As in `mccv`.
 
@@ -225,6 +225,8 @@ def select_features(
     if by_group:
         columns, group_labels = read_groups(feature_groups, data, columns)
     given |= {"n_lambdas": _N_LAMBDAS, "keep": keep, "memory_budget": memory_budget}
+    if n_repeats is None:
+        n_repeats = 3 if order is None else 1
     data, model = CVModel.checked(data, key, n_folds, n_repeats, **given)
     path, choice = jax.device_get(model.solve(data))
 
