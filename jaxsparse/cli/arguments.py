@@ -8,10 +8,11 @@ from typing import Any
 from jaxsparse import __version__
 from jaxsparse.cli.parsing import Parser
 
-FILE_SPLITS, DEMO_SPLITS = 1000, 20
+DEMO_SPLITS = 20
 _FILE = "a CSV, TSV, xlsx, Parquet, svmlight or npz file"
 _SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _STRATA: dict[str, Any] = _SEVERAL | {"action": "columns", "metavar": "COL"}
+_NUMBERS: dict[str, Any] = {"action": "extend", "default": []}
 
 # The library's messages name its arguments. Here the same remedies are flags.
 FLAGS = {
@@ -36,6 +37,7 @@ FLAGS = {
     "n_repeats": "--repeats",
     "memory_budget": "--memory",
     "row_groups": "--row-groups",
+    **{name: f"--{name}" for name in ("order", "screen", "times", "thresholds")},
     "recalibrate=False": "--no-recalibrate",
     "n_splits": "--splits",
     "positive_class": "--positive",
@@ -58,12 +60,13 @@ def make_parser() -> argparse.ArgumentParser:
     for name, purpose, add_flags in (
         ("fit", "fit a model, and print the selected features", _fit),
         ("predict", "score new rows with a saved model, as CSV", _predict),
+        ("evaluate", "say how well a saved model predicts new labelled rows", _evaluate),
         ("compare", "compare methods over random splits", _compare),
     ):
         sentence = f"{purpose[0].upper()}{purpose[1:]}."
         command = commands.add_parser(name, help=purpose, description=sentence)
         add_flags(command)
-        _file_layout(command, follows_model=name == "predict")
+        _file_layout(command, follows_model=name in ("predict", "evaluate"))
     return parser
 
 
@@ -85,14 +88,13 @@ def _fit(parser: Parser) -> None:
         action="store_true",
         help="let the RVM predict by its plain posterior, even where features are many",
     )
-    parser.add_argument("--out", type=_path, metavar="MODEL", help="save the model, for predict")
+    parser.add_argument("--out", type=_path, metavar="MODEL", help="save the model, to use later")
     parser.add_argument("--json", action="store_true", help="print the model as one JSON object")
     _model(parser)
 
 
 def _predict(parser: Parser) -> None:
-    parser.add_file("model", metavar="MODEL", help="a model from fit --out")
-    parser.add_file("data", metavar="FILE", help=_FILE)
+    _new_rows(parser)
     parser.add_argument(
         "--threshold",
         type=float,
@@ -100,16 +102,63 @@ def _predict(parser: Parser) -> None:
     )
     parser.add_argument(
         "--times",
-        type=_times,
-        action="extend",
-        default=[],
+        type=_numbers,
         metavar="T,T",
         help="for Cox's model: also write the chance of no event up to these times",
+        **_NUMBERS,
     )
     parser.add_argument("--strata", help="with --times, if the model has strata", **_STRATA)
     parser.add_argument(
         "--id", action="append", default=[], metavar="COL", help="copy this column into the output"
     )
+    parser.add_argument(
+        "--out",
+        type=_path,
+        metavar="FILE",
+        help="write CSV, .tsv or .parquet there, and print nothing",
+    )
+
+
+def _evaluate(parser: Parser) -> None:
+    _new_rows(parser)
+    parser.add_argument(
+        "--thresholds",
+        type=_numbers,
+        metavar="P,P",
+        help="for two classes: flag the rows above these probabilities (default: a few)",
+        **_NUMBERS,
+    )
+    parser.add_argument(
+        "--times",
+        type=_numbers,
+        metavar="T,T",
+        help="for Cox's model: score the risk of an event by these times (default: a few)",
+        **_NUMBERS,
+    )
+    parser.add_argument(
+        "--level", type=float, default=0.95, help="of each interval (default: 0.95)"
+    )
+    parser.add_argument(
+        "--order", action="once", metavar="COL", help="times, of rows that follow each other"
+    )
+    parser.add_argument("--weights", action="once", metavar="COL", help="how much each row counts")
+    parser.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+    parser.add_argument(
+        "--out", type=_path, metavar="DIR", help="also write the tables and plots there"
+    )
+    group = parser.add_argument_group("the outcome and the groups (default: as in the fit)")
+    group.add_argument("--target", action="once", metavar="COL", help="the outcome, or the time")
+    _labels(group)
+    group.add_argument(
+        "--row-groups", action="once", metavar="COL", help="rows that agree in it are dependent"
+    )
+    _survival(group)
+    group.add_argument("--positive", action="once", metavar="MARK", help="that of an event")
+
+
+def _new_rows(parser: Parser) -> None:
+    parser.add_file("model", metavar="MODEL", help="a model from fit --out")
+    parser.add_file("data", metavar="FILE", help=_FILE)
     parser.add_argument(
         "--allow-unseen",
         action="store_true",
@@ -120,12 +169,6 @@ def _predict(parser: Parser) -> None:
         metavar="COL",
         help="columns of a transposed table that are no samples",
         **_SEVERAL,
-    )
-    parser.add_argument(
-        "--out",
-        type=_path,
-        metavar="FILE",
-        help="write CSV, .tsv or .parquet there, and print nothing",
     )
 
 
@@ -139,7 +182,7 @@ def _compare(parser: Parser) -> None:
     parser.add_argument(
         "--splits",
         type=int,
-        help=f"how many splits (default: {FILE_SPLITS}, or {DEMO_SPLITS} with no data)",
+        help=f"how many splits (default: 1000; 5 with --order, and {DEMO_SPLITS} with no data)",
     )
     parser.add_argument(
         "--methods",
@@ -185,13 +228,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="the outcome; svmlight and npz need none",
     )
-    group.add_argument(
-        "--labels",
-        action="once",
-        type=_path,
-        metavar="FILE",
-        help="a table of the outcome, by sample name",
-    )
+    _labels(group)
     group.add_argument(
         "--family",
         choices=["binomial", "multinomial", "gaussian", "poisson", "cox"],
@@ -222,6 +259,12 @@ def _model(parser: argparse.ArgumentParser) -> None:
         help="rows that agree in it are held out together",
     )
     group.add_argument(
+        "--order",
+        action="once",
+        metavar="COL",
+        help="numbers or ISO dates: train on earlier rows, and test on later ones",
+    )
+    group.add_argument(
         "--missing",
         choices=["drop", "median"],
         help="leave out rows with a gap, or fill the gaps (default: a gap is an error)",
@@ -240,9 +283,13 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--l1-ratio",
-        type=float,
+        type=_one_or_several,
         metavar="SHARE",
-        help="1 is the lasso (default), 0 is ridge, and between them is the elastic net",
+        help="1 is the lasso (default), 0 is ridge, and between them is the elastic net; of "
+        "several, such as 0.2,0.6,1, the folds choose one",
+    )
+    group.add_argument(
+        "--screen", type=int, metavar="K", help="each fold uses only its K best single features"
     )
     group.add_argument(
         "--metric",
@@ -274,6 +321,23 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
     group = parser.add_argument_group("for --family cox, whose --target is the time")
+    _survival(group)
+    group.add_argument(
+        "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
+    )
+
+
+def _labels(group: Any) -> None:
+    group.add_argument(
+        "--labels",
+        action="once",
+        type=_path,
+        metavar="FILE",
+        help="a table of the outcome, by sample name",
+    )
+
+
+def _survival(group: Any) -> None:
     group.add_argument(
         "--event",
         action="once",
@@ -284,9 +348,6 @@ def _model(parser: argparse.ArgumentParser) -> None:
         "--start", action="once", metavar="COL", help="a row is at risk only after this time"
     )
     group.add_argument("--strata", help="each combination has its own baseline hazard", **_STRATA)
-    group.add_argument(
-        "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
-    )
 
 
 def _file_layout(parser: argparse.ArgumentParser, follows_model: bool) -> None:
@@ -317,11 +378,15 @@ def _separator(text: str) -> str:
     return text
 
 
-def _times(text: str) -> list[float]:
+def _numbers(text: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
-        raise argparse.ArgumentTypeError(f"must be like 1,2.5,10, but it is {text!r}") from None
+        raise argparse.ArgumentTypeError(f"must be like 0.5,1, but it is {text!r}") from None
+
+
+def _one_or_several(text: str) -> float | list[float]:
+    return values if len(values := _numbers(text)) > 1 else values[0]
 
 
 def _row(text: str) -> int:

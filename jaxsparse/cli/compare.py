@@ -9,7 +9,7 @@ from jaxsparse._datasets.simulate import simulate
 from jaxsparse._inputs.checks import as_count
 from jaxsparse._numerics.status import ConvergenceWarning
 from jaxsparse._resampling.study.mccv import default_methods, mccv
-from jaxsparse.cli.arguments import DEMO_SPLITS, FILE_SPLITS
+from jaxsparse.cli.arguments import DEMO_SPLITS
 from jaxsparse.cli.inputs import (
     checked_seed,
     lasso_arguments,
@@ -29,6 +29,7 @@ _COLUMN_FLAGS = (
     "categorical",
     "keep",
     "row_groups",
+    "order",
     "labels",
     "reference",
     "transpose",
@@ -37,8 +38,8 @@ _COLUMN_FLAGS = (
 
 def run(options: argparse.Namespace) -> None:
     """Run the study, print its summary, and write its tables and plots if asked."""
-    default_splits = DEMO_SPLITS if options.data is None else FILE_SPLITS
-    n_splits = as_count("--splits", default_splits if options.splits is None else options.splits, 1)
+    n_splits = DEMO_SPLITS if options.data is None else None
+    n_splits = n_splits if options.splits is None else as_count("--splits", options.splits, 1)
     if options.memory is not None and not options.memory > 0:
         raise ValueError(f"--memory must be positive, but it is {options.memory:g}")
     key, data = checked_seed(options), _data(options)
@@ -81,6 +82,8 @@ def _methods(options: argparse.Namespace) -> list[str]:
         raise ValueError(f"--methods has {options.penalty} already, so leave out --penalty")
     if {*names} <= {"rvm", "forward"} and (options.metric or options.l1_ratio is not None):
         raise ValueError("--l1-ratio and --metric apply only to the penalised methods")
+    if {*names} <= {"rvm", "forward"} and options.screen is not None:
+        raise ValueError("--screen applies only to the penalised methods")
     return [options.penalty or name if name == "lasso" else name for name in names]
 
 

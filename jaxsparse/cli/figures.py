@@ -1,5 +1,6 @@
-"""Write a study's plots."""
+"""Write the plots of a study or an evaluation."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 
 from jaxsparse import plot
 from jaxsparse._inputs.sparse import is_sparse
+from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
 from jaxsparse._resampling.study.clusters import filled_features
 from jaxsparse._resampling.study.result import Study, has_predictions, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
@@ -28,6 +30,21 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
         plots["calibration"] = partial(plot.calibration, study)
     if true_coef_of(study) is not None:
         plots["estimated_coefficients"] = partial(plot.estimated_coefficients, study)
+    _draw(plots, folder)
+
+
+def draw_evaluation(scores: Evaluation, folder: Path) -> None:
+    """Likewise."""
+    plots = {
+        "thresholds": plot.thresholds,
+        "reliability": plot.reliability,
+        "curves": plot.risk_groups,
+    }
+    drawn = (plots[table] for table in plots if table in tables_of(scores))
+    _draw({draw.__name__: partial(draw, scores) for draw in drawn}, folder)
+
+
+def _draw(plots: Mapping[str, Callable[..., Any]], folder: Path) -> None:
     for name, draw in plots.items():
         figure = Figure(layout="constrained")
         draw(ax=figure.subplots())

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxsparse._families import FAMILIES
-from jaxsparse._inputs.survival import Survival
 from jaxsparse._models.cv import fit_cv
 from jaxsparse._models.cv_fit import curve_lines
 from jaxsparse._models.path_fit import GLMFit
 from jaxsparse._models.rvm import fit_rvm
 from jaxsparse._models.rvm_fit import RVMFit
-from jaxsparse._results.fit import SingleFit, every_line, linear_of, selected_columns, with_layout
-from jaxsparse._saving import save
+from jaxsparse._results.fit import SingleFit, every_line, linear_of, selected_columns
 from jaxsparse.cli.inputs import (
     checked_seed,
     lasso_arguments,
@@ -23,6 +21,7 @@ from jaxsparse.cli.inputs import (
     read_training,
     require_writable,
 )
+from jaxsparse.cli.models import save_model, target_of
 
 
 def run(options: argparse.Namespace) -> None:
@@ -34,6 +33,8 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError("--feature-groups and --within-groups apply only to the lasso")
     if options.method == "rvm" and options.grouped:
         raise ValueError("--grouped applies only to the lasso")
+    if options.method == "rvm" and options.screen is not None:
+        raise ValueError("--screen applies only to the lasso")
     if options.method == "rvm" and (
         options.penalty or options.metric or options.l1_ratio is not None
     ):
@@ -43,26 +44,29 @@ def run(options: argparse.Namespace) -> None:
     method = options.penalty or options.method
     if options.method != "rvm" and options.no_recalibrate:
         raise ValueError("--no-recalibrate applies only to the RVM")
-    X, y, keep, row_groups = training = read_training(options)
+    X, y, keep, row_groups, order = training = read_training(options)
     require_writable(options.out, options.data, options.labels or options.data)
-    shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep}
+    shared: dict[str, Any] = model_arguments(options, X, y) | {"keep": keep, "key": key}
+    shared |= {"row_groups": row_groups, "order": order}
+    mix = options.l1_ratio
     model: SingleFit
     if options.method == "rvm":
-        shared |= {"key": key, "row_groups": row_groups}
         model = fit_rvm(X, y, recalibrate=not options.no_recalibrate, **shared)
         lines, converged = [], model.converged
     else:
-        folds: dict[str, Any] = {"key": key, "n_folds": options.folds, "row_groups": row_groups}
-        cv = fit_cv(X, y, penalty=method, **lasso_arguments(options), **folds, **shared)
+        cv = fit_cv(
+            X, y, penalty=method, n_folds=options.folds, **lasso_arguments(options), **shared
+        )
+        if isinstance(mix, list):  # as it was typed, and not as float32 rounds it
+            mix = mix[np.abs(np.subtract(mix, float(cv.l1_ratio))).argmin()]
         model = cv.best_1se if options.one_se else cv.best
         lines, converged = [*curve_lines(cv), ""], cv.converged
     if options.out is not None:
-        save(with_layout(model, training.layout), options.out)
+        save_model(model, training, options, options.out)
         progress(f"Saved the model as {options.out}.")
     if options.json:
-        target = y.time if isinstance(y, Survival) else y
-        about = {"method": method, "target": getattr(target, "name", None)}
-        about |= {"l1_ratio": options.l1_ratio, "class_weight": options.class_weight or None}
+        about = {"method": method, "target": target_of(training)}
+        about |= {"l1_ratio": mix, "class_weight": options.class_weight or None}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:
         print("\n".join([*lines, *every_line(model)]))

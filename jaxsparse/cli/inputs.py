@@ -17,6 +17,7 @@ from jaxsparse._inputs.cells import levels_of, numbers, texts
 from jaxsparse._inputs.checks import listing
 from jaxsparse._inputs.schema import FileLayout
 from jaxsparse._inputs.survival import Survival
+from jaxsparse.cli.columns import times_of
 from jaxsparse.cli.outcomes import (
     class_named,
     class_weights,
@@ -71,6 +72,7 @@ class Training(NamedTuple):
     y: Any
     keep: list[str]
     row_groups: pd.Series | None
+    order: pd.Series | None
 
     @property
     def layout(self) -> FileLayout | None:
@@ -80,8 +82,7 @@ class Training(NamedTuple):
 
 def read_training(options: argparse.Namespace) -> Training:
     """What `fit` or `compare` was given."""
-    named = survival_columns(options)  # by flag, the columns that are read but are no features
-    named |= {"--row-groups": [options.row_groups]} if options.row_groups else {}
+    named = named_columns(options)
     as_written = [*options.categorical, *named.get("--row-groups", ()), *options.strata]
     *overridden, target = options.target or [None]
     has_codes = options.family == "multinomial"
@@ -99,21 +100,46 @@ def read_training(options: argparse.Namespace) -> Training:
     if labels:
         others, strict = [*as_written, *options.keep, *chain(*named.values())], not options.missing
         table, target = with_labels(table.unpacked(), labels, target, others, strict)
-    apart = {flag: _columns_of(flag, names, table) for flag, names in named.items()}
-    no_features = [*chain(*apart.values())]
+    columns = columns_apart(named, table)
+    no_features = [name for own in named.items() for name in _columns_of(*own, table)]
     X, y = features_and_outcome(table, target, [*drop, *no_features], options.categorical)
-    frame = table.unpacked(no_features).frame
-    columns = {
-        flag: strata_of(frame[names]) if flag == "--strata" else frame[names[0]]
-        for flag, names in apart.items()
-    }
+    frame = table.frame
     if has_codes and isinstance(y, pd.Series) and y.name in frame:
         y = classes_as_written(frame[y.name], y)
     if options.family == "cox":
         y = survival_of(y, columns, options.positive)
     keep = _kept_features(options, X.columns)
     _put_references_first(X, options.reference, keep)
-    return Training(X, y, keep, _row_groups(options, table, columns.get("--row-groups")))
+    row_groups = row_groups_of(options, table, columns.get("--row-groups"))
+    return Training(X, y, keep, row_groups, order_of(columns, y))
+
+
+def named_columns(options: argparse.Namespace) -> dict[str, list[str]]:
+    """By flag, those besides the target that are read but are no features."""
+    single = {"--row-groups": options.row_groups, "--order": options.order}
+    return survival_columns(options) | {flag: [name] for flag, name in single.items() if name}
+
+
+def columns_apart(named: dict[str, list[str]], table: Table) -> dict[str, pd.Series]:
+    """The values of each flag's columns."""
+    apart = {flag: _columns_of(flag, names, table) for flag, names in named.items()}
+    frame = table.unpacked([*chain(*apart.values())]).frame
+    return {
+        flag: strata_of(frame[names]) if flag == "--strata" else frame[names[0]]
+        for flag, names in apart.items()
+    }
+
+
+def order_of(columns: dict[str, pd.Series], y: Any) -> pd.Series | None:
+    """Each row's time, if `--order` is among the `columns_apart`."""
+    if (column := columns.get("--order")) is None:
+        return None
+    if column.name == getattr(y.time if isinstance(y, Survival) else y, "name", None):
+        raise ValueError(
+            f"--order is {column.name!r}, the --target; name the column that says when each row "
+            "was collected"
+        )
+    return times_of(column)
 
 
 def _refuse_second_outcome(overridden: list[str], target: str | None, columns: list[str]) -> None:
@@ -124,7 +150,7 @@ def _refuse_second_outcome(overridden: list[str], target: str | None, columns: l
             raise ValueError(f"--target takes one column, but names {name!r} and {target!r}")
 
 
-def _row_groups(options: argparse.Namespace, table: Table, named: pd.Series | None) -> Any:
+def row_groups_of(options: argparse.Namespace, table: Table, named: pd.Series | None) -> Any:
     """The column that `--row-groups` names, or else an svmlight file's `qid`."""
     qid = table.qid
     if qid is not None and "qid" in Names(table.columns).find_all(options.drop, "--drop"):
@@ -181,7 +207,7 @@ def _put_references_first(X: Any, references: list[str], keep: list[str]) -> Non
 def lasso_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """Those that only a penalised fit takes, where they were given."""
     names = ("lambda_min_ratio", "feature_groups", "within_groups", "grouped", "l1_ratio", "metric")
-    given = {name: getattr(options, name) for name in names}
+    given = {name: getattr(options, name) for name in (*names, "screen")}
     return {name: own for name, own in given.items() if own is not None}
 
 

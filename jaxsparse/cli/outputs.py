@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
 from jaxsparse._resampling.study.result import Study
 from jaxsparse._runtime.archive import replacing
 from jaxsparse._saving import save
@@ -18,12 +19,26 @@ _OTHER_FORMATS = (
 
 def write_study(study: Study, folder: Path) -> None:
     """The study itself, its summary, a row for each split and method, and one for each feature."""
-    save(study, folder / "study.npz")
-    with replacing(folder / "summary.txt") as file:
-        file.write(f"{study.summary()}\n".encode())
+    _write_result(study, folder / "study.npz")
     write_table(study.to_frame("splits"), folder / "splits.csv")
     features = study.to_frame().reset_index().rename_axis("column").reset_index()
     write_table(features, folder / "features.csv")
+
+
+def write_evaluation(scores: Evaluation, folder: Path) -> None:
+    """The evaluation itself, its summary, and each of the tables that it has."""
+    _write_result(scores, folder / "evaluation.npz")
+    write_table(scores.to_frame().reset_index(), folder / "scores.csv")
+    tables = {"thresholds": scores.by_threshold, "times": scores.by_time}
+    tables |= {"reliability": scores.reliability, "curves": scores.kaplan_meier}
+    for name in tables.keys() & tables_of(scores):
+        write_table(tables[name]().reset_index(), folder / f"{name}.csv")
+
+
+def _write_result(result: Study | Evaluation, path: Path) -> None:
+    save(result, path)
+    with replacing(path.with_name("summary.txt")) as file:
+        file.write(f"{result.summary()}\n".encode())
 
 
 def require_table_suffix(path: Path | None) -> None:

@@ -51,13 +51,13 @@ def _of_hazards(
     result = pd.DataFrame({"log_risk": log_risk, "prediction": risk})
     if not times:
         return result
-    curves = np.asarray(model.survival(X, times, strata=_as_in_the_fit(model, strata)))
+    curves = np.asarray(model.survival(X, times, strata=strata_as_in_the_fit(model, strata)))
     if strata is not None:
         curves = np.where(texts(strata).isna().to_numpy()[:, None], np.nan, curves)
     return result.assign(**by_class("survival", curves.T, tuple(map(as_text, times))))
 
 
-def _as_in_the_fit(model: SingleFit, strata: pd.Series | None) -> list[Any] | None:
+def strata_as_in_the_fit(model: SingleFit, strata: pd.Series | None) -> list[Any] | None:
     """A file's strata are text, and those of a model from Python need not be."""
     hazards = linear_of(model)
     assert isinstance(hazards, Hazards)

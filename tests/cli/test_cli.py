@@ -1,4 +1,4 @@
-"""The three commands."""
+"""`fit`, `predict` and `compare`."""
 
 import io
 import json

@@ -132,7 +132,7 @@ def write_svmlight(*qids):
 )
 def test_qid_gives_the_row_groups(words, groups, features):
     write_svmlight("qid:7", "qid:0", "qid:07", "qid:0")
-    X, _, _, found = training(words.replace(" ", " d.svm ", 1) + " d.svm" * (" " not in words))
+    X, _, _, found, _ = training(words.replace(" ", " d.svm ", 1) + " d.svm" * (" " not in words))
     assert (None if found is None else " ".join(found), " ".join(X.columns)) == (groups, features)
 
 

@@ -20,7 +20,7 @@ _FEWEST_DRAWS, _MOST_DRAWS = 200, 1000
 _AT_ONCE = 2**20  # draws times predictions
 
 
-class Scored(NamedTuple):
+class Bounded(NamedTuple):
     """A score and its interval."""
 
     draws: np.ndarray  # under the rows' own weights, and then under each reweighting
@@ -39,7 +39,7 @@ def ratio(above: Any, below: Any) -> np.ndarray:
     return above / np.where(below > 0, below, np.nan)
 
 
-def as_columns(name: str, scores: list[Scored]) -> dict[str, np.ndarray]:
+def as_columns(name: str, scores: list[Bounded]) -> dict[str, np.ndarray]:
     """Three columns of a table."""
     values = np.reshape([own.triple for own in scores], (-1, 3)).T
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
@@ -94,17 +94,17 @@ class Bootstrap:
         """Student's, for the level."""
         return float(scipy.special.stdtrit(degrees, 1 - self.tail))
 
-    def symmetric(self, draws: np.ndarray, support: np.ndarray, least_error: float = 0) -> Scored:
+    def symmetric(self, draws: np.ndarray, support: np.ndarray, least_error: float = 0) -> Bounded:
         """Student's interval."""
         error, degrees = self.error(draws, support)
         reach = self.quantile(degrees) * np.maximum(error, self.widening * least_error)
-        return Scored(draws, support, draws[0] - reach, draws[0] + reach)
+        return Bounded(draws, support, draws[0] - reach, draws[0] + reach)
 
-    def share(self, draws: np.ndarray, support: np.ndarray, most: float | None = None) -> Scored:
+    def share(self, draws: np.ndarray, support: np.ndarray, most: float | None = None) -> Bounded:
         """Clopper and Pearson's, for as many trials as would give this error (Korn and Graubard,
         1998). They are at `most` so many: by default, the rows."""
         if np.isnan(draws[0]):
-            return Scored(draws, support)
+            return Bounded(draws, support)
         draws, rows = np.clip(draws, 0, 1), self.count(support)
         (error, degrees), share = self.error(draws, support), draws[0]
         trials = (rows if most is None else most) / self.widening**2
@@ -118,13 +118,13 @@ class Bootstrap:
         high = scipy.special.betaincinv(hits + 1, misses, 1 - self.tail) if misses > 1e-9 else 1.0
         # However alike the subjects were, so few may all have missed a kind that is this common.
         unseen = 1 - self.tail ** (1 / self.count(support, self.groups))
-        return Scored(draws, support, min(low, 1 - unseen, share), max(high, unseen, share))
+        return Bounded(draws, support, min(low, 1 - unseen, share), max(high, unseen, share))
 
-    def share_of(self, hits: np.ndarray, among: np.ndarray) -> Scored:
+    def share_of(self, hits: np.ndarray, among: np.ndarray) -> Bounded:
         """`share`, for a ratio of two totals."""
         return self.share(ratio(self.total(hits), self.total(among)), among)
 
-    def mean_of(self, losses: np.ndarray, among: np.ndarray, least_step: float = 0) -> Scored:
+    def mean_of(self, losses: np.ndarray, among: np.ndarray, least_step: float = 0) -> Bounded:
         """Fay and Feuer's (1997) gamma interval, for a mean of skewed terms that are at least 0.
 
         Its upper end allows for one more of the largest term, or of `least_step`.
@@ -141,7 +141,7 @@ class Bootstrap:
             return variance / mean * scipy.special.gammaincinv(mean**2 / variance, chance)
 
         high = end(mean + step, variance + step**2, 1 - self.tail)
-        return Scored(draws, among, end(mean, variance, self.tail), high)
+        return Bounded(draws, among, end(mean, variance, self.tail), high)
 
 
 def _periods(data: Data) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxsparse._families.family import Family
 from jaxsparse._families.loss import loss_of
 from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._numerics.linalg import dot, inner
-from jaxsparse._resampling.evaluation.bootstrap import Bootstrap, Scored, as_columns, ratio
+from jaxsparse._resampling.evaluation.bootstrap import Bootstrap, Bounded, as_columns, ratio
 from jaxsparse._resampling.evaluation.forecasts import Trials
 from jaxsparse._results.calibration import fit_level, fit_line
 from jaxsparse._runtime.compiling import stage
@@ -18,12 +18,12 @@ from jaxsparse._runtime.compiling import stage
 _MOST_BINS, _ROWS_PER_BIN, _EVENTS_PER_BIN = 10, 20, 4
 
 
-def line_scores(trials: Trials, boot: Bootstrap) -> tuple[dict[str, Scored], list[str]]:
+def line_scores(trials: Trials, boot: Bootstrap) -> tuple[dict[str, Bounded], list[str]]:
     """The slope and any level of `Calibration`; and why, if the predictions allow no slope."""
     family, outcome, x = _regression(trials)
     has_level = trials.family.has_intercept and trials.eta.ndim == 1
     names = ["calibration_slope", *["calibration_in_the_large"] * has_level]
-    scores = dict.fromkeys(names, Scored(np.array([np.nan]), trials.per_row()))
+    scores = dict.fromkeys(names, Bounded(np.array([np.nan]), trials.per_row()))
     kinds = outcome.essential_rows() & (outcome.weight > 0)[None]
     if not kinds.any(axis=1).all() or x.shape[2:] == (1,):
         return scores, []
@@ -32,7 +32,7 @@ def line_scores(trials: Trials, boot: Bootstrap) -> tuple[dict[str, Scored], lis
     support = min(kinds * trials.per_row(), key=boot.count)
     support = trials.per_row() if trials.outcome.is_count else support
 
-    def scored(estimate: float, eta: np.ndarray, design: list[np.ndarray]) -> Scored | None:
+    def scored(estimate: float, eta: np.ndarray, design: list[np.ndarray]) -> Bounded | None:
         return _first_coefficient(family, outcome, trials, boot, support, estimate, eta, design)
 
     if has_level:
@@ -71,7 +71,7 @@ def _first_coefficient(
     estimate: float,
     eta: np.ndarray,
     columns: list[np.ndarray],
-) -> Scored | None:
+) -> Bounded | None:
     """Each draw takes one Newton step from the optimum. None if there is no finite optimum."""
     weight = trials.tested * outcome.weight / (total := trials.weight.sum())
     eta, *columns = (

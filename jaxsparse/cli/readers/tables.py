@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -162,22 +162,8 @@ def features_and_outcome(
     frame = table.frame.copy(deep=False)
     for name in categories:
         frame[name] = cells.texts(frame[name]).astype("category")
-    if table.y is not None and (target is None or names.match(target) is None):
-        if target not in (None, "y"):
-            raise ValueError(f"--target is {target!r}, but this file holds its own outcome")
-        y = table.y
-    elif target is None:
-        raise ValueError(
-            f"name the outcome with --target; the columns are {listing(frame.columns)}"
-            f"{advice(frame, None)}"
-        )
-    else:
-        target = names.find(
-            target, "--target", "" if names.match(target) else advice(frame, target)
-        )
-        if f"{target} (2)" in frame.columns:
-            raise ValueError(f"--target is {target!r}, but several columns have that name")
-        y, dropped = _outcome(frame[target]), [*dropped, target]
+    y, target = outcome_of(table._replace(frame=frame), target)
+    dropped += [] if target is None else [target]
     if table.sparse and table.sparse.columns:
         return table.sparse, y
     X = frame.drop(columns=dropped)
@@ -196,6 +182,24 @@ def features_and_outcome(
     if X.shape[1] == 0:
         raise ValueError("no column is left to be a feature")
     return X, y
+
+
+def outcome_of(table: Table, target: str | None) -> tuple[Any, str | None]:
+    """y; and its column, which must be unpacked, unless the file holds its outcome apart."""
+    frame, names = table.frame, Names(table.columns)
+    if table.y is not None and (target is None or names.match(target) is None):
+        if target not in (None, "y"):
+            raise ValueError(f"--target is {target!r}, but this file holds its own outcome")
+        return table.y, None
+    if target is None:
+        raise ValueError(
+            f"name the outcome with --target; the columns are {listing(frame.columns)}"
+            f"{advice(frame, None)}"
+        )
+    target = names.find(target, "--target", "" if names.match(target) else advice(frame, target))
+    if f"{target} (2)" in frame.columns:
+        raise ValueError(f"--target is {target!r}, but several columns have that name")
+    return _outcome(frame[target]), target
 
 
 def _outcome(column: pd.Series) -> pd.Series:

@@ -1,0 +1,48 @@
+"""A command's saved model, whose manifest also names the columns that were no features."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxsparse._inputs.survival import Survival
+from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.tuning import TunedPenalty
+from jaxsparse._results.fit import SingleFit, with_layout
+from jaxsparse._results.report import is_batch
+from jaxsparse._runtime.archive import read_archive, write_archive
+from jaxsparse._saving import load, save
+from jaxsparse.cli.inputs import Training
+
+
+def target_of(training: Training) -> str | None:
+    """The outcome's column, unless the file holds its outcome apart."""
+    y = training.y
+    return getattr(y.time if isinstance(y, Survival) else y, "name", None)
+
+
+def save_model(
+    model: SingleFit, training: Training, options: argparse.Namespace, path: Path
+) -> None:
+    """With all that `predict` and `evaluate` need to read new rows as the first were read."""
+    flags = {name: getattr(options, name) for name in ("event", "start", "strata", "row_groups")}
+    flags |= {"target": target_of(training), "positive": options.event and options.positive}
+    save(with_layout(model, training.layout), path)
+    manifest, arrays = read_archive(path)
+    write_archive(path, manifest | {"flags": flags}, arrays)
+
+
+def load_model(path: str) -> SingleFit:
+    """The one that a saved result predicts with."""
+    result = load(path)
+    if isinstance(result, CVFit):
+        result = result.best
+    elif isinstance(result, TunedPenalty):
+        result = result.fit
+    if not isinstance(result, SingleFit) or is_batch(result):
+        raise ValueError(f"{path} holds no single model, but a {type(result).__name__} of several")
+    return result
+
+
+def saved_flags(path: str) -> dict[str, Any]:
+    """Those of `save_model`. A model that was saved in any other way has none."""
+    return read_archive(Path(path))[0].get("flags", {})
