@@ -33,6 +33,7 @@ def write_the_readers_files(folder):
     y = np.where(2 * X.a + rng.logistic(size=120) > 0, "yes", "no")
     X.assign(outcome=y).to_csv(folder / "data.csv")
     X.to_csv(folder / "new.csv")
+    X.assign(outcome=y)[::2].to_csv(folder / "later.csv")
     days, status = rng.exponential(300 * np.exp(-X.a)), rng.choice(["dead", "alive"], 120)
     X.assign(days=days, status=status).to_csv(folder / "trial.csv", index=False)
     for name in ("genes.tsv", "new.tsv"):
