@@ -13,12 +13,16 @@ import numpy as np
 
 import jaxsparse as js
 from benchmarks import promises, speed
+from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
 from benchmarks.problems import Unavailable
 
 SIMULATIONS = {
     part: {own.__name__: own for own in tables}
-    for part, tables in {"inference": promises.INFERENCE, "selection": promises.SELECTION}.items()
+    for part, tables in {
+        "inference": promises.INFERENCE,
+        "selection": (*promises.SELECTION, group_discoveries, ordered_discoveries),
+    }.items()
 }
 PARTS = speed.PARTS | SIMULATIONS
 

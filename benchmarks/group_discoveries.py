@@ -66,7 +66,7 @@ ON_COLON = {
 
 def group_rates(draw, seed):
     """The share of selected groups that hold no true feature; and of the others, those selected."""
-    X, outcome, true, groups = draw(np.random.default_rng([seed, 7]))
+    X, outcome, true, groups = draw(np.random.default_rng([seed, 9]))
     found = js.select_features(X, **outcome, feature_groups=groups, key=seed, n_repeats=1)
     labels = np.unique(groups)
     return rates(np.isin(labels, groups[found.selected]), np.isin(labels, groups[true]))
@@ -80,39 +80,62 @@ def group_discoveries(draws):
     return table(["`feature_groups` on", "FDR over groups", "Power"], rows)
 
 
-def drifting(rng, n, p, memory, effect, share=None):
+def drifting(rng, n, p, memory, effect, outcome=None):
     """Independent AR columns and noise; walks, if `memory` is 1. Column 0 has `effect`."""
     series = rng.normal(size=(n, p + 1))
     for row in range(1, n):
         series[row] += memory * series[row - 1]
     X, y = series[:, 1:], series[:, 0] + effect * series[:, 1]
-    return X, {"y": y > np.quantile(y, 1 - share)} if share else {"y": y, "family": "gaussian"}
+    return X, outcome(rng, y) if outcome else {"y": y, "family": "gaussian"}
+
+
+def _highest_tenth(_rng, level):
+    return {"y": level > np.quantile(level, 0.9)}
+
+
+def _in_turn(n, p, memory, outcome=None):
+    return lambda rng, effect: drifting(rng, n, p, memory, effect, outcome)
+
+
+def _in_groups(groups):
+    """Each group shifts every column, and y."""
+
+    def draw(rng, effect):
+        X, outcome = drifting(rng, len(groups), 20, 0.9, effect)
+        shift = 2 * rng.normal(size=(groups.max() + 1, 21))[groups]
+        outcome["y"] += shift[:, 0] + effect * shift[:, 1]
+        return X + shift[:, 1:], outcome | {"row_groups": groups}
+
+    return draw
 
 
 DRIFTING = {
-    "200 x 20 random walks": (200, 20, 1, None),
-    "120 x 200 random walks": (120, 200, 1, None),
-    "200 x 20, AR(0.9)": (200, 20, 0.9, None),
-    "120 x 200, AR(0.9)": (120, 200, 0.9, None),
-    "200 x 20, AR(0.9), 10% cases": (200, 20, 0.9, 0.1),
+    "200 x 20 random walks": _in_turn(200, 20, 1),
+    "120 x 200 random walks": _in_turn(120, 200, 1),
+    "200 x 20, AR(0.9)": _in_turn(200, 20, 0.9),
+    "120 x 200, AR(0.9)": _in_turn(120, 200, 0.9),
+    "200 x 20, AR(0.9), 10% cases": _in_turn(200, 20, 0.9, _highest_tenth),
+    "200 x 20, AR(0.9), survival": _in_turn(200, 20, 0.9, lambda rng, y: times(rng, y[None] / 2)),
+    "200 x 20, AR(0.9), 40 `row_groups` in turn": _in_groups(np.arange(200) // 5),
+    "200 x 20, AR(0.9), 40 `row_groups` side by side": _in_groups(np.arange(200) % 40),
 }
 
 
-def selected_in_time(design, seed, effect=0, ordered=True):
-    *shape, share = design
-    X, outcome = drifting(np.random.default_rng([seed, 8]), *shape, effect, share)
+def selected_in_time(draw, seed, effect=0, ordered=True):
+    X, outcome = draw(np.random.default_rng([seed, 11]), effect)
     order = np.arange(len(X)) if ordered else None
     return js.select_features(X, **outcome, order=order, key=seed, n_repeats=1).selected
 
 
 def ordered_discoveries(draws):
-    def measure(design, seed):
-        noise = (selected_in_time(design, seed, ordered=own).any() for own in (True, False))
-        return *noise, selected_in_time(design, seed, effect=1)[0]
+    def measure(draw, seed):
+        noise = (selected_in_time(draw, seed, ordered=own).any() for own in (False, True))
+        selected = selected_in_time(draw, seed, effect=1)
+        return *noise, *rates(selected, np.arange(len(selected)) == 0)
 
     rows = [
-        [name, *map(mean_and_error, draws.of(f"order {name}", functools.partial(measure, design)))]
-        for name, design in DRIFTING.items()
+        [name, *map(mean_and_error, draws.of(f"order {name}", functools.partial(measure, draw)))]
+        for name, draw in DRIFTING.items()
     ]
-    header = ["Unrelated series", "Anything selected, with `order`", "Without"]
-    return table([*header, "Power for a slope of 1, with `order`"], rows)
+    header = ["Series", "Selects any on noise", "With `order`"]
+    return table([*header, "Its FDR, with one true", "Its power"], rows)

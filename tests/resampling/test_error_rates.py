@@ -192,3 +192,16 @@ def test_one_drift_is_not_taken_for_the_cause_of_another():
         for own in (True, False)
     )
     assert ordered <= 3 and unordered >= 7
+
+
+def test_groups_that_are_followed_together_share_a_drift():
+    """Forty subjects are each seen at the same five times."""
+    subject, time, n_false = np.arange(200) % 40, np.arange(200) // 40, 0
+    for rng in generators(12):
+        own, drift = rng.normal(size=(40, 21)), rng.normal(size=(5, 21)).cumsum(axis=0)
+        series = own[subject] + 2 * drift[time] + rng.normal(size=(200, 21))
+        X, y = series[:, 1:], series[:, 0] + series[:, 1]
+        found = js.select_features(X, y, family="gaussian", order=time, row_groups=subject)
+        assert found.selected[0]
+        n_false += found.selected[1:].sum()
+    assert n_false <= 4

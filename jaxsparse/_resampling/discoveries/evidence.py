@@ -14,12 +14,16 @@ import numpy as np
 import scipy
 
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.order import periods_of
 from jaxsparse._numerics.saddlepoint import normal_score
 from jaxsparse._resampling.discoveries import column_models as models
 from jaxsparse._resampling.discoveries.groups import first_beyond, parents
 from jaxsparse._resampling.discoveries.neighbours import SPANNED
-from jaxsparse._resampling.discoveries.periods import calendar_of, effective_rows, serial_spread
+from jaxsparse._resampling.discoveries.periods import (
+    calendar_of,
+    effective_rows,
+    period_of_each,
+    serial_spread,
+)
 
 # Features that the lasso leaves out only add to a sum, which this many of them estimate.
 _MOST_BYSTANDERS = 256
@@ -68,8 +72,7 @@ def evidence_for(
     )
     calendar = None if data.order is None else calendar_of(data)
     if calendar is not None:
-        crossed = strata * len(calendar) + periods_of(data)[counted]
-        strata = np.unique(crossed, return_inverse=True)[1]
+        strata = _within_periods(strata, calendar)
     Z = models.standardised(data.X[counted], root_weight, factor, strata)
     is_tested, n_kept = np.asarray(Z.any(axis=1)), int(np.sum(factor == 0)) + strata.max()
     is_tall = groups.max() + 1 - n_kept >= _ROWS_PER_FEATURE * is_tested.sum()
@@ -96,6 +99,11 @@ def evidence_for(
     if by_group:
         return Tested(features, np.sign(z), *_of_groups(statistic, columns[features], *nulls))
     return Tested(features, np.sign(z), statistic, *_error_rates(statistic, *nulls))
+
+
+def _within_periods(numbers: np.ndarray, calendar: np.ndarray) -> np.ndarray:
+    """New numbers for strata or groups, each divided among the periods."""
+    return np.unique(numbers * len(calendar) + period_of_each(calendar), return_inverse=True)[1]
 
 
 class _Setting(NamedTuple):
@@ -147,11 +155,19 @@ def _of_class(
         unexplained
         * np.sqrt(models.ratio(variance * inflation, np.mean(linear**2, axis=1)))[:, None]
     )
-    spread = np.array([_spread(*each, groups) for each in zip(total, own, drawn, strict=True)])
+
+    def spread_by(units: np.ndarray) -> np.ndarray:
+        return np.array([_spread(*each, units) for each in zip(total, own, drawn, strict=True)])
+
+    spread = spread_by(groups)
     if calendar is not None:
         # Not `drawn`: least squares takes more from a smooth column than its degrees of freedom.
         serial = [serial_spread(*each, calendar) for each in zip(own, unexplained, strict=True)]
-        spread = np.maximum(spread, serial)
+        variance = np.square(serial)
+        if (cells := _within_periods(groups, calendar)).max() > groups.max():
+            # Groups that span periods add their part, as in two-way clustering (Thompson, 2011).
+            variance += np.maximum(spread**2 - spread_by(cells) ** 2, 0)
+        spread = np.maximum(spread, np.sqrt(variance))
 
     # Its deviation if the others varied too. That puts features with and without neighbours on one
     # scale, and keeps the evidence that a feature's neighbours lean its way.

@@ -228,7 +228,9 @@ def select_features(
     if n_repeats is None:
         n_repeats = 3 if order is None else 1
     data, model = CVModel.checked(data, key, n_folds, n_repeats, **given)
-    path, choice = jax.device_get(model.solve(data))
+    # Groups may all begin together, and without the drift they are folds enough.
+    folded = data if row_groups is None else dataclasses.replace(data, order=None)
+    path, choice = jax.device_get(model.solve(folded))
 
     best, p = np.argmax(path.lambdas == choice.best.lam), data.X.shape[1]
     factor = np.ones(p) if model.options.penalty_factor is None else model.options.penalty_factor
