@@ -26,6 +26,7 @@ OUTCOMES = {
     "multinomial": np.array(["a", "b", "c"])[np.digitize(NOISY, [-1, 1])],
     "cox": js.Survival(TIME, EVENT),
 }
+SPELLS = js.Survival(TIME, EVENT, TIME * np.tile([0, 0.5, 0.8, 0.3], 50), np.tile(["p", "q"], 100))
 NEW, WEIGHT = X[100:], rng.uniform(0.2, 2, 100)
 WEIGHTS = pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
 
@@ -150,8 +151,7 @@ def test_counts_ties_and_censoring_agree_with_every_pair_of_repeated_rows(seed):
 
 
 def test_pairs_share_a_stratum_and_a_time_at_risk():
-    start, strata = TIME * np.tile([0, 0.5, 0.8, 0.3], 50), np.tile(["p", "q"], 100)
-    y = js.Survival(TIME, EVENT, start, strata)
+    y = SPELLS
     fit = js.fit_glm(X[:100], y[:100], 0.02, family="cox")
     scores, y, eta = js.evaluate(fit, NEW, y[100:]), y[100:], np.asarray(fit.linear_predictor(NEW))
     at_risk = (y.start[None] < y.time[:, None]) & (y.time[:, None] < y.time[None])
@@ -195,6 +195,14 @@ def test_copies_of_a_row_are_no_more_evidence(name):
     copies = np.repeat(np.arange(100), 4)
     assert width(copies) < 0.6 * width(np.arange(100))
     assert 0.75 < width(copies, **{name: copies}) / width(np.arange(100)) < 1.4
+
+
+def test_with_groups_the_log_rank_test_is_the_robust_score_test_of_r():
+    groups = np.arange(100) // 8
+    # The robscore of coxph, with cluster=groups
+    assert_allclose(evaluated("cox", row_groups=groups).log_rank_p_value, 0.008098903603, rtol=1e-8)
+    scores = js.evaluate(model("cox"), NEW, SPELLS[100:], row_groups=groups)
+    assert_allclose(scores.log_rank_p_value, 0.09444326621, rtol=1e-8)
 
 
 @pytest.mark.parametrize("balanced", [False, True])

@@ -49,7 +49,8 @@ class Evaluation(Summarised):
         notes: A sentence for each reason that a score is NaN, or that rows were left out.
         suggested_threshold: For two classes whose predictions vary, their mean; else NaN. It suits
             you if sensitivity and specificity matter equally, and is not tuned to the outcomes.
-        log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN.
+        log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN. With
+            groups, an order or weights, it is the larger of that and the robust score test's.
     """
 
     family: str = dataclasses.field(metadata=STATIC)

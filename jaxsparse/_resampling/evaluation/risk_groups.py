@@ -10,6 +10,7 @@ from jaxsparse._resampling.evaluation.calibration import bins_of
 from jaxsparse._resampling.evaluation.forecasts import Trials
 from jaxsparse._resampling.evaluation.horizons import enters_late, mean_risk
 from jaxsparse._resampling.evaluation.kaplan_meier import LifeTable, end_of_follow_up
+from jaxsparse._resampling.evaluation.ranks import before
 
 GROUP_NAMES = {1: ("all",), 2: ("low", "high"), 3: ("low", "middle", "high")}
 
@@ -74,37 +75,41 @@ def _calibration(trials: Trials, boot: Bootstrap, rows: np.ndarray) -> dict[str,
 
 
 def _log_rank(trials: Trials, boot: Bootstrap, members: np.ndarray) -> float:
-    """Within any strata. Where rows are clustered or weighted, the draws must agree with it."""
-    spells, event = trials.outcome.spells, trials.outcome.y
-
-    def compared(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, LifeTable]:
-        whole, *parts = (
-            LifeTable.of(weights * own, event, spells.stop, spells.start)
-            for own in (1, *members[1:])
-        )
-        among = np.where(whole.events > 0, whole.at_risk, np.inf)
-        shares = np.stack([part.at_risk / among for part in parts], axis=1)
-        observed = np.stack([part.events.sum(axis=1) for part in parts], axis=1)
-        return observed - np.einsum("dgt,dt->dg", shares, whole.events), shares, whole
-
+    """Within any strata. Where rows are clustered or weighted, the robust score test of Lin and
+    Wei (1989) must agree with it."""
     if len(members) < 2:
         return np.nan
-    counts = boot.copies * (boot.weight > 0)
-    (excess,), (shares,), whole = compared(boot.weight[None] * counts.sum() / boot.weight.sum())
-    at_risk, events = whole.at_risk[0], whole.events[0]
+    spells, event = trials.outcome.spells, trials.outcome.y
+    counts, inside = boot.copies * (boot.weight > 0), members[1:]
+    weight = boot.weight * (counts.sum() / boot.weight.sum())
+    table = LifeTable.of(np.vstack([weight, weight * inside]), event, spells.stop, spells.start)
+    at_risk, events = table.at_risk[0], table.events[0]
+    among = np.where(events > 0, at_risk, np.inf)
+    shares, hazard = table.at_risk[1:] / among, events / among
+    excess = table.events[1:].sum(axis=1) - shares @ events
     spread = events * np.minimum((at_risk - events) / np.maximum(at_risk - 1, 1e-9), 1)
     variance = np.diag(shares @ spread) - (shares * spread) @ shares.T
     if not (degrees := np.linalg.matrix_rank(variance, tol=1e-9)):
         return np.nan
 
-    def statistic(excess: np.ndarray, variance: np.ndarray) -> float:
-        return excess @ np.linalg.pinv(np.atleast_2d(variance), 1e-10) @ excess / boot.widening**2
+    def p_value(variance: np.ndarray) -> float:
+        statistic = excess @ np.linalg.pinv(variance, 1e-10) @ excess / boot.widening**2
+        return float(scipy.special.chdtrc(degrees, statistic))
 
-    p_value = scipy.special.chdtrc(degrees, statistic(excess, variance))
     if boot.clusters is None and np.array_equal(boot.weight, counts):
-        return float(p_value)
-    draws, units = boot.over(lambda w: compared(w)[0]), boot.count(counts > 0, boot.clusters)
-    if units <= degrees + 1e-6:
+        return p_value(variance)
+    if boot.count(counts > 0, boot.clusters) <= degrees + 1e-6:
         return np.nan
-    hotelling = statistic(draws[0], np.cov(draws[1:].T)) * (units - degrees) / (units * degrees)
-    return float(max(p_value, scipy.special.fdtrc(degrees, units - degrees, hotelling)))
+    last = np.searchsorted(table.time, spells.stop, "right")
+    first = 0 * last if spells.start is None else np.searchsorted(table.time, spells.start, "right")
+
+    def while_at_risk(values: np.ndarray) -> np.ndarray:
+        return (totals := before(values))[..., last] - totals[..., first]
+
+    expected = inside * while_at_risk(hazard) - while_at_risk(shares * hazard)
+    residuals = weight * (event * (inside - shares[:, last - 1]) - expected)
+    if boot.clusters is None:
+        by_unit = residuals / np.sqrt(boot.copies)
+    else:
+        by_unit = np.stack([np.bincount(boot.clusters, own) for own in residuals])
+    return max(p_value(variance), p_value(by_unit @ by_unit.T))
