@@ -33,13 +33,18 @@ def standardised(
     Z /= np.where(varies, np.abs(Z).max(axis=1), 1)[:, None]
     Z = (Z - np.average(Z, axis=1, weights=root_weight**2)[:, None]) * root_weight
     Z /= np.where(varies, np.sqrt(np.mean(Z**2, axis=1)), 1)[:, None]
-    if strata.any():
-        levels = scipy.sparse.csr_array((root_weight, (strata, np.arange(len(strata)))))
-        Z -= (Z @ levels.T / (levels @ root_weight)) @ levels
-    if len(kept := Z[factor == 0]):
-        Z -= Z @ np.linalg.pinv(kept, rtol=SPANNED) @ kept
+    Z = given_covariates(Z, Z[factor == 0], root_weight, strata)
     Z[np.mean(Z**2, axis=1) < SPANNED] = 0
     return np.ascontiguousarray(Z)
+
+
+def given_covariates(
+    Z: np.ndarray, kept: np.ndarray, root_weight: np.ndarray, strata: np.ndarray
+) -> np.ndarray:
+    """What least squares on the `kept` columns, with a level for each stratum, leaves of Z's."""
+    levels = scipy.sparse.csr_array((root_weight, (strata, np.arange(len(strata)))))
+    Z, kept = (own - (own @ levels.T / (levels @ root_weight)) @ levels for own in (Z, kept))
+    return Z - Z @ np.linalg.pinv(kept, rtol=SPANNED) @ kept if len(kept) else Z
 
 
 def innovations(

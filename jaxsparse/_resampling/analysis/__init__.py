@@ -1,0 +1,1 @@
+"""`analyze`: one answer to "which features matter, and how sure am I?"."""

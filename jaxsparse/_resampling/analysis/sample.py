@@ -1,0 +1,89 @@
+"""The rows with weight, in the forms that the questions about features read."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.order import periods_of
+from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._resampling.discoveries.column_models import given_covariates, standardised
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Columns are rows here, with unit variance and times `root_weight`, as in `column_models`."""
+
+    family: Family
+    outcome: Outcome  # in float64, with a mean weight of 1, and divided by `unit`
+    unit: float
+    Z: np.ndarray  # (p, n) the features, less all that the covariates and `levels` explain
+    kept: np.ndarray  # (k,) which features are covariates
+    covariates: np.ndarray  # (k, n)
+    deviation: np.ndarray  # (p,) of each feature as it was given
+    span: np.ndarray  # (p,) the gap between a feature's values if it has two; or else `deviation`
+    levels: np.ndarray  # (n,) a row is compared only with those of its stratum and period
+    clusters: np.ndarray  # (n,) the independent units: periods, or else groups, or else rows
+
+    @classmethod
+    def of(cls, data: Data, family: Family, factor: np.ndarray) -> "Sample":
+        """A penalty `factor` of 0 marks a covariate, and one of infinity a reference level."""
+        counted = data.weight > 0
+        outcome, X = data.outcome.nameless().take(np.flatnonzero(counted)), data.X[counted]
+        y, weight, offset = (own.astype(float) for own in (outcome.y, outcome.weight, outcome.offset))
+        weight, unit = weight / weight.mean(), float(y.std()) if outcome.has_units else 1.0
+        outcome = dataclasses.replace(outcome, y=y / unit, weight=weight, offset=offset / unit)
+
+        def numbered(*labels: np.ndarray | None) -> np.ndarray:
+            given = [counted[counted], *(own[counted] for own in labels if own is not None)]
+            return np.unique(given, axis=1, return_inverse=True)[1].ravel().astype(np.int32)
+
+        periods = None if data.order is None else periods_of(data)
+        units = np.arange(len(counted)) if data.row_groups is None else data.row_groups
+        levels, root_weight = numbered(data.outcome.strata, periods), np.sqrt(weight)
+        low, high, kept = X.min(axis=0), X.max(axis=0), np.flatnonzero(factor == 0)
+        deviation = np.sqrt(weight @ (X - weight @ X / len(X)) ** 2 / len(X))
+        covariates = standardised(X[:, kept].astype(float), root_weight, 1 + 0 * kept, 0 * levels)
+        return cls(
+            *(family, outcome, unit),
+            standardised(X, root_weight.astype(X.dtype), factor, levels),
+            *(kept, covariates, deviation),
+            np.where(((low == X) | (high == X)).all(axis=0), high - low, deviation),
+            levels,
+            numbered(units if periods is None else periods),
+        )
+
+    @property
+    def root_weight(self) -> np.ndarray:
+        """(n,)."""
+        return np.sqrt(self.outcome.weight)
+
+    def held(self, features: list[int]) -> np.ndarray:
+        """The covariates, and these features."""
+        return np.vstack([self.covariates, self.Z[features]])
+
+    def apart_from(self, held: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """What neither `held` nor the levels explain of some columns, in their own precision."""
+        held, root_weight = (own.astype(columns.dtype) for own in (held, self.root_weight))
+        return given_covariates(columns, held, root_weight, self.levels)
+
+    def design(self, held: np.ndarray) -> np.ndarray:
+        """With any intercept, and padded so that few shapes are compiled."""
+        columns = np.vstack([*[self.root_weight] * self.family.has_intercept, held])
+        columns = np.pad(columns, ((0, -len(columns) % 4 if len(columns) else 4), (0, 0)))
+        return self.additions(columns).reshape(-1, self.family.n_members * len(self.levels))
+
+    def additions(self, columns: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
+        """Each column's part of a design: a coefficient for each of its `classes`, which by
+        default are all but the first."""
+        count = self.family.n_members
+        if classes is None:
+            classes = np.tile(np.arange(count > 1, count), (len(columns), 1))
+        parts = np.einsum("cmk,cn->cmkn", np.eye(count)[classes], columns / self.root_weight)
+        return parts.reshape(*classes.shape, -1)
+
+    def degrees(self, n_held: int) -> int:
+        """Of freedom, for an error's estimate."""
+        rows = len(self.levels) - n_held - self.family.has_intercept
+        return max(min(rows, int(self.clusters.max())), 1)

@@ -1,0 +1,87 @@
+"""A short list of features, in which each adds significantly to those before it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsparse._resampling.analysis.regression import deviances, dispersion, regress
+from jaxsparse._resampling.analysis.sample import Sample
+from jaxsparse._resampling.analysis.scan import Scan, scan
+from jaxsparse._resampling.discoveries.column_models import ratio
+from jaxsparse._resampling.discoveries.neighbours import SPANNED
+
+LEVEL = 0.05
+MOST_MEMBERS = 20
+LOSS_OF_A_STAND_IN = 3  # in log likelihood
+_SHORTLIST = 256  # of the best scores, which are refitted
+_LATER_SHUFFLES = 1000
+_CHI_SQUARE = 3.84  # with one degree of freedom, at the level
+
+
+class Signature(NamedTuple):
+    """Features are numbered by their column."""
+
+    members: list[int]  # in the order of their steps
+    p_values: list[float]  # of each, allowing for its being the best of all features
+    stands_in_for: np.ndarray  # (p,) the member that each could replace, or -1
+
+
+def forward_steps(sample: Sample, first: Scan, shuffles: np.ndarray) -> Signature:
+    """Go on while the best of all scores beats its own law under the current model.
+
+    `first` is the scan of the testable features, given the covariates alone.
+    """
+    members: list[int] = []
+    p_values: list[float] = []
+    candidates, found = np.flatnonzero(sample.Z.any(axis=1)), first
+    null = fit = regress(sample.family, sample.outcome, sample.design(sample.covariates))
+    while (adjusted := found.adjusted_p_values()).min() <= LEVEL:
+        best = np.argsort(-found.statistic)[: min(np.sum(adjusted <= LEVEL), _SHORTLIST)]
+        each = _deviances(sample, members, candidates[best])
+        # Residuals of a nearly perfect fit can lean one way, and yet leave nothing to gain.
+        if fit.deviance - each.min() < _CHI_SQUARE * _dispersion(sample, members, each.min()):
+            break
+        members.append(int(candidates[chosen := best[np.argmin(each)]]))
+        p_values.append(float(adjusted[chosen]))
+        held = sample.held(members)
+        fit = regress(sample.family, sample.outcome, sample.design(held))
+        candidates, Z = _left_to_add(sample, held)
+        is_exhausted = not len(Z) or fit.deviance < 1e-9 * null.deviance
+        if is_exhausted or len(members) == MOST_MEMBERS or sample.degrees(len(held)) < 4:
+            break
+        found = scan(sample, held, fit.residual, Z, shuffles[:_LATER_SHUFFLES])
+    return Signature(members, p_values, _stand_ins(sample, members, float(fit.deviance)))
+
+
+def _stand_ins(sample: Sample, members: list[int], deviance: float) -> np.ndarray:
+    """A feature that could replace several members goes with the one where it loses least."""
+    member_of = np.full(len(sample.Z), -1, np.int32)
+    least = np.full(len(sample.Z), 2 * LOSS_OF_A_STAND_IN * _dispersion(sample, members, deviance))
+    for member in members:
+        others = [own for own in members if own != member]
+        held = sample.held(others)
+        residual = regress(sample.family, sample.outcome, sample.design(held)).residual
+        candidates, Z = _left_to_add(sample, held)
+        pull = np.abs(Z @ (residual * sample.root_weight).T).max(axis=1)
+        best = candidates[np.argsort(-ratio(pull, np.linalg.norm(Z, axis=1)))[:_SHORTLIST]]
+        loss = _deviances(sample, others, best) - deviance
+        better = (loss < least[best]) & (best != member)
+        member_of[best[better]], least[best[better]] = member, loss[better]
+    return member_of
+
+
+def _left_to_add(sample: Sample, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The features that a model's columns do not span, and their parts outside it."""
+    Z = sample.apart_from(held, sample.Z)
+    candidates = np.flatnonzero(np.mean(Z**2, axis=1) > SPANNED)
+    return candidates, Z[candidates]
+
+
+def _deviances(sample: Sample, members: list[int], candidates: np.ndarray) -> np.ndarray:
+    base, added = sample.design(sample.held(members)), sample.additions(sample.Z[candidates])
+    return deviances(sample.family, sample.outcome, base, added)
+
+
+def _dispersion(sample: Sample, members: list[int], deviance: float) -> float:
+    degrees = max(len(sample.levels) - len(sample.kept) - len(members) - 1, 1)
+    return max(float(dispersion(sample.outcome, deviance, degrees)), 1e-6)
