@@ -15,6 +15,8 @@ from jaxsparse._models.rvm import fit_rvm
 from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._models.tuning import TunedPenalty, tune_penalty
 from jaxsparse._numerics.status import ConvergenceWarning, Status
+from jaxsparse._resampling.analysis.analyze import analyze
+from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._resampling.calibration import CalibratedFit, calibrate
 from jaxsparse._resampling.discoveries.select import Discoveries, select_features
 from jaxsparse._resampling.evaluation.evaluate import evaluate
@@ -29,6 +31,7 @@ from jaxsparse._resampling.study.scores import MethodResult
 from jaxsparse._saving import load, save
 
 __all__ = [
+    "Analysis",
     "CVFit",
     "CalibratedFit",
     "ConvergenceWarning",
@@ -49,6 +52,7 @@ __all__ = [
     "Study",
     "Survival",
     "TunedPenalty",
+    "analyze",
     "calibrate",
     "evaluate",
     "explain",

@@ -29,6 +29,8 @@ from jaxsparse._models.recalibration import Recalibration
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._models.tuning import TunedModel, TunedPenalty
+from jaxsparse._resampling.analysis.limits import Reasons
+from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._resampling.calibration import CalibratedFit
 from jaxsparse._resampling.discoveries.select import Discoveries
 from jaxsparse._resampling.evaluation.result import Evaluation
@@ -59,10 +61,11 @@ RESULTS = (
     MethodResult,
     LearningCurve,
     Evaluation,
+    Analysis,
 )
 _PARTS = (
     *(Linear, ClassLinear, Hazards, Labels, Schema, FileLayout),
-    *(Predictions, StudyRows, Account, Recalibration),
+    *(Predictions, StudyRows, Account, Recalibration, Reasons),
 )
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 _MODELS = {

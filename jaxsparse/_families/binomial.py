@@ -52,6 +52,7 @@ class Binomial(Family):
 
     name = "binomial"
     link_name = "logit"
+    effect_name = "odds ratio"
     outcome = TwoClasses
     limits = (0, 1)
 

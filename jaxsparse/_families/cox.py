@@ -274,6 +274,7 @@ class Cox(Family):
 
     name = "cox"
     link_name = "log"
+    effect_name = "hazard ratio"
     outcome = TimesToEvent
     limits = (0, jnp.inf)
     has_intercept = False

@@ -29,6 +29,7 @@ class Family(abc.ABC):
     outcome: ClassVar[type[Outcome]]
     limits: ClassVar[tuple[float, float]]  # of the mean
     max_move: ClassVar[float] = 1.0  # how far eta may move before the quadratic model misleads
+    effect_name: ClassVar[str] = "slope"  # any other is a ratio: a coefficient's exponential
     is_quadratic: ClassVar[bool] = False
     has_intercept: ClassVar[bool] = True
     joins_rows: ClassVar[bool] = False  # a row's loss depends on other rows' predictors

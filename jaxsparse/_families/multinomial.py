@@ -230,6 +230,7 @@ class Multinomial(Family):
 
     name = "multinomial"
     link_name = "softmax"
+    effect_name = "odds ratio"
     outcome = Categories
     limits = (0, 1)
     joint_loss = SoftmaxLoss

@@ -61,6 +61,7 @@ class Poisson(Family):
 
     name = "poisson"
     link_name = "log"
+    effect_name = "rate ratio"
     outcome = Counts
     limits = (0, math.inf)
 

@@ -7,13 +7,39 @@ import jax
 import numpy as np
 
 from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.cells import as_pandas
 from jaxsparse._inputs.checks import as_choice, as_flag
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import prepare_data, with_row_groups
+from jaxsparse._inputs.spelling import setting
+from jaxsparse._inputs.survival import Survival, refuse_survival
 
 # How a function may read X, besides as one dense matrix.
 ANY_STORAGE = ("sparse", "sharded")
+
+
+def plain_family(y: Any) -> str:
+    """The family of an outcome that leaves no doubt."""
+    import pandas as pd
+
+    if isinstance(y, Survival) or getattr(getattr(y, "dtype", None), "names", None):
+        return "cox"
+    refuse_survival(y)
+    if np.ndim(y := as_pandas(y)) != 1:
+        return "multinomial" if np.shape(y)[1:] > (1,) else "binomial"  # which refuses the shape
+    values = pd.Series(np.asarray(y) if isinstance(y, jax.Array) else y).dropna().infer_objects()
+    if values.nunique() <= 2:
+        return "binomial"
+    if values.dtype.kind not in "iuf":
+        return "multinomial"
+    if (values % 1 != 0).any():
+        return "gaussian"
+    raise ValueError(
+        f"y holds whole numbers from {values.min():g} to {values.max():g}, which could be counts, "
+        f"classes or a quantity; say which, with {setting('family', 'poisson')}, "
+        f"{setting('family', 'multinomial')} or {setting('family', 'gaussian')}"
+    )
 
 
 def read_rows(

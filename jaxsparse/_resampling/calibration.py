@@ -196,6 +196,12 @@ def calibrate(
     return result
 
 
+def calibrated_by_its_folds(cv: CVFit, data: Data) -> CalibratedFit:
+    """From the predictions that its own cross-validation held out, so nothing is fitted again."""
+    eta = np.asarray(cv._recorded.eta, float) - data.offset + data.outcome.origin
+    return _calibrated(cv.best, data, _CrossFit(eta, Status.CONVERGED, 0))
+
+
 def _with_a_past(folds: np.ndarray, data: Data, is_tuned: bool) -> np.ndarray:
     """Folds in time order, less any whose past is too short to be cut into folds again."""
     require_a_past(data, to_recalibrate=True)

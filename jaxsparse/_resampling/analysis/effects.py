@@ -62,7 +62,10 @@ def of_score(sample: Sample, scores: np.ndarray, widening: float) -> np.ndarray:
     clusters[is_scored] = np.unique(sample.clusters[is_scored], return_inverse=True)[1]
     degrees = min(sample.degrees(len(sample.kept) + 1), max(clusters.max(), 1))
     quantile = widening * scipy.special.stdtrit(degrees, 1 - MISSES / 2)
-    outcome, base = dataclasses.replace(sample.outcome, weight=weight), sample.design(sample.covariates)
+    outcome, base = (
+        dataclasses.replace(sample.outcome, weight=weight),
+        sample.design(sample.covariates),
+    )
     found = profiles(sample.family, outcome, base, added, clusters, quantile)
     return sample.unit * np.quantile(found, 0.5, axis=1, method="nearest")
 

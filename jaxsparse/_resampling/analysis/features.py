@@ -39,10 +39,10 @@ def examine_features(
     data: Data,
     key: jax.Array,
     fdr: float,
-    announce: Callable[[str], object] = str,
+    begin: Callable[[str], object] = str,
 ) -> tuple[float, dict[str, np.ndarray]]:
-    """The p-value for any signal, and the features' columns. `announce` names each stage."""
-    announce("shuffles")
+    """The p-value for any signal, and the features' columns. `begin` hears of each stage."""
+    begin("shuffles")
     columns, tested = blank_columns(len(sample.Z)), np.flatnonzero(sample.Z.any(axis=1))
     shuffles, Z = draw_shuffles(data, key, count_shuffles(fdr)), sample.Z[tested]
     residual = regress(sample.family, sample.outcome, sample.design(sample.covariates)).residual
@@ -56,16 +56,20 @@ def examine_features(
     # global test it cannot.
     p_values = found.p_values()
     q_values = np.maximum(scipy.stats.false_discovery_control(p_values), p_value)
-    for name, own in {"statistic": found.statistic, "p_value": p_values, "q_value": q_values}.items():
+    for name, own in {
+        "statistic": found.statistic,
+        "p_value": p_values,
+        "q_value": q_values,
+    }.items():
         columns[name][tested] = own
 
-    announce("signature")
+    begin("signature")
     if p_value <= LEVEL:
         members, steps, columns["stands_in_for"] = forward_steps(sample, found, shuffles)
         columns["step"][members] = np.arange(len(members))
         columns["step_p_value"][members] = steps
 
-    announce("effects")
+    begin("effects")
     if len(associated := tested[q_values <= fdr]):
         _record(columns, sample, associated, effects.of_features(sample, associated))
     if len(sample.kept):

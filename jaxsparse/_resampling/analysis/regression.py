@@ -189,7 +189,9 @@ def _sandwich(
     """The variance of the score along `move`. A cluster that it leans on counts for more (HC3)."""
     weight, n = outcome.weight, len(outcome.y)
     pull = jax.grad(lambda own: dot(move, loss_of(outcome, own, family).gradient(eta)))(weight)
-    leverage = jnp.sum((loss_of(outcome, weight, family).curvature(eta) * move**2).reshape(-1, n), 0)
+    leverage = jnp.sum(
+        (loss_of(outcome, weight, family).curvature(eta) * move**2).reshape(-1, n), 0
+    )
     pull, leverage = (jax.ops.segment_sum(own, clusters, n) for own in (weight * pull, leverage))
     return jnp.sum((pull / (1 - jnp.minimum(leverage / leverage.sum(), 0.75))) ** 2)
 

@@ -31,7 +31,9 @@ class Sample:
         """A penalty `factor` of 0 marks a covariate, and one of infinity a reference level."""
         counted = data.weight > 0
         outcome, X = data.outcome.nameless().take(np.flatnonzero(counted)), data.X[counted]
-        y, weight, offset = (own.astype(float) for own in (outcome.y, outcome.weight, outcome.offset))
+        y, weight, offset = (
+            own.astype(float) for own in (outcome.y, outcome.weight, outcome.offset)
+        )
         weight, unit = weight / weight.mean(), float(y.std()) if outcome.has_units else 1.0
         outcome = dataclasses.replace(outcome, y=y / unit, weight=weight, offset=offset / unit)
 

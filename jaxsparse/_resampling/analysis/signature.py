@@ -13,7 +13,7 @@ from jaxsparse._resampling.discoveries.neighbours import SPANNED
 LEVEL = 0.05
 MOST_MEMBERS = 20
 LOSS_OF_A_STAND_IN = 3  # in log likelihood
-_SHORTLIST = 256  # of the best scores, which are refitted
+SHORTLIST = 256  # of the best scores, which are refitted
 _LATER_SHUFFLES = 1000
 _CHI_SQUARE = 3.84  # with one degree of freedom, at the level
 
@@ -36,7 +36,7 @@ def forward_steps(sample: Sample, first: Scan, shuffles: np.ndarray) -> Signatur
     candidates, found = np.flatnonzero(sample.Z.any(axis=1)), first
     null = fit = regress(sample.family, sample.outcome, sample.design(sample.covariates))
     while (adjusted := found.adjusted_p_values()).min() <= LEVEL:
-        best = np.argsort(-found.statistic)[: min(np.sum(adjusted <= LEVEL), _SHORTLIST)]
+        best = np.argsort(-found.statistic)[: min(np.sum(adjusted <= LEVEL), SHORTLIST)]
         each = _deviances(sample, members, candidates[best])
         # Residuals of a nearly perfect fit can lean one way, and yet leave nothing to gain.
         if fit.deviance - each.min() < _CHI_SQUARE * _dispersion(sample, members, each.min()):
@@ -63,7 +63,7 @@ def _stand_ins(sample: Sample, members: list[int], deviance: float) -> np.ndarra
         residual = regress(sample.family, sample.outcome, sample.design(held)).residual
         candidates, Z = _left_to_add(sample, held)
         pull = np.abs(Z @ (residual * sample.root_weight).T).max(axis=1)
-        best = candidates[np.argsort(-ratio(pull, np.linalg.norm(Z, axis=1)))[:_SHORTLIST]]
+        best = candidates[np.argsort(-ratio(pull, np.linalg.norm(Z, axis=1)))[:SHORTLIST]]
         loss = _deviances(sample, others, best) - deviance
         better = (loss < least[best]) & (best != member)
         member_of[best[better]], least[best[better]] = member, loss[better]

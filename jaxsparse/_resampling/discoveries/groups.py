@@ -19,9 +19,15 @@ from jaxsparse._resampling.discoveries.column_models import ratio
 _NEAR_ONE = 1 - 1e-12
 
 
-def read_groups(labels: Any, data: Data, columns: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+def columns_of(data: Data) -> np.ndarray:
+    """(p,) the user's column of each feature."""
+    return np.array([f.column for f in data.schema.features] or range(data.X.shape[1]), np.int32)
+
+
+def read_groups(labels: Any, data: Data) -> tuple[np.ndarray, tuple[str, ...]]:
     """(p,) each feature's group, as a number and by the user's label."""
     numbers, schema = np.asarray(number_groups(labels, data)), data.schema
+    columns = columns_of(data)
     _, first, column = np.unique(columns, return_index=True, return_inverse=True)
     if len(split := np.flatnonzero(numbers != numbers[first][column])):
         raise ValueError(

@@ -23,7 +23,7 @@ from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import plan_path, seldom_needs_general
 from jaxsparse._path.reach import GridEnd
 from jaxsparse._resampling.discoveries.evidence import evidence_for
-from jaxsparse._resampling.discoveries.groups import read_groups
+from jaxsparse._resampling.discoveries.groups import columns_of, read_groups
 from jaxsparse._resampling.discoveries.periods import without_drift
 from jaxsparse._results.report import (
     Summarised,
@@ -220,10 +220,9 @@ def select_features(
         X, y, (), row_groups, order, family=family, ties=ties, positive_class=positive_class, **rows
     )
     data = data if order is None else without_drift(data)
-    columns = np.array([f.column for f in data.schema.features] or range(data.X.shape[1]), np.int32)
-    by_group, group_labels = feature_groups is not None, None
+    by_group, columns, group_labels = feature_groups is not None, columns_of(data), None
     if by_group:
-        columns, group_labels = read_groups(feature_groups, data, columns)
+        columns, group_labels = read_groups(feature_groups, data)
     given |= {"n_lambdas": _N_LAMBDAS, "keep": keep, "memory_budget": memory_budget}
     if n_repeats is None:
         n_repeats = 3 if order is None else 1

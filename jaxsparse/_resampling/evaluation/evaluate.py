@@ -7,19 +7,14 @@ import numpy as np
 
 from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.cache import keep_compiled_programs
-from jaxsparse._inputs.checks import require
-from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import with_row_groups
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._inputs.survival import as_days
 from jaxsparse._resampling.evaluation.assess import assess
-from jaxsparse._resampling.evaluation.forecasts import forecast, is_tested, single_model
-from jaxsparse._resampling.evaluation.horizons import default_times
+from jaxsparse._resampling.evaluation.forecasts import forecast, is_tested, single_model, strata_of
+from jaxsparse._resampling.evaluation.horizons import times_for
 from jaxsparse._resampling.evaluation.new_rows import read_outcomes
 from jaxsparse._resampling.evaluation.result import Evaluation
-from jaxsparse._resampling.evaluation.thresholds import as_points
-from jaxsparse._results.fit import SingleFit
 from jaxsparse._runtime.driver import require_concrete
 
 
@@ -76,8 +71,6 @@ def evaluate(
     keep_compiled_programs()
     fit = single_model(model)
     family = fit._family
-    if times is not None and not family.joins_rows:
-        raise ValueError(f"{spelled('times')} is for Cox's model, but this one is {family.name}")
     if thresholds is not None and not family.outcome.is_binary:
         raise ValueError(
             f"{spelled('thresholds')} is for a model of two classes, but this one is {family.name}"
@@ -89,9 +82,8 @@ def evaluate(
     forecasts = forecast(fit, X, **rows)
     data = read_outcomes(fit, y, sample_weight, n := forecasts.eta.shape[1])
     data = with_order(with_row_groups(data, row_groups), order)
-    if family.joins_rows:
-        times = default_times(data) if times is None else _as_times(times)
-        forecasts = forecast(fit, X, strata=_strata(fit, data), times=times, **rows)
+    if (times := times_for(times, data, family)) is not None:
+        forecasts = forecast(fit, X, strata=strata_of(fit, data), times=times, **rows)
     result = assess(forecasts, data, family, key=key, level=level, thresholds=thresholds)
 
     given = n if sample_weight is None else np.count_nonzero(np.asarray(sample_weight))
@@ -99,20 +91,3 @@ def evaluate(
     notes = [f"Missing values leave out {left_out:,} of the {given:,} rows."] * bool(left_out)
     converged = np.asarray(model.converged).all()
     return dataclasses.replace(result, converged=np.array(converged), notes=(*notes, *result.notes))
-
-
-def _as_times(times: Any) -> np.ndarray:
-    times = as_points("times", as_days("times", times))
-    require(spelled("times"), times, lambda time: time >= 0, "non-negative")
-    return times
-
-
-def _strata(fit: SingleFit, data: Data) -> np.ndarray | None:
-    """Each row's label, if the model has a baseline hazard for each."""
-    if not (known := fit._hazards.known_strata):
-        return None
-    spells = data.outcome.spells  # type: ignore[attr-defined]
-    if spells.stratum is None:
-        raise ValueError(f"the model has strata, so {spelled('y needs them too')}")
-    labels = np.array(spells.names, object)[spells.stratum] if spells.names else spells.stratum
-    return np.where(data.weight > 0, labels, np.array(known[0], object))

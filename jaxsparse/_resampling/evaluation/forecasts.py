@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv_fit import CVFit
 from jaxsparse._models.tuning import TunedPenalty
 from jaxsparse._results.fit import SingleFit
@@ -54,6 +55,17 @@ def forecast(
         return Forecasts(eta)
     hazard = np.asarray(fit._hazards.cumulative_hazard(X, times, offset, strata), float)
     return Forecasts(eta, np.exp(-hazard)[None, :, 0], np.asarray(times, float))
+
+
+def strata_of(fit: SingleFit, data: Data) -> np.ndarray | None:
+    """Each row's label, if the model has a baseline hazard for each."""
+    if not (known := fit._hazards.known_strata):
+        return None
+    spells = data.outcome.spells  # type: ignore[attr-defined]
+    if spells.stratum is None:
+        raise ValueError(f"the model has strata, so {spelled('y needs them too')}")
+    labels = np.array(spells.names, object)[spells.stratum] if spells.names else spells.stratum
+    return np.where(data.weight > 0, labels, np.array(known[0], object))
 
 
 def is_tested(forecasts: Forecasts, data: Data) -> np.ndarray:

@@ -9,12 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import require
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.spelling import spelled
+from jaxsparse._inputs.survival import as_days
 from jaxsparse._resampling.evaluation.bootstrap import Bootstrap, as_columns
 from jaxsparse._resampling.evaluation.forecasts import Trials
 from jaxsparse._resampling.evaluation.kaplan_meier import LifeTable, end_of_follow_up
 from jaxsparse._resampling.evaluation.ranks import auc_of
 from jaxsparse._resampling.evaluation.scores import of_pairs, of_probabilities
+from jaxsparse._resampling.evaluation.thresholds import as_points
 
 LATE_ENTRY = (
     "Rows enter late, so their risk from time 0 is not observed, and there are no scores at times."
@@ -25,6 +30,18 @@ def enters_late(outcome: Any, rows: np.ndarray) -> bool:
     """Whether any of these rows was not followed from the beginning."""
     entry = outcome.spells.entry
     return entry is not None and bool(np.max(entry[rows]) > min(np.min(entry[rows]), 0))
+
+
+def times_for(times: Any, data: Data, family: Family) -> np.ndarray | None:
+    """The user's, or the default; None for any family but Cox's."""
+    name = spelled("times")
+    if times is None:
+        return default_times(data) if family.joins_rows else None
+    if not family.joins_rows:
+        raise ValueError(f"{name} is for Cox's model, but this one is {family.name}")
+    times = as_points("times", as_days("times", times))
+    require(name, times, lambda time: time >= 0, "non-negative")
+    return times
 
 
 def default_times(data: Data) -> np.ndarray:

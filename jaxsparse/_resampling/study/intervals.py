@@ -60,12 +60,17 @@ def corrected_t(
     values = values[~np.isnan(values)].astype(float)
     if (count := len(values)) < 2:
         return Comparison(float(values[0]) if count else np.nan, np.nan, np.nan, np.nan)
-    overlap = test_per_train * (1 + _TRAINING_WEIGHT * np.sqrt(instability)) ** 2
+    overlap = test_per_train * widening_for(instability) ** 2
     mean, error = values.mean(), np.sqrt((1 / count + overlap) * values.var(ddof=1))
     reach = scipy.special.stdtrit(count - 1, (1 + level) / 2) * error
     with np.errstate(divide="ignore"):
         p_value = 2 * scipy.special.stdtr(count - 1, -abs(mean) / error) if mean else 1.0
     return Comparison(*map(float, (mean, mean - reach, mean + reach, p_value)))
+
+
+def widening_for(instability: float) -> float:
+    """What a standard error from the test rows alone is multiplied by."""
+    return float(1 + _TRAINING_WEIGHT * np.sqrt(instability))
 
 
 def instability_of(test: np.ndarray, test_eta: np.ndarray) -> float:

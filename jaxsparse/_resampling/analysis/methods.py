@@ -1,0 +1,143 @@
+"""What was analysed and how, in words from which someone could repeat it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsparse import __version__
+from jaxsparse._families.family import Family
+from jaxsparse._inputs.checks import as_key
+from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.order import periods_of
+from jaxsparse._models.cv import CVModel
+from jaxsparse._models.folds import count_units
+from jaxsparse._resampling.analysis.features import count_shuffles
+from jaxsparse._resampling.analysis.limits import Reasons
+from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, SHORTLIST
+from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan
+from jaxsparse._resampling.analysis.wording import listed
+from jaxsparse._results.report import feature_labels
+
+
+def class_counts(data: Data) -> np.ndarray:
+    """The weight of each class; empty if there are none."""
+    return data.outcome.essential_rows() @ data.weight.astype(float) if data.labels else np.zeros(0)
+
+
+def describe_rows(data: Data, family: Family) -> str:
+    """The rows, the features and the outcome."""
+    counted = data.weight > 0
+    text = f"{counted.sum():,} rows"
+    if data.row_groups is not None:
+        text += f" in {count_units(counted, data):,} groups"
+    text += ", in time order," * (data.order is not None) + f" and {data.X.shape[1]:,} features."
+    counts = (data.outcome.essential_rows() & counted).sum(axis=1)
+    if data.labels:
+        classes = [
+            f"{name} ({count:,} rows)"
+            for name, count in zip(data.labels.classes, counts, strict=True)
+        ]
+        outcome = (
+            f"{classes[1]} against {classes[0]}"
+            if family.outcome.is_binary
+            else f"one of {listed(classes)}"
+        )
+    elif family.joins_rows:
+        outcome = f"the time to an event, with {counts[0]:,} events"
+    else:
+        outcome = "a count" if family.outcome.is_count else "a quantity"
+    text += f" The outcome is {outcome}."
+    if unused := np.count_nonzero(~counted):
+        text += f" Rows that were incomplete or had no weight were left out ({unused:,})."
+    return text
+
+
+def describe_methods(
+    data: Data,
+    lasso: CVModel,
+    plan: Plan | None,
+    reasons: Reasons,
+    fdr: float,
+    key: Any,
+    feature_groups: Any,
+) -> str:
+    """Only of the questions that were answered."""
+    seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
+    is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
+    sentences = [
+        f"The analysis was run with analyze in jaxsparse {__version__} (JAX {jax.__version__}, "
+        f"{data.X.dtype.name}), with {f'seed {key}' if is_seed else f'the key {seed}'} and the "
+        f"{lasso.family.name} family",
+        *_of_rows(data, lasso),
+        *([] if reasons.untested else _of_tests(data, fdr)),
+    ]
+    if not reasons.unfitted:
+        unit = "features" if feature_groups is None else "groups of features"
+        sentences += [
+            f"Necessary {unit} came from distilled conditional randomisation tests (Liu et al., "
+            f"2022), at a false discovery rate of {fdr:g}",
+            f"The model was {lasso.account().procedure}; it was then rescaled by the regression of "
+            "the outcomes on those folds' held-out predictions",
+        ]
+    if plan:
+        sentences += _of_validation(data, plan)
+    return ". ".join(sentences) + "."
+
+
+def _of_rows(data: Data, lasso: CVModel) -> list[str]:
+    sentences = []
+    if ties := getattr(lasso.family, "ties", None):
+        strata = ", and each stratum had its own baseline hazard" * (
+            data.outcome.strata is not None
+        )
+        sentences.append(f"Tied times were handled by {ties.title()}'s method{strata}")
+    if len(kept := np.flatnonzero(lasso.unpenalised(data.X.shape[1]))):
+        names = listed(feature_labels(kept, data.schema.feature_names), len(kept))
+        sentences.append(f"Every model held {names}, as linear and unpenalised terms")
+    if data.gaps is not None:
+        sentences.append(
+            "Missing values were filled with medians, which each split took from its training rows"
+        )
+    if not np.isin(data.weight, (0, 1)).all():
+        sentences.append("Rows were weighted")
+    if data.outcome.has_offset:
+        sentences.append("Every model had an offset")
+    if data.row_groups is not None:
+        sentences.append("The rows of a group were shuffled, held out and resampled together")
+    return sentences
+
+
+def _of_tests(data: Data, fdr: float) -> list[str]:
+    shuffled = "shuffles of the residuals (Freedman and Lane, 1983)"
+    if data.order is not None:
+        length = np.sum(periods_of(data) == 0)
+        shuffled += f", which were centred in periods of {length} rows and moved as whole periods"
+    return [
+        f"Each feature had a studentised score test, against {count_shuffles(fdr) - 1:,} {shuffled}",
+        "The test for any signal took the least p-value of three statistics: the largest score, "
+        "the sum of squared scores, and that sum over the leading principal components",
+        "Associated features came from the rule of Benjamini and Hochberg (1995) at a rate of "
+        f"{fdr:g}, provided that the test for any signal was significant at that rate",
+        "The signature came from forward selection: among the features whose scores beat the "
+        f"shuffles' largest at the {LEVEL:g} level, each step took the one of greatest likelihood",
+        f"Stand-ins were sought among the {SHORTLIST} best scores, and lost under "
+        f"{LOSS_OF_A_STAND_IN} in log likelihood",
+        "Effects came from unpenalised regressions, with profile-likelihood intervals that were "
+        "widened wherever the sandwich variance was larger, and for associated features to a false "
+        "coverage rate of 0.05 (Benjamini and Yekutieli, 2005)",
+    ]
+
+
+def _of_validation(data: Data, plan: Plan) -> list[str]:
+    if data.order is not None:
+        return [
+            f"That whole procedure was tested on {OUTER_FOLDS} successive blocks of the later half "
+            "of the rows, each time trained and tuned only on earlier rows",
+            "Intervals came from a Bayesian bootstrap of periods, and cannot foresee a change",
+        ]
+    return [
+        f"That whole procedure was tested by {len(plan.test) // OUTER_FOLDS} repeats of "
+        f"{OUTER_FOLDS}-fold cross-validation, so on models that had a fifth fewer rows",
+        "Intervals came from a Bayesian bootstrap, widened for the luck of the training rows",
+    ]
