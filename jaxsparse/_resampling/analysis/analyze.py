@@ -15,7 +15,7 @@ from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
-from jaxsparse._resampling.analysis import effects, limits, methods
+from jaxsparse._resampling.analysis import covariates, effects, limits, methods
 from jaxsparse._resampling.analysis.features import blank_columns, examine_features
 from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._resampling.analysis.sample import Sample
@@ -119,19 +119,21 @@ def analyze(
 
     p, factor = data.X.shape[1], lasso.options.penalty_factor
     sample = Sample.of(data, lasso.family, np.ones(p) if factor is None else factor)
-    shared = reading | {"row_groups": row_groups, "order": order, "keep": keep, "key": key}
-    procedure = Procedure(X, y, shared | tuning, data, lasso.unpenalised(p))
+    shared = reading | {"row_groups": row_groups, "order": order, "key": key}
+    kept = np.isin(np.arange(p), data.features_named("keep", keep))
+    procedure = Procedure(X, y, shared | tuning, data, lasso.family, kept)
     reasons, plan = limits.what_is_possible(procedure, sample, for_splits, n_repeats)
     store = None if checkpoint is None else open_checkpoint(checkpoint, data, lasso, times)
 
     answer = Analysis(
         *(None, None, None, np.array(np.nan), np.full(4, np.nan), np.full(3, np.nan)),
-        *(blank_columns(p), sample.kept, methods.class_counts(data), data.labels),
+        *(blank_columns(p), kept, methods.class_counts(data), data.labels),
         family=lasso.family.name,
         fdr=rate,
         feature_names=data.schema.feature_names,
-        description=methods.describe_rows(data, lasso.family),
-        methods=methods.describe_methods(data, lasso, plan, reasons, rate, key, feature_groups),
+        description=methods.describe_rows(procedure),
+        methods=methods.describe_methods(procedure, lasso, plan, reasons, rate, feature_groups),
+        _covariates=covariates.in_brief(covariates.covariate_names(data, kept)),
         _reasons=reasons,
         _troubles=(),
     )
@@ -176,6 +178,9 @@ def _as_repeats(n_repeats: Any, data: Data) -> int:
 def _necessary(
     procedure: Procedure, shared: dict[str, Any], fdr: float, feature_groups: Any
 ) -> Discoveries:
+    data = procedure.data
+    keep = covariates.unpenalised(data, procedure.family, procedure.kept, data.weight > 0)
+    shared = shared | {"keep": np.flatnonzero(keep)}
     with warnings.catch_warnings(action="ignore"):  # the analysis warns of it all, once
         return select_features(
             procedure.X,

@@ -6,18 +6,17 @@ import jax
 import numpy as np
 
 from jaxsparse import __version__
-from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.order import periods_of
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
+from jaxsparse._resampling.analysis.covariates import FEWEST_AT_A_VALUE, covariate_names
 from jaxsparse._resampling.analysis.features import count_shuffles
 from jaxsparse._resampling.analysis.limits import Reasons
 from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, SHORTLIST
-from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan
+from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan, Procedure
 from jaxsparse._resampling.analysis.wording import listed
-from jaxsparse._results.report import feature_labels
 
 
 def class_counts(data: Data) -> np.ndarray:
@@ -25,13 +24,16 @@ def class_counts(data: Data) -> np.ndarray:
     return data.outcome.essential_rows() @ data.weight.astype(float) if data.labels else np.zeros(0)
 
 
-def describe_rows(data: Data, family: Family) -> str:
+def describe_rows(procedure: Procedure) -> str:
     """The rows, the features and the outcome."""
-    counted = data.weight > 0
-    text = f"{counted.sum():,} rows"
+    data, family, counted = procedure.data, procedure.family, procedure.data.weight > 0
+    text = f"The data have {counted.sum():,} rows"
     if data.row_groups is not None:
         text += f" in {count_units(counted, data):,} groups"
-    text += ", in time order," * (data.order is not None) + f" and {data.X.shape[1]:,} features."
+    text += ", in time order," * (data.order is not None)
+    text += f" and {(count := int(np.sum(~procedure.kept))):,} feature{'s' * (count != 1)}"
+    if names := covariate_names(data, procedure.kept):
+        text += f", beside the covariate{'s' * (len(names) > 1)} {listed(names, len(names))}"
     counts = (data.outcome.essential_rows() & counted).sum(axis=1)
     if data.labels:
         classes = [
@@ -47,29 +49,29 @@ def describe_rows(data: Data, family: Family) -> str:
         outcome = f"the time to an event, with {counts[0]:,} events"
     else:
         outcome = "a count" if family.outcome.is_count else "a quantity"
-    text += f" The outcome is {outcome}."
+    text += f". The outcome is {outcome}."
     if unused := np.count_nonzero(~counted):
         text += f" Rows that were incomplete or had no weight were left out ({unused:,})."
     return text
 
 
 def describe_methods(
-    data: Data,
+    procedure: Procedure,
     lasso: CVModel,
     plan: Plan | None,
     reasons: Reasons,
     fdr: float,
-    key: Any,
     feature_groups: Any,
 ) -> str:
     """Only of the questions that were answered."""
+    data, key = procedure.data, procedure.arguments["key"]
     seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
     is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
     sentences = [
         f"The analysis was run with analyze in jaxsparse {__version__} (JAX {jax.__version__}, "
         f"{data.X.dtype.name}), with {f'seed {key}' if is_seed else f'the key {seed}'} and the "
         f"{lasso.family.name} family",
-        *_of_rows(data, lasso),
+        *_of_rows(procedure),
         *([] if reasons.untested else _of_tests(data, fdr)),
     ]
     if not reasons.unfitted:
@@ -85,16 +87,20 @@ def describe_methods(
     return ". ".join(sentences) + "."
 
 
-def _of_rows(data: Data, lasso: CVModel) -> list[str]:
-    sentences = []
-    if ties := getattr(lasso.family, "ties", None):
+def _of_rows(procedure: Procedure) -> list[str]:
+    data, sentences = procedure.data, []
+    if ties := getattr(procedure.family, "ties", None):
         strata = ", and each stratum had its own baseline hazard" * (
             data.outcome.strata is not None
         )
         sentences.append(f"Tied times were handled by {ties.title()}'s method{strata}")
-    if len(kept := np.flatnonzero(lasso.unpenalised(data.X.shape[1]))):
-        names = listed(feature_labels(kept, data.schema.feature_names), len(kept))
-        sentences.append(f"Every model held {names}, as linear and unpenalised terms")
+    if procedure.kept.any():
+        sentences.append("Every test and model held the covariates, as linear terms")
+        if procedure.family.may_separate:
+            sentences.append(
+                "The model penalised a covariate only if it separated the outcomes, or had under "
+                f"{FEWEST_AT_A_VALUE} events or rows of a class at one of its two values"
+            )
     if data.gaps is not None:
         sentences.append(
             "Missing values were filled with medians, which each split took from its training rows"

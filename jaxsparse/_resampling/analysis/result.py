@@ -58,7 +58,7 @@ class Analysis(Summarised):
     _gain: np.ndarray  # (4,) as in `Comparison`
     _score: np.ndarray  # (3,) on the link's scale, as are the effects among the next
     _columns: dict[str, np.ndarray]  # as in `blank_columns`
-    _kept: np.ndarray  # which features are covariates
+    _kept: np.ndarray  # (p,) a mask of the covariates
     _counts: np.ndarray  # the weight of each class
     _labels: Labels | None
     family: str = dataclasses.field(metadata=STATIC)
@@ -66,6 +66,7 @@ class Analysis(Summarised):
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata=STATIC)
     description: str = dataclasses.field(metadata=STATIC)
     methods: str = dataclasses.field(metadata=STATIC)
+    _covariates: str = dataclasses.field(metadata=STATIC)  # a phrase for them
     _reasons: Reasons = dataclasses.field(metadata=STATIC)
     _troubles: tuple[str, ...] = dataclasses.field(metadata=STATIC)
 
@@ -106,8 +107,8 @@ class Analysis(Summarised):
         columns = {
             "associated": own["q_value"] <= self.fdr,
             "in_signature": own["step"] >= 0,
-            "necessary": self._necessary.selected if self._necessary else np.zeros(p, bool),
-            "kept": np.isin(np.arange(p), self._kept),
+            "necessary": ~self._kept & (self._necessary.selected if self._necessary else False),
+            "kept": self._kept,
             **{name: self._effect(own[name]) for name in ("effect", "low", "high")},
             **{name: own[name] for name in ("per", "statistic", "p_value", "q_value")},
             "step": np.where(own["step"] < 0, np.nan, own["step"] + 1),
@@ -158,13 +159,14 @@ class Analysis(Summarised):
         return ()
 
     def _lines(self) -> list[str]:
-        lines = textwrap.wrap(self.description, 100)
+        wrap = textwrap.TextWrapper(98, break_long_words=False, break_on_hyphens=False).wrap
+        lines = wrap(self.description)
         for question, paragraphs in wording.answers(self).items():
             lines += ["", question]
             for own in paragraphs:
-                lines += textwrap.wrap(own, 100, initial_indent="  ", subsequent_indent="  ")
+                lines += ["  " + line for line in wrap(own)]
         header, rows, note = wording.feature_table(self, 10)
-        return lines + ["", *table(header, rows), *textwrap.wrap(note, 100)] * bool(rows)
+        return lines + ["", *table(header, rows), *wrap(note)] * bool(rows)
 
     def _problems(self) -> list[str]:
         return [*self._troubles, *(self._necessary._problems() if self._necessary else ())]

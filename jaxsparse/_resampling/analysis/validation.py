@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import held_out, prepare_folds
 from jaxsparse._models.windows import require_a_past
 from jaxsparse._numerics.status import Status
+from jaxsparse._resampling.analysis.covariates import unpenalised
 from jaxsparse._resampling.calibration import CalibratedFit, calibrated_by_its_folds
 from jaxsparse._resampling.evaluation.forecasts import Forecasts, forecast, strata_of
 from jaxsparse._resampling.fingerprint import fingerprint, of_data
@@ -38,11 +40,16 @@ class Procedure:
     y: Any
     arguments: dict[str, Any]  # of `fit_cv`
     data: Data  # all the rows
+    family: Family
     kept: np.ndarray  # (p,) a mask of the covariates
+    has_features: bool = True  # or else it may choose none but those
 
     def checked(self, rows: np.ndarray, **own: Any) -> tuple[Data, CVModel]:
         """For a mask of training rows."""
         own |= {"sample_weight": self.data.weight * rows, "n_folds": INNER_FOLDS}
+        own |= {"keep": np.flatnonzero(unpenalised(self.data, self.family, self.kept, rows))}
+        if not self.has_features:
+            own |= {"penalty_factor": np.where(self.kept, 1, np.inf), "screen": None}
         with warnings.catch_warnings(action="ignore"):  # the first reading has warned of the data
             train, lasso = CVModel.of(self.X, self.y, **self.arguments | own)
         if train.order is not None:
@@ -54,12 +61,6 @@ class Procedure:
         train, lasso = self.checked(rows, **own)
         cv = lasso.fit(train)
         return calibrated_by_its_folds(cv, train), cv._problems()
-
-    def of_covariates(self) -> "Procedure":
-        """The same, with no other feature to choose."""
-        barred = {"penalty_factor": np.where(self.kept, 0, np.inf), "keep": None}
-        barred |= {"l1_ratio": 1.0, "screen": None}
-        return dataclasses.replace(self, arguments=self.arguments | barred)
 
 
 class Plan(NamedTuple):
@@ -167,6 +168,6 @@ def _run_split(
     if survival is not None:
         results["survival"] = survival[0, test]
     if procedure.kept.any():
-        alone, _ = procedure.of_covariates().fit(train, key=key)
+        alone, _ = dataclasses.replace(procedure, has_features=False).fit(train, key=key)
         results["eta_of_covariates"] = forecast(alone, X, offset=offset).eta[0, test]
     return results

@@ -23,8 +23,7 @@ _PLAINEST = {
 
 def answers(answer: Any) -> dict[str, list[str]]:
     """Each question, and the paragraphs that answer it."""
-    features, reasons = answer.features, answer._reasons
-    kept = listed(features.index[features["kept"]])
+    features, reasons, kept = answer.features, answer._reasons, answer._covariates
 
     def unless(reason: str | None, paragraphs: Any, subject: str = "This") -> list[str]:
         if reason:
@@ -90,9 +89,9 @@ def _added_value(answer: Any, features: Any, kept: str) -> list[str]:
     score = SCORES[headline_of(FAMILIES[answer.family])]
     verdict = "improved on" if gain.low > 0 else "did worse than" if gain.high < 0 else None
     return [
-        f"The model {verdict or 'did not clearly improve on'} one of {kept} alone: the "
+        f"The model {verdict or 'did not clearly improve on'} one with {kept} alone: the "
         f"{'gain' if score.higher_is_better else 'fall'} in {score.label} was "
-        f"{_with_interval(*gain[:3], score.format, f'; {_p(gain.p_value)}')}."
+        f"{_with_interval(*gain[:3], '.2g', f'; {_p(gain.p_value)}')}."
     ]
 
 
@@ -124,8 +123,8 @@ def _signature(answer: Any, features: Any, kept: str) -> list[str]:
     )
     if count := int(features["stands_in_for"].count()):
         text += (
-            f" {count:,} other{'s' * (count > 1)} could stand in for a member and fit about as well,"
-            " so the signature shows what predicts, and not what causes."
+            f" {count:,} other{'s' * (count > 1)} could stand in for a member and fit about as "
+            "well, so the signature shows what predicts, and not what causes."
         )
     return [text]
 
@@ -152,7 +151,7 @@ def _effects(answer: Any, features: Any, kept: str) -> list[str]:
         ends = _with_interval(*best[["effect", "low", "high"]], None, ", allowing for selection")
         sentences.append(
             f"For {_plain(found.index[0])}, the most clearly associated feature, the {name}{pair} "
-            f"was {ends} for a rise of {best['per']:.3g}{adjusted}."
+            f"was {ends} for a rise of {_number(best['per'])}{adjusted}."
         )
     if answer.score_effect:
         sentences.append(
@@ -188,7 +187,7 @@ def feature_table(answer: Any, most: int) -> tuple[list[str], list[list[str]], s
     necessary = _strongest(features[is_necessary & ~is_member])
     shown = features[is_member].sort_values("step"), necessary[:most], others[:most]
     rows = [_row(*row) for own in (*shown, features[features["kept"]]) for row in own.iterrows()]
-    header = ["feature", "is", f"{name} (95% interval)", "per", "q", "stand-ins"]
+    header = ["feature", "role", f"{name} (95% interval)", "per", "q", "stand-ins"]
     header += ["classes"] * ("contrast" in features)
     note = "Each effect is for the rise under 'per', with no other feature held but the covariates."
     if features["associated"].any():
@@ -207,9 +206,10 @@ def _row(name: str, own: Any) -> list[str]:
     ]
     has_effect = not np.isnan(own["effect"])
     estimate, low, high = (_number(own[end]) for end in ("effect", "low", "high"))
+    effect = f"{estimate} ({low} to {high})" if has_effect else "reference" * own["kept"]
     return [
-        *(_plain(name), ", ".join(roles), f"{estimate} ({low} to {high})" * has_effect),
-        f"{own['per']:.3g}" * has_effect,
+        *(_plain(name), ", ".join(roles), effect),
+        _number(own["per"]) * has_effect,
         "" if np.isnan(own["q_value"]) else describe_p_value(own["q_value"]),
         f"{own['stand_ins']:,}" * own["in_signature"],
         *([_plain(own["contrast"]) if has_effect else ""] if "contrast" in own else []),
