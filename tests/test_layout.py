@@ -55,7 +55,8 @@ def test_imports_run_one_way():
     upward = {(own, other) for own, other in edges if RANK[other] >= RANK[own]}
     assert upward == {("_resampling", "plot")}
     drawn = [name for path, name in imported if layer_of(path) == "_resampling" and ".plot" in name]
-    assert drawn == ["jaxsparse.plot._report.write_report"]  # which `Study.report` loads on use
+    pages = {"jaxsparse.plot._report.write_report", "jaxsparse.plot._answers.write_answers"}
+    assert set(drawn) == pages  # which a result's `report` loads on use
     assert {other for own, other in edges if own == "_datasets"} == {"_inputs"}
 
 
@@ -84,4 +85,5 @@ def test_no_files_import_each_other_in_a_circle():
             {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
         )
     needs["jaxsparse._resampling.study.result"].remove("jaxsparse.plot._report")
+    needs["jaxsparse._resampling.analysis.result"].remove("jaxsparse.plot._answers")
     assert len(list(graphlib.TopologicalSorter(needs).static_order())) > len(SOURCES)

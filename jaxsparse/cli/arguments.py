@@ -37,7 +37,7 @@ FLAGS = {
     "n_repeats": "--repeats",
     "memory_budget": "--memory",
     "row_groups": "--row-groups",
-    **{name: f"--{name}" for name in ("order", "screen", "times", "thresholds")},
+    **{name: f"--{name}" for name in ("order", "screen", "times", "thresholds", "fdr")},
     "recalibrate=False": "--no-recalibrate",
     "n_splits": "--splits",
     "positive_class": "--positive",
@@ -58,6 +58,7 @@ def make_parser() -> argparse.ArgumentParser:
         title="commands", dest="command", required=True, metavar="COMMAND", parser_class=Parser
     )
     for name, purpose, add_flags in (
+        ("analyze", "say which features matter, and how sure that is", _analyze),
         ("fit", "fit a model, and print the selected features", _fit),
         ("predict", "score new rows with a saved model, as CSV", _predict),
         ("evaluate", "say how well a saved model predicts new labelled rows", _evaluate),
@@ -68,6 +69,49 @@ def make_parser() -> argparse.ArgumentParser:
         add_flags(command)
         _file_layout(command, follows_model=name in ("predict", "evaluate"))
     return parser
+
+
+def _analyze(parser: Parser) -> None:
+    parser.add_file("data", metavar="FILE", help=f"{_FILE}, or the name of a data set")
+    parser.add_argument(
+        "--report", type=_path, metavar="FILE", help="also write one HTML page, for a co-author"
+    )
+    parser.add_argument(
+        "--out",
+        type=_path,
+        metavar="DIR",
+        help="also write summary.txt, features.csv, model.npz and analysis.npz there",
+    )
+    parser.add_argument(
+        "--fdr", type=float, default=0.1, help="the false discovery rate (default: 0.1)"
+    )
+    parser.add_argument(
+        "--feature-groups",
+        choices=["columns"],
+        help="ask whether each text column is necessary as a whole",
+    )
+    parser.add_argument(
+        "--repeats", type=int, help="of the 5 folds that test the model (default: 2 to 10)"
+    )
+    _checkpoint(parser)
+    _times_to_score(parser)
+    _model(parser, default_family=None)
+
+
+def _checkpoint(parser: Parser) -> None:
+    parser.add_argument(
+        "--checkpoint", type=_path, metavar="DIR", help="keep finished splits there, and resume"
+    )
+
+
+def _times_to_score(parser: Parser) -> None:
+    parser.add_argument(
+        "--times",
+        type=_numbers,
+        metavar="T,T",
+        help="for Cox's model: score the risk of an event by these times (default: a few)",
+        **_NUMBERS,
+    )
 
 
 def _fit(parser: Parser) -> None:
@@ -90,7 +134,7 @@ def _fit(parser: Parser) -> None:
     )
     parser.add_argument("--out", type=_path, metavar="MODEL", help="save the model, to use later")
     parser.add_argument("--json", action="store_true", help="print the model as one JSON object")
-    _model(parser)
+    _tuning(_model(parser))
 
 
 def _predict(parser: Parser) -> None:
@@ -128,13 +172,7 @@ def _evaluate(parser: Parser) -> None:
         help="for two classes: flag the rows above these probabilities (default: a few)",
         **_NUMBERS,
     )
-    parser.add_argument(
-        "--times",
-        type=_numbers,
-        metavar="T,T",
-        help="for Cox's model: score the risk of an event by these times (default: a few)",
-        **_NUMBERS,
-    )
+    _times_to_score(parser)
     parser.add_argument(
         "--level", type=float, default=0.95, help="of each interval (default: 0.95)"
     )
@@ -201,9 +239,7 @@ def _compare(parser: Parser) -> None:
     parser.add_argument(
         "--repeats", type=int, help="of each split's folds (default: 1, or the paper's 10)"
     )
-    parser.add_argument(
-        "--checkpoint", type=_path, metavar="DIR", help="keep finished splits there, and resume"
-    )
+    _checkpoint(parser)
     parser.add_argument(
         "--memory", type=float, metavar="GIB", help="working memory (default: half of the total)"
     )
@@ -216,10 +252,10 @@ def _compare(parser: Parser) -> None:
     parser.add_argument(
         "--report", type=_path, metavar="FILE", help="also write one HTML page, for a collaborator"
     )
-    _model(parser)
+    _tuning(_model(parser))
 
 
-def _model(parser: argparse.ArgumentParser) -> None:
+def _model(parser: argparse.ArgumentParser, default_family: str | None = "binomial") -> Any:
     group = parser.add_argument_group("the model")
     group.add_argument(
         "--target",
@@ -232,8 +268,9 @@ def _model(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--family",
         choices=["binomial", "multinomial", "gaussian", "poisson", "cox"],
-        default="binomial",
-        help="for two classes (default), several, a quantity, counts, or a time to an event",
+        default=default_family,
+        help="for two classes, several, a quantity, counts, or a time to an event (default: "
+        f"{default_family or 'whichever the outcome plainly is'})",
     )
     group.add_argument(
         "--positive",
@@ -276,12 +313,6 @@ def _model(parser: argparse.ArgumentParser) -> None:
         **_SEVERAL,
     )
     group.add_argument(
-        "--penalty",
-        action="once",
-        choices=["lasso", "relaxed", "adaptive", "scad", "mcp", "slope"],
-        help="what takes the lasso's place",
-    )
-    group.add_argument(
         "--l1-ratio",
         type=_one_or_several,
         metavar="SHARE",
@@ -290,6 +321,22 @@ def _model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--screen", type=int, metavar="K", help="each fold uses only its K best single features"
+    )
+    group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
+    of_cox = parser.add_argument_group("for --family cox, whose --target is the time")
+    _survival(of_cox)
+    of_cox.add_argument(
+        "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
+    )
+    return group
+
+
+def _tuning(group: Any) -> None:
+    group.add_argument(
+        "--penalty",
+        action="once",
+        choices=["lasso", "relaxed", "adaptive", "scad", "mcp", "slope"],
+        help="what takes the lasso's place",
     )
     group.add_argument(
         "--metric",
@@ -318,12 +365,6 @@ def _model(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="RATIO",
         help="the smallest lambda over the largest (default: as far as the data ask)",
-    )
-    group.add_argument("--seed", type=int, default=0, help="the random seed (default: 0)")
-    group = parser.add_argument_group("for --family cox, whose --target is the time")
-    _survival(group)
-    group.add_argument(
-        "--ties", choices=["efron", "breslow"], default="efron", help="(default: efron)"
     )
 
 

@@ -81,7 +81,7 @@ class Training(NamedTuple):
 
 
 def read_training(options: argparse.Namespace) -> Training:
-    """What `fit` or `compare` was given."""
+    """What `analyze`, `fit` or `compare` was given."""
     named = named_columns(options)
     as_written = [*options.categorical, *named.get("--row-groups", ()), *options.strata]
     *overridden, target = options.target or [None]

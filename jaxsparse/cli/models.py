@@ -7,6 +7,7 @@ from typing import Any
 from jaxsparse._inputs.survival import Survival
 from jaxsparse._models.cv_fit import CVFit
 from jaxsparse._models.tuning import TunedPenalty
+from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._results.fit import SingleFit, with_layout
 from jaxsparse._results.report import is_batch
 from jaxsparse._runtime.archive import read_archive, write_archive
@@ -34,7 +35,9 @@ def save_model(
 def load_model(path: str) -> SingleFit:
     """The one that a saved result predicts with."""
     result = load(path)
-    if isinstance(result, CVFit):
+    if isinstance(result, Analysis) and result.model is not None:
+        result = result.model
+    elif isinstance(result, CVFit):
         result = result.best
     elif isinstance(result, TunedPenalty):
         result = result.fit

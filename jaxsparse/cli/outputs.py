@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
 from jaxsparse._resampling.study.result import Study
 from jaxsparse._runtime.archive import replacing
@@ -15,6 +16,12 @@ _OTHER_FORMATS = (
     *(".npz", ".npy", ".pkl", ".feather", ".arrow", ".h5", ".rds", ".sav", ".dta", ".mat"),
     *(".gz", ".bz2", ".xz", ".zst", ".zip"),
 )
+
+
+def write_analysis(answer: Analysis, folder: Path) -> None:
+    """The analysis itself, its summary, and a row for each feature."""
+    _write_result(answer, folder / "analysis.npz")
+    write_table(answer.features.reset_index(), folder / "features.csv")
 
 
 def write_study(study: Study, folder: Path) -> None:
@@ -35,7 +42,7 @@ def write_evaluation(scores: Evaluation, folder: Path) -> None:
         write_table(tables[name]().reset_index(), folder / f"{name}.csv")
 
 
-def _write_result(result: Study | Evaluation, path: Path) -> None:
+def _write_result(result: Analysis | Study | Evaluation, path: Path) -> None:
     save(result, path)
     with replacing(path.with_name("summary.txt")) as file:
         file.write(f"{result.summary()}\n".encode())

@@ -1,19 +1,10 @@
-"""A study as one HTML page. `report.html` has its words, and escapes everything put into them."""
+"""A study as one HTML page. `report.html` has its words."""
 
-import base64
-import io
 import os
-import warnings
-from collections.abc import Callable
-from importlib import resources
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
-import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from jaxsparse._models.path import TITLES
 from jaxsparse._resampling.study.result import (
@@ -35,8 +26,8 @@ from jaxsparse._resampling.study.result import (
 )
 from jaxsparse._resampling.study.scores import SCORES, MethodResult, held_out_score_names, score_of
 from jaxsparse._results.report import describe_p_value, feature_labels, with_interval
-from jaxsparse._runtime.archive import replacing
 from jaxsparse.plot._held_out import calibration, roc_curves
+from jaxsparse.plot._page import picture, write_page
 from jaxsparse.plot._style import styles_of
 
 _MOST_FEATURES, _MOST_CLUSTERS, _CORRELATION = 20, 10, 0.8
@@ -50,14 +41,9 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
     results = [study[name] for name in study]
     names, has_splits = held_out_score_names(results[0]), len(study.train) > 1
     linear = linear_methods(study)
-    template = jinja2.Template(
-        resources.files("jaxsparse.plot").joinpath("report.html").read_text("utf-8"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = template.render(
+    write_page(
+        "report.html",
+        path,
         study=study,
         titles=titles,
         linear_titles=[titles[name] for name in linear],
@@ -80,8 +66,8 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
         ],
         comparisons=_comparisons(study, titles, names[:2]) if has_splits else [],
         calibrations=[own.calibration() for own in results] if has_predictions(study) else None,
-        calibration_plot=has_predictions(study) and _picture(calibration, study),
-        roc_plot=study.classes and has_predictions(study) and _picture(roc_curves, study),
+        calibration_plot=has_predictions(study) and picture(calibration, study),
+        roc_plot=study.classes and has_predictions(study) and picture(roc_curves, study),
         stabilities=[with_interval(*study[name].stability(), ".2f") for name in linear],
         dense=[TITLES.get(title, title) for title in too_dense(study)],
         features=_features(study) if linear else None,
@@ -91,8 +77,6 @@ def write_report(study: Study, path: str | os.PathLike[str], X: Any) -> None:
         setup=setup_of(study),
         seconds=sum(own.seconds for own in results),
     )
-    with replacing(Path(os.path.expanduser(path))) as file:
-        file.write(page.encode(errors="xmlcharrefreplace"))
 
 
 def _score(result: MethodResult, name: str) -> str:
@@ -161,14 +145,3 @@ def _clusters(study: Study, X: Any) -> list[tuple[tuple[str, ...], list[tuple[fl
         (row["members"], [(row[f"{method}_frequency"], "") for method in linear_methods(study)])
         for _, row in frame[frame["size"] > 1].head(_MOST_CLUSTERS).iterrows()
     ]
-
-
-def _picture(draw: Callable[..., Any], study: Study) -> str:
-    """A plot as an address that holds it. Its text stays text, so the browser's fonts set it."""
-    figure, file = Figure((4.6, 4.6), layout="constrained"), io.BytesIO()
-    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxsparse"}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        draw(study, ax=figure.subplots())
-        figure.savefig(file, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -7,11 +7,10 @@ import numpy as np
 import scipy
 
 from jaxsparse._inputs.data import Data
-from jaxsparse._resampling.analysis import effects
+from jaxsparse._resampling.analysis import effects, redraws
 from jaxsparse._resampling.analysis.regression import regress
 from jaxsparse._resampling.analysis.sample import Sample
 from jaxsparse._resampling.analysis.scan import (
-    draw_shuffles,
     global_p_value,
     principal_components,
     scan,
@@ -44,17 +43,18 @@ def examine_features(
     """The p-value for any signal, and the features' columns. `begin` hears of each stage."""
     begin("shuffles")
     columns, tested = blank_columns(len(sample.Z)), np.flatnonzero(sample.Z.any(axis=1))
-    shuffles, Z = draw_shuffles(data, key, count_shuffles(fdr)), sample.Z[tested]
+    both, Z = redraws.draw(data, sample.clusters, key, count_shuffles(fdr)), sample.Z[tested]
+    needed = both[:1] if redraws.are_plain(data, len(sample.kept)) else both
     residual = regress(sample.family, sample.outcome, sample.design(sample.covariates)).residual
     components = principal_components(Z, len(sample.levels) // 2).astype(Z.dtype)
     found, of_components = (
-        scan(sample, sample.covariates, residual, own, shuffles) for own in (Z, components)
+        scan(sample, sample.covariates, residual, own, needed) for own in (Z, components)
     )
     p_value = global_p_value(found, of_components)
 
     # Benjamini and Hochberg's rule alone can exceed its rate on correlated noise. Behind the
     # global test it cannot.
-    p_values = found.p_values()
+    p_values = found.p_value
     q_values = np.maximum(scipy.stats.false_discovery_control(p_values), p_value)
     for name, own in {
         "statistic": found.statistic,
@@ -65,7 +65,7 @@ def examine_features(
 
     begin("signature")
     if p_value <= LEVEL:
-        members, steps, columns["stands_in_for"] = forward_steps(sample, found, shuffles)
+        members, steps, columns["stands_in_for"] = forward_steps(sample, found, both)
         columns["step"][members] = np.arange(len(members))
         columns["step_p_value"][members] = steps
 

@@ -12,8 +12,8 @@ from jaxsparse._resampling.analysis.regression import regress
 from jaxsparse._resampling.analysis.sample import Sample
 from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan, Procedure
 
-# With fewer, there are hardly enough distinct shuffles for a p-value of 0.05.
-_UNITS_TO_TEST, _OF_EACH_TO_TEST, _PERIODS_TO_TEST = 10, 3, 5
+# With fewer, there are hardly enough distinct redraws for a p-value of 0.05.
+_UNITS_TO_TEST, _OF_EACH_TO_TEST, _PERIODS_TO_TEST = 10, 3, 7
 _UNITS_TO_FIT = 20
 
 

@@ -14,6 +14,7 @@ from jaxsparse._models.folds import count_units
 from jaxsparse._resampling.analysis.covariates import FEWEST_AT_A_VALUE, covariate_names
 from jaxsparse._resampling.analysis.features import count_shuffles
 from jaxsparse._resampling.analysis.limits import Reasons
+from jaxsparse._resampling.analysis.redraws import are_plain
 from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, SHORTLIST
 from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan, Procedure
 from jaxsparse._resampling.analysis.wording import listed
@@ -72,7 +73,7 @@ def describe_methods(
         f"{data.X.dtype.name}), with {f'seed {key}' if is_seed else f'the key {seed}'} and the "
         f"{lasso.family.name} family",
         *_of_rows(procedure),
-        *([] if reasons.untested else _of_tests(data, fdr)),
+        *([] if reasons.untested else _of_tests(data, procedure.kept.sum(), fdr)),
     ]
     if not reasons.unfitted:
         unit = "features" if feature_groups is None else "groups of features"
@@ -114,13 +115,17 @@ def _of_rows(procedure: Procedure) -> list[str]:
     return sentences
 
 
-def _of_tests(data: Data, fdr: float) -> list[str]:
-    shuffled = "shuffles of the residuals (Freedman and Lane, 1983)"
+def _of_tests(data: Data, n_covariates: int, fdr: float) -> list[str]:
+    count, periods = count_shuffles(fdr) - 1, ""
     if data.order is not None:
-        length = np.sum(periods_of(data) == 0)
-        shuffled += f", which were centred in periods of {length} rows and moved as whole periods"
+        periods = f", within periods of {np.sum(periods_of(data) == 0)} rows that moved whole"
+    subject = (
+        "Each later step of the signature" if are_plain(data, n_covariates) else "Each finding"
+    )
     return [
-        f"Each feature had a studentised score test, against {count_shuffles(fdr) - 1:,} {shuffled}",
+        f"Features had studentised score tests against {count:,} shuffles of the residuals "
+        f"(Freedman and Lane, 1983){periods}",
+        f"{subject} also had to hold against flips of the residuals' signs (Hemerik et al., 2020)",
         "The test for any signal took the least p-value of three statistics: the largest score, "
         "the sum of squared scores, and that sum over the leading principal components",
         "Associated features came from the rule of Benjamini and Hochberg (1995) at a rate of "

@@ -4,17 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxsparse._resampling.analysis.redraws import Flips, Shuffles
 from jaxsparse._resampling.analysis.regression import deviances, dispersion, regress
 from jaxsparse._resampling.analysis.sample import Sample
 from jaxsparse._resampling.analysis.scan import Scan, scan
 from jaxsparse._resampling.discoveries.column_models import ratio
 from jaxsparse._resampling.discoveries.neighbours import SPANNED
+from jaxsparse._results.report import ranked
 
 LEVEL = 0.05
 MOST_MEMBERS = 20
 LOSS_OF_A_STAND_IN = 3  # in log likelihood
 SHORTLIST = 256  # of the best scores, which are refitted
-_LATER_SHUFFLES = 1000
+_LATER_DRAWS = 1000
 _CHI_SQUARE = 3.84  # with one degree of freedom, at the level
 
 
@@ -26,7 +28,7 @@ class Signature(NamedTuple):
     stands_in_for: np.ndarray  # (p,) the member that each could replace, or -1
 
 
-def forward_steps(sample: Sample, first: Scan, shuffles: np.ndarray) -> Signature:
+def forward_steps(sample: Sample, first: Scan, redraws: tuple[Shuffles, Flips]) -> Signature:
     """Go on while the best of all scores beats its own law under the current model.
 
     `first` is the scan of the testable features, given the covariates alone.
@@ -34,9 +36,10 @@ def forward_steps(sample: Sample, first: Scan, shuffles: np.ndarray) -> Signatur
     members: list[int] = []
     p_values: list[float] = []
     candidates, found = np.flatnonzero(sample.Z.any(axis=1)), first
+    fewer = [own._replace(draws=own.draws[:_LATER_DRAWS]) for own in redraws]
     null = fit = regress(sample.family, sample.outcome, sample.design(sample.covariates))
-    while (adjusted := found.adjusted_p_values()).min() <= LEVEL:
-        best = np.argsort(-found.statistic)[: min(np.sum(adjusted <= LEVEL), SHORTLIST)]
+    while (adjusted := found.adjusted).min() <= LEVEL:
+        best = ranked(found.statistic * (adjusted <= LEVEL))[:SHORTLIST]
         each = _deviances(sample, members, candidates[best])
         # Residuals of a nearly perfect fit can lean one way, and yet leave nothing to gain.
         if fit.deviance - each.min() < _CHI_SQUARE * _dispersion(sample, members, each.min()):
@@ -49,7 +52,7 @@ def forward_steps(sample: Sample, first: Scan, shuffles: np.ndarray) -> Signatur
         is_exhausted = not len(Z) or fit.deviance < 1e-9 * null.deviance
         if is_exhausted or len(members) == MOST_MEMBERS or sample.degrees(len(held)) < 4:
             break
-        found = scan(sample, held, fit.residual, Z, shuffles[:_LATER_SHUFFLES])
+        found = scan(sample, held, fit.residual, Z, fewer)
     return Signature(members, p_values, _stand_ins(sample, members, float(fit.deviance)))
 
 

@@ -169,8 +169,9 @@ def _model(answer: Any, features: Any, kept: str) -> list[str]:
         return ["The model holds no feature, since none helped on held-out rows."]
     count = int(np.sum(used & ~features["kept"].to_numpy()))
     size = f"{_count(count, 'no')} feature{'s' * (count != 1)}"
+    size += f", beside {kept}" * bool(kept)
     return [
-        f"The model is a calibrated, penalised regression on {size}{f', beside {kept}' * bool(kept)}."
+        f"The model is a calibrated, penalised regression on {size}."
         + " They were chosen to predict, and are no list of findings." * (count > 1)
     ]
 

@@ -126,66 +126,59 @@ class Evaluation(Summarised):
         labels = self.classes and Labels(np.zeros(len(self.classes)), self.classes)
         kind = "positive" if self.classes else "with an event"
         events = "" if self.n_events is None else f", {self.n_events:,} {kind}"
-        rows = [
-            [
-                score.label + " at 0.5" * (name in _AT_HALF),
-                with_interval(own[0], own[1], own[2], score.format),
-            ]
-            for name, score in LABELS.items()
-            if (own := self._scores.get(name)) is not None
-        ]
+        lines = [line for own in printed_tables(self) for line in ("", *table(*own))][1:]
+        if np.isfinite(self.suggested_threshold):
+            lines.append(
+                f"Try a threshold of {self.suggested_threshold:g}, the mean prediction, if "
+                "sensitivity and specificity matter equally."
+            )
+        if np.isfinite(p_value := float(self.log_rank_p_value)):
+            lines.append(f"The log-rank test's p-value is {describe_p_value(p_value)}.")
         return [
             f"Scores on {self.n_rows:,} held-out rows{events} "
             f"({describe_outcome(self.family, labels or None)})",
-            *table(["score", f"estimate ({100 * self.level:g}% interval)"], rows),
-            *self._threshold_lines(),
-            *self._survival_lines(),
+            *lines,
             *self.notes,
         ]
 
-    def _threshold_lines(self) -> list[str]:
-        if not (own := self._tables.get("thresholds")):
-            return []
-        names = (*_AT_HALF, "precision")
-        rows = [
-            [f"{cut:g}", f"{own['flagged'][i]:,}", *(_cell(own, name, i) for name in names)]
-            for i, cut in enumerate(own["threshold"])
-        ]
-        advice = (
-            f"Try a threshold of {self.suggested_threshold:g}, the mean prediction, if "
-            "sensitivity and specificity matter equally."
-        )
-        lines = table(["threshold", "flagged", *names], rows)
-        return ["", *lines, *[advice] * bool(np.isfinite(self.suggested_threshold))]
-
-    def _survival_lines(self) -> list[str]:
-        lines = []
-        if own := self._tables.get("times"):
-            rows = [
-                [
-                    f"{time:g}",
-                    _cell(own, "auc", i),
-                    _cell(own, "brier", i, ".3f"),
-                    f"{own['predicted'][i]:.2f}",
-                    _cell(own, "observed", i),
-                ]
-                for i, time in enumerate(own["time"])
-            ]
-            header = ["time", "AUC", "Brier score", "predicted risk", "observed risk"]
-            lines += ["", *table(header, rows)]
-        if (own := self._tables.get("curves")) and np.isfinite(self.log_rank_p_value):
-            events = np.bincount(own["group"], own["events"]).astype(int)
-            sizes = events + np.bincount(own["group"], own["censored"]).astype(int)
-            groups = zip(GROUP_NAMES[len(sizes)], sizes, events, strict=True)
-            rows = [[name, f"{size:,}", f"{count:,}"] for name, size, count in groups]
-            lines += ["", *table(["risk group", "rows", "events"], rows)]
-            lines += [
-                f"The log-rank test's p-value is {describe_p_value(float(self.log_rank_p_value))}."
-            ]
-        return lines
-
     def _problems(self) -> list[str]:
         return [] if self.converged else ["The model did not converge; its own summary says why."]
+
+
+def printed_tables(evaluation: Evaluation) -> list[tuple[list[str], list[list[str]]]]:
+    """The header and the rows of each table of its summary."""
+    rows = [
+        [
+            score.label + " at 0.5" * (name in _AT_HALF),
+            with_interval(own[0], own[1], own[2], score.format),
+        ]
+        for name, score in LABELS.items()
+        if (own := evaluation._scores.get(name)) is not None
+    ]
+    printed = [(["score", f"estimate ({100 * evaluation.level:g}% interval)"], rows)]
+    if cuts := evaluation._tables.get("thresholds"):
+        names = (*_AT_HALF, "precision")
+        rows = [
+            [f"{cut:g}", f"{cuts['flagged'][i]:,}", *(_cell(cuts, name, i) for name in names)]
+            for i, cut in enumerate(cuts["threshold"])
+        ]
+        printed.append((["threshold", "flagged", *names], rows))
+    if times := evaluation._tables.get("times"):
+        rows = [
+            [
+                *(f"{time:g}", _cell(times, "auc", i), _cell(times, "brier", i, ".3f")),
+                *(f"{times['predicted'][i]:.2f}", _cell(times, "observed", i)),
+            ]
+            for i, time in enumerate(times["time"])
+        ]
+        printed.append((["time", "AUC", "Brier score", "predicted risk", "observed risk"], rows))
+    if (curves := evaluation._tables.get("curves")) and np.isfinite(evaluation.log_rank_p_value):
+        events = np.bincount(curves["group"], curves["events"]).astype(int)
+        sizes = events + np.bincount(curves["group"], curves["censored"]).astype(int)
+        groups = zip(GROUP_NAMES[len(sizes)], sizes, events, strict=True)
+        rows = [[name, f"{size:,}", f"{count:,}"] for name, size, count in groups]
+        printed.append((["risk group", "rows", "events"], rows))
+    return printed
 
 
 def _cell(columns: dict[str, np.ndarray], name: str, row: int, form: str = ".2f") -> str:

@@ -1,0 +1,39 @@
+"""An analysis as one HTML page. `answers.html` lays it out."""
+
+import os
+from typing import Any
+
+from jaxsparse._resampling.analysis import wording
+from jaxsparse._resampling.analysis.result import Analysis, problems_of_analysis
+from jaxsparse._resampling.evaluation.result import Evaluation, printed_tables, tables_of
+from jaxsparse.plot._evaluation import reliability, risk_groups, thresholds
+from jaxsparse.plot._page import picture, write_page
+
+_MOST_FEATURES, _MOST_STAND_INS = 15, 30
+_PLOTS = {
+    "curves": (risk_groups, "Kaplan-Meier curves of the held-out risk groups"),
+    "thresholds": (thresholds, "Sensitivity, specificity and precision by threshold"),
+    "reliability": (reliability, "Observed outcomes against held-out predictions"),
+}
+
+
+def write_answers(answer: Analysis, path: str | os.PathLike[str]) -> None:
+    """See `Analysis.report`."""
+    features, performance = answer.features, answer.performance
+    stand_ins = features.sort_values("statistic", ascending=False).groupby("stands_in_for").groups
+    write_page(
+        "answers.html",
+        path,
+        answer=answer,
+        problems=problems_of_analysis(answer),
+        questions=wording.answers(answer),
+        features=wording.feature_table(answer, _MOST_FEATURES),
+        stand_ins={name: wording.listed(own, _MOST_STAND_INS) for name, own in stand_ins.items()},
+        scores=printed_tables(performance) if performance else [],
+        pictures=_pictures(performance) if performance else [],
+    )
+
+
+def _pictures(performance: Evaluation) -> list[tuple[Any, str]]:
+    drawn = (own for name, own in _PLOTS.items() if name in tables_of(performance))
+    return [(picture(draw, performance), words) for draw, words in drawn]
