@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 
 import jaxsparse as js
-from benchmarks import promises, speed
+from benchmarks import analysis, promises, speed
 from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
 from benchmarks.problems import Unavailable
@@ -20,6 +20,7 @@ from benchmarks.problems import Unavailable
 SIMULATIONS = {
     part: {own.__name__: own for own in tables}
     for part, tables in {
+        "analysis": analysis.ANALYSIS,
         "inference": promises.INFERENCE,
         "selection": (*promises.SELECTION, group_discoveries, ordered_discoveries),
     }.items()

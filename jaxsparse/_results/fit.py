@@ -1,7 +1,7 @@
 """What every fitted model has, whichever method found it."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -284,7 +284,10 @@ def linear_of(fit: Fit) -> Linear:
     return fit._linear
 
 
-def with_layout(model: SingleFit, layout: FileLayout | None) -> SingleFit:
+AnyFit = TypeVar("AnyFit", bound=Fit)
+
+
+def with_layout(model: AnyFit, layout: FileLayout | None) -> AnyFit:
     """The model, with a record of how its training file was read."""
     schema = dataclasses.replace(model._linear.schema, layout=layout)
     return dataclasses.replace(model, _linear=dataclasses.replace(model._linear, schema=schema))

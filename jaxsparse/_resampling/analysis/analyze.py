@@ -104,8 +104,8 @@ def analyze(
     """
     require_concrete("analyze", X, y, key, sample_weight, offset)
     rate = float(as_scalar("fdr", fdr, np.dtype(float), lambda q: 0 < q < 1, "between 0 and 1"))
-    reading = {"family": plain_family(y) if family is None else family, "ties": ties}
-    reading |= {"positive_class": positive_class, "missing": missing}
+    reading: dict[str, Any] = {"family": plain_family(y) if family is None else family}
+    reading |= {"ties": ties, "positive_class": positive_class, "missing": missing}
     reading |= {"sample_weight": sample_weight, "offset": offset}
     data, given = read_on_host(X, y, (), row_groups, order, **reading)
     tuning = {"l1_ratio": l1_ratio, "screen": screen}
@@ -195,16 +195,16 @@ def _necessary(
 def _with_performance(
     answer: Analysis, found: Validation, data: Data, sample: Sample, key: jax.Array
 ) -> Analysis:
-    assert answer.model is not None
-    family, intervals = sample.family, {"key": key, "widening": found.widening}
-    performance = assess(found.forecasts, data, family, **intervals)
-    gain = answer._gain
+    family, gain, widening = sample.family, answer._gain, found.widening
+    performance = assess(found.forecasts, data, family, key=key, widening=widening)
     if found.of_covariates is not None:
-        gain = np.array(
-            compare_forecasts(found.forecasts, found.of_covariates, data, family, **intervals)
+        change, low, high, p_value = compare_forecasts(
+            found.forecasts, found.of_covariates, data, family, key=key, widening=widening
         )
-        if not SCORES[headline_of(family)].higher_is_better:
-            gain = np.array([0 - gain[0], -gain[2], -gain[1], gain[3]])
+        is_gain = SCORES[headline_of(family)].higher_is_better
+        gain = np.array(
+            [change, low, high, p_value] if is_gain else [0 - change, -high, -low, p_value]
+        )
     failure = f"In {found.n_failed} of the splits that test it, the model did not converge."
     return dataclasses.replace(
         answer,

@@ -213,5 +213,5 @@ def _solve(
         moved = jnp.where(is_safe, newton, jnp.minimum((below + above) / 2, 4 * at))
         return moved, below, above, (jnp.abs(value - target) < 1e-3 * target) & is_safe, count + 1
 
-    start = guess, 0 * guess, np.inf + guess, is_skipped, jnp.int32(0)
+    start: tuple = guess, 0 * guess, np.inf + guess, is_skipped, jnp.int32(0)
     return lax.while_loop(lambda state: ~state[3] & (state[4] < 60), advance, start)[0]

@@ -68,7 +68,7 @@ def _performance(answer: Any, features: Any, kept: str) -> list[str]:
         is_better = low > (chance := 0 if name == "r2" else 0.5)
     text = (
         f"On held-out rows, the model{' with its covariates' * bool(kept)} had {called} of "
-        f"{_with_interval(estimate, low, high, '.2f')}. That is {'not clearly ' * (not is_better)}"
+        f"{_with_interval(scores.loc[name], '.2f')}. That is {'not clearly ' * (not is_better)}"
         f"better than {baseline}, which gives {chance:.2g}."
     )
     if is_better and np.isfinite(cut := float(performance.suggested_threshold)):
@@ -91,7 +91,7 @@ def _added_value(answer: Any, features: Any, kept: str) -> list[str]:
     return [
         f"The model {verdict or 'did not clearly improve on'} one with {kept} alone: the "
         f"{'gain' if score.higher_is_better else 'fall'} in {score.label} was "
-        f"{_with_interval(*gain[:3], '.2g', f'; {_p(gain.p_value)}')}."
+        f"{_with_interval(gain[:3], '.2g', f'; {_p(gain.p_value)}')}."
     ]
 
 
@@ -148,7 +148,7 @@ def _effects(answer: Any, features: Any, kept: str) -> list[str]:
     if len(found := _strongest(features[features["associated"]])):
         best = found.iloc[0]
         pair = f" for {best['contrast']}" if "contrast" in best else ""
-        ends = _with_interval(*best[["effect", "low", "high"]], None, ", allowing for selection")
+        ends = _with_interval(best[["effect", "low", "high"]], None, ", allowing for selection")
         sentences.append(
             f"For {_plain(found.index[0])}, the most clearly associated feature, the {name}{pair} "
             f"was {ends} for a rise of {_number(best['per'])}{adjusted}."
@@ -156,7 +156,7 @@ def _effects(answer: Any, features: Any, kept: str) -> list[str]:
     if answer.score_effect:
         sentences.append(
             f"For the features' held-out score, the {name} was "
-            f"{_with_interval(*answer.score_effect, None)} per standard deviation{adjusted}."
+            f"{_with_interval(answer.score_effect, None)} per standard deviation{adjusted}."
         )
     if not sentences:
         sentences.append("No feature was associated, so none has an effect to report.")
@@ -247,10 +247,6 @@ def _number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
-def _with_interval(
-    estimate: float, low: float, high: float, form: str | None, more: str = ""
-) -> str:
-    middle, start, end = (
-        f"{own:{form}}" if form else _number(own) for own in (estimate, low, high)
-    )
-    return f"{middle} (95% interval {start} to {end}{more})"
+def _with_interval(ends: Iterable[float], form: str | None, more: str = "") -> str:
+    estimate, low, high = (f"{own:{form}}" if form else _number(own) for own in ends)
+    return f"{estimate} (95% interval {low} to {high}{more})"
