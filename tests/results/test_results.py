@@ -15,7 +15,10 @@ from tests.saved.make import HERE
 X, y = make("tall")
 
 
-@pytest.mark.parametrize("kind", RESULTS, ids=lambda kind: kind.__name__)
+SOLVED = [kind for kind in RESULTS if kind not in (js.Evaluation, js.Analysis)]
+
+
+@pytest.mark.parametrize("kind", SOLVED, ids=lambda kind: kind.__name__)
 def test_steps_are_counted_or_known_to_be_missing(kind):
     for new in map(js.load, HERE.glob(f"v[!1]/{kind.__name__}.npz")):
         assert np.all(np.asarray(new.n_steps) > 0)

@@ -103,7 +103,9 @@ def analyze(
         (True, ['x3'])
     """
     require_concrete("analyze", X, y, key, sample_weight, offset)
-    rate = float(as_scalar("fdr", fdr, np.dtype(float), lambda q: 0 < q < 1, "between 0 and 1"))
+    rate = float(
+        as_scalar(spelled("fdr"), fdr, np.dtype(float), lambda q: 0 < q < 1, "between 0 and 1")
+    )
     reading: dict[str, Any] = {"family": plain_family(y) if family is None else family}
     reading |= {"ties": ties, "positive_class": positive_class, "missing": missing}
     reading |= {"sample_weight": sample_weight, "offset": offset}
