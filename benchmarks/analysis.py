@@ -172,6 +172,15 @@ def _drifting(rng):
     return walks[:, 1:], {"y": walks[:, 0], "family": "gaussian", "order": np.arange(200)}
 
 
+def _in_series(rng, n_groups=1):
+    """AR(0.9) columns. Groups run side by side, and each has a series of its own too."""
+    group, time = np.divmod(np.arange(200), length := 200 // n_groups)
+    shared, *own = (problems.autoregressive(rng, 51, length, 0.9).T for _ in range(1 + n_groups))
+    series = shared[time] + np.vstack(own)
+    outcome = {"y": series[:, 0], "family": "gaussian", "order": time}
+    return series[:, 1:], outcome | {"row_groups": group if n_groups > 1 else None}
+
+
 def _rotated_secom(rng):
     X, y = problems.real_columns("secom")[0], problems.load("secom")[1]
     return X, {"y": np.roll(y, rng.integers(200, len(y) - 200)), "order": np.arange(len(y))}
@@ -188,6 +197,8 @@ def _counts(rng, x):
 HARD_NULLS = {
     "20 groups of 1 to 6 rows": (None, _grouped),
     "Random walks, with `order`": (None, _drifting),
+    "AR(0.9) series, with `order`": (None, _in_series),
+    "The same in 10 groups, side by side": (None, functools.partial(_in_series, n_groups=10)),
     "colon, 15% cases": ("colon", _beside(functools.partial(_cases, effect=1, share=0.15))),
     "colon, nearly separated": ("colon", _beside(functools.partial(_cases, effect=6, share=0.4))),
     "colon, counts": ("colon", _beside(_counts)),

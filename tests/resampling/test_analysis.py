@@ -45,7 +45,8 @@ def test_every_family_gets_every_answer(family, tmp_path):
     assert answer.performance.n_rows == 120
 
     js.save(answer, tmp_path / "answer")
-    assert (loaded := js.load(tmp_path / "answer")).summary() == answer.summary()
+    loaded = js.load(tmp_path / "answer")
+    assert loaded.summary() == answer.summary()
     np.testing.assert_array_equal(loaded.model.predict(FRAME), answer.model.predict(FRAME))
     loaded.report(tmp_path / "page.html")
     page = html.unescape((tmp_path / "page.html").read_text("utf-8"))
@@ -129,8 +130,8 @@ def test_a_kept_level_without_a_case_does_not_stop_the_model(level):
     [
         (np.arange(8) < 4, {}, "only 8 rows, and this needs 10", False),
         (np.arange(15) < 6, {}, "only 15 rows, and this needs 20", True),
-        (np.arange(120) < 1, {}, "only one row of class True, and this needs 3", False),
-        (np.arange(120) < 4, {}, "only 4 rows of class True, and this needs 5", True),
+        (np.arange(120) < 1, {}, "only one row of class 1, and this needs 3", False),
+        (np.arange(120) < 4, {}, "only 4 rows of class 1, and this needs 5", True),
         (js.Survival(1.0 + np.arange(120), np.arange(120) < 2), {}, "2 rows with an event", False),
         (Y, {"row_groups": np.arange(120) // 20}, "only 6 groups", False),
         (Y[:30], {"order": np.arange(30)}, "only 6 periods", False),

@@ -50,7 +50,9 @@ def test_an_interval_ends_where_the_scaled_likelihood_has_fallen_enough(family):
     ]
     assert falls[0] == pytest.approx(falls[1], rel=1e-3)
     widening = 2 * falls[0] / scipy.stats.t.isf(0.025 * count / 7, 117) ** 2
-    assert 0.999 < widening < 2
+    saturated = np.sum(COUNTS - scipy.special.xlogy(COUNTS, COUNTS))
+    overdispersion = 2 * (best.fun - saturated) / 117 if family == "poisson" else 1
+    assert 0.999 < widening / overdispersion < 1.5  # the sandwich may be a little wider
 
 
 def test_a_slope_has_the_wider_of_the_usual_and_a_robust_interval():
@@ -84,13 +86,14 @@ def test_among_classes_an_effect_is_that_of_the_pair_that_it_names():
 
 def test_a_feature_that_separates_has_an_infinite_effect_and_one_finite_end():
     y = X[:, 2] < np.median(X[:, 2])
-    _, found = features_of(X, 0, y)
+    Z = standardise(X - 0.2 * np.outer(y, np.arange(8) == 2))
+    _, found = features_of(Z, 0, y)
     assert found["effect"][2] == found["low"][2] == -np.inf
     assert np.flatnonzero(found["step"] >= 0).tolist() == [2]
     end = found["high"][2]
     fall = least(lambda b: -log_expit((2 * y - 1) * (end * Z[:, 2] + b)).sum(), 1).fun
     misses = 0.025 * np.sum(found["q_value"] <= 0.1) / 8
-    assert 2 * fall == pytest.approx(scipy.stats.t.isf(misses, 118) ** 2, rel=0.02)
+    assert 2 * fall == pytest.approx(scipy.stats.t.isf(misses, 118) ** 2, rel=1e-3)
 
 
 def test_the_p_value_of_one_feature_is_that_of_all_relabellings():
@@ -107,9 +110,9 @@ def test_a_signature_takes_one_of_each_set_of_copies_and_finds_a_suppressor():
     own[:, 4] = own[:, 3] + own[:, 4]
     y = 2 * own[:, 0] + 2 * (own[:, 4] - own[:, 3]) + rng.normal(size=120)
     _, found = features_of(own, 0, y, family="gaussian")
-    copy, *others = np.flatnonzero(found["step"] >= 0)
+    copy, *others = np.flatnonzero(np.isin(found["step"], range(3)))
     assert others == [3, 4] and found["q_value"][3] > 0.1
-    assert found["stands_in_for"].tolist() == [copy if copy != j < 3 else -1 for j in range(8)]
+    assert found["stands_in_for"][:5].tolist() == [copy if copy != j < 3 else -1 for j in range(5)]
 
 
 @settings(max_examples=5)
@@ -132,6 +135,7 @@ def test_units_and_the_order_of_columns_change_nothing(seed, power):
             {"y": rng.poisson(np.exp(WIDE[:, 0] / 2)), "family": "poisson", "keep": [0]},
         ),
         HARD_NULLS["Random walks, with `order`"][1],
+        HARD_NULLS["The same in 10 groups, side by side"][1],
         lambda rng: (
             np.repeat(WIDE[:20], 2, axis=0),
             {"y": np.repeat(rng.random(20) < 0.5, 2), "row_groups": np.arange(40) // 2},

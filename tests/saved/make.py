@@ -23,7 +23,7 @@ STUDY = {"methods": "rvm", "n_splits": 3}
 
 def observed(result):
     """What a user can read from a result, as JSON."""
-    model = getattr(result, "best", getattr(result, "fit", result))
+    model = getattr(result, "best", getattr(result, "fit", getattr(result, "model", result)))
     seen = {"frame": result.to_frame().to_json(double_precision=6)}
     if hasattr(model, "predict"):
         seen["predictions"] = np.asarray(model.predict(FRAME[:3])).tolist()
@@ -53,6 +53,8 @@ if __name__ == "__main__":
         study,
         study["rvm"],
         js.learning_curve(*data, [40], **STUDY, **filled),
+        js.evaluate(js.fit_rvm(FRAME[:60], LABELS[:60], **filled), FRAME[60:], LABELS[60:]),
+        js.analyze(*data, keep=["h"], n_repeats=1, **filled),
     ]
     kinds = np.array(["liver", "colon", "lung"])[make_classes("tall")[1]]
     *spells, strata = make_survival("tall", late=True)[1]
@@ -64,6 +66,12 @@ if __name__ == "__main__":
         "CVFit-cox": js.fit_cv(FRAME, times, family="cox", ties="breslow", **short),
         "Study-cox": js.mccv(FRAME, times, family="cox", n_splits=2, n_repeats=1, **short),
         "RVMFit-recalibrated": js.fit_rvm(FRAME[:36], y[:36], family="gaussian", **filled),
+        "CVFit-ordered": js.fit_cv(
+            *data, order=np.arange(120), l1_ratio=[0.5, 1], screen=4, **short
+        ),
+        "Discoveries-groups": js.select_features(*data, feature_groups=list("xxyyyzzz"), **filled),
+        "Analysis-cox": js.analyze(FRAME, times, keep=["b"], n_repeats=1, **filled),
+        "Analysis-few": js.analyze(FRAME[:12], kinds[:12], **filled),
         "PathFit-slope": js.fit_path(*data, penalty="slope", n_lambdas=3, **filled),
     }
     for name, result in named.items():

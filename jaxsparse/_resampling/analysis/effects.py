@@ -59,8 +59,9 @@ def of_score(sample: Sample, scores: np.ndarray, widening: float) -> np.ndarray:
         return np.full(3, np.nan)
     added = (scores[varies] / deviation[varies, None, None]).reshape(varies.sum(), 1, -1)
     clusters = np.zeros_like(sample.clusters)
-    clusters[is_scored] = np.unique(sample.clusters[is_scored], return_inverse=True)[1]
-    degrees = min(sample.degrees(len(sample.kept) + 1), max(clusters.max(), 1))
+    for own, numbers in zip(clusters, sample.clusters, strict=True):
+        own[is_scored] = np.unique(numbers[is_scored], return_inverse=True)[1]
+    degrees = dataclasses.replace(sample, clusters=clusters).degrees(len(sample.kept) + 1)
     quantile = widening * scipy.special.stdtrit(degrees, 1 - MISSES / 2)
     outcome, base = (
         dataclasses.replace(sample.outcome, weight=weight),

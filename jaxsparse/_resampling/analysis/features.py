@@ -43,8 +43,8 @@ def examine_features(
     """The p-value for any signal, and the features' columns. `begin` hears of each stage."""
     begin("shuffles")
     columns, tested = blank_columns(len(sample.Z)), np.flatnonzero(sample.Z.any(axis=1))
-    both, Z = redraws.draw(data, sample.clusters, key, count_shuffles(fdr)), sample.Z[tested]
-    needed = both[:1] if redraws.are_plain(data, len(sample.kept)) else both
+    every, Z = redraws.draw(data, sample.clusters, key, count_shuffles(fdr)), sample.Z[tested]
+    needed = every[:1] if redraws.are_plain(data, len(sample.kept)) else every
     residual = regress(sample.family, sample.outcome, sample.design(sample.covariates)).residual
     components = principal_components(Z, len(sample.levels) // 2).astype(Z.dtype)
     found, of_components = (
@@ -65,7 +65,7 @@ def examine_features(
 
     begin("signature")
     if p_value <= LEVEL:
-        members, steps, columns["stands_in_for"] = forward_steps(sample, found, both)
+        members, steps, columns["stands_in_for"] = forward_steps(sample, found, every)
         columns["step"][members] = np.arange(len(members))
         columns["step_p_value"][members] = steps
 

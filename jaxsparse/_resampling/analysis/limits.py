@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.order import periods_of
 from jaxsparse._models.folds import count_units, essential_rows
 from jaxsparse._resampling.analysis.regression import regress
 from jaxsparse._resampling.analysis.sample import Sample
-from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan, Procedure
+from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, OuterFolds, Procedure
+from jaxsparse._resampling.discoveries.periods import calendar_of
 
 # With fewer, there are hardly enough distinct redraws for a p-value of 0.05.
 _UNITS_TO_TEST, _OF_EACH_TO_TEST, _PERIODS_TO_TEST = 10, 3, 7
@@ -28,7 +28,7 @@ class Reasons:
 
 def what_is_possible(
     procedure: Procedure, sample: Sample, key: jax.Array, n_repeats: int
-) -> tuple[Reasons, Plan | None]:
+) -> tuple[Reasons, OuterFolds | None]:
     """Before any work. The splits, if the model can be tested."""
     data, n_kept = procedure.data, len(sample.kept)
     untested = _why_untested(data, sample)
@@ -42,7 +42,7 @@ def what_is_possible(
             raise
         return Reasons(untested, str(error), str(error)), None
     try:
-        plan = Plan.draw(data, key, n_repeats)
+        plan = OuterFolds.draw(data, key, n_repeats)
         for train in plan.train[:OUTER_FOLDS] if data.order is not None else ():
             procedure.checked(train)
     except ValueError as error:
@@ -79,5 +79,4 @@ def _too_few(data: Data, units: int, of_each: int, n_kept: int) -> str | None:
 
 
 def _whole_periods(data: Data) -> int:
-    sizes = np.bincount(periods_of(data)[data.weight > 0])
-    return int(np.sum(sizes == sizes[0]))
+    return int(np.sum(calendar_of(data)[:, -1] >= 0))

@@ -8,7 +8,6 @@ import numpy as np
 from jaxsparse import __version__
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.order import periods_of
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
 from jaxsparse._resampling.analysis.covariates import FEWEST_AT_A_VALUE, covariate_names
@@ -16,8 +15,9 @@ from jaxsparse._resampling.analysis.features import count_shuffles
 from jaxsparse._resampling.analysis.limits import Reasons
 from jaxsparse._resampling.analysis.redraws import are_plain
 from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, SHORTLIST
-from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, Plan, Procedure
+from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, OuterFolds, Procedure
 from jaxsparse._resampling.analysis.wording import listed
+from jaxsparse._resampling.discoveries.periods import calendar_of
 
 
 def class_counts(data: Data) -> np.ndarray:
@@ -38,7 +38,7 @@ def describe_rows(procedure: Procedure) -> str:
     counts = (data.outcome.essential_rows() & counted).sum(axis=1)
     if data.labels:
         classes = [
-            f"{name} ({count:,} rows)"
+            f"{name} ({count:,} row{'s' * int(count != 1)})"
             for name, count in zip(data.labels.classes, counts, strict=True)
         ]
         outcome = (
@@ -59,7 +59,7 @@ def describe_rows(procedure: Procedure) -> str:
 def describe_methods(
     procedure: Procedure,
     lasso: CVModel,
-    plan: Plan | None,
+    plan: OuterFolds | None,
     reasons: Reasons,
     fdr: float,
     feature_groups: Any,
@@ -118,7 +118,7 @@ def _of_rows(procedure: Procedure) -> list[str]:
 def _of_tests(data: Data, n_covariates: int, fdr: float) -> list[str]:
     count, periods = count_shuffles(fdr) - 1, ""
     if data.order is not None:
-        periods = f", within periods of {np.sum(periods_of(data) == 0)} rows that moved whole"
+        periods = f", within periods of {calendar_of(data).shape[1]} rows that moved whole"
     subject = (
         "Each later step of the signature" if are_plain(data, n_covariates) else "Each finding"
     )
@@ -133,14 +133,14 @@ def _of_tests(data: Data, n_covariates: int, fdr: float) -> list[str]:
         "The signature came from forward selection: among the features whose scores beat the "
         f"shuffles' largest at the {LEVEL:g} level, each step took the one of greatest likelihood",
         f"Stand-ins were sought among the {SHORTLIST} best scores, and lost under "
-        f"{LOSS_OF_A_STAND_IN} in log likelihood",
+        f"{LOSS_OF_A_STAND_IN} in log likelihood, and under half of the member's gain",
         "Effects came from unpenalised regressions, with profile-likelihood intervals that were "
         "widened wherever the sandwich variance was larger, and for associated features to a false "
         "coverage rate of 0.05 (Benjamini and Yekutieli, 2005)",
     ]
 
 
-def _of_validation(data: Data, plan: Plan) -> list[str]:
+def _of_validation(data: Data, plan: OuterFolds) -> list[str]:
     if data.order is not None:
         return [
             f"That whole procedure was tested on {OUTER_FOLDS} successive blocks of the later half "

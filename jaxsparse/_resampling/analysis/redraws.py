@@ -6,6 +6,7 @@ keeps each spread where it is (Hemerik, Goeman and Finos, 2020), though it misse
 there a finding must pass both.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -40,13 +41,18 @@ class Flips(NamedTuple):
         return residual[:, None] * self.draws
 
 
-def draw(data: Data, clusters: np.ndarray, key: jax.Array, count: int) -> tuple[Shuffles, Flips]:
-    """For the rows with weight."""
-    require_memory(5 * count * len(clusters), "use fewer rows", on_host=True)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    signs = 2 * rng.integers(2, size=(count, clusters.max() + 1), dtype=np.int8) - 1
-    signs[0] = 1
-    return Shuffles(_shuffles(data, key, rng, count)), Flips(signs[:, clusters])
+Redraws = Sequence[Shuffles | Flips]
+
+
+def draw(data: Data, clusters: np.ndarray, key: jax.Array, count: int) -> Redraws:
+    """For the rows with weight: shuffles, and then flips for each row of `clusters`."""
+    require_memory(6 * count * clusters.shape[1], "use fewer rows", on_host=True)
+    rng, flips = np.random.default_rng(np.asarray(jax.random.key_data(key))), []
+    for numbers in clusters:
+        signs = 2 * rng.integers(2, size=(count, numbers.max() + 1), dtype=np.int8) - 1
+        signs[0] = 1
+        flips.append(Flips(signs[:, numbers]))
+    return [Shuffles(_shuffles(data, key, rng, count)), *flips]
 
 
 def are_plain(data: Data, n_covariates: int) -> bool:

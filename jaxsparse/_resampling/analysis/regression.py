@@ -19,8 +19,8 @@ from jaxsparse._numerics.linalg import dot
 from jaxsparse._runtime.compiling import stage
 
 # It keeps a separated optimum finite, and a design's padding at 0. Columns have unit variance.
-_RIDGE = 1e-6
-# Under separation, dropping the ridge moves a coefficient by about a tenth; otherwise by 1e-6.
+_RIDGE = 1e-9
+# Under separation, dropping the ridge moves a coefficient by about a tenth; otherwise hardly.
 _UNBOUNDED = 0.005
 _MOST_STEPS = 200
 _AT_ONCE = 2**17  # numbers in the designs of a batch
@@ -64,7 +64,7 @@ def profiles(
 ) -> Profile:
     """Likewise, each addition's first coefficient, with its profile-likelihood interval.
 
-    The likelihood is scaled down wherever the sandwich over `clusters` shows it to be too sure.
+    The likelihood is scaled down wherever a sandwich, over any row of `clusters`, is wider.
     """
     shared = regress(family, outcome, base).coef, clusters, np.float64(quantile)
     return _in_batches(functools.partial(_profiles, family, outcome, base, *shared), base, added)
@@ -160,12 +160,12 @@ def _profiles(
     unheld = jnp.sum(direction * (_RIDGE * best.coef - best.gradient))
     is_separated = family.may_separate & (unheld / coef > _UNBOUNDED) & (jnp.abs(coef) > 1)
 
-    n_rows, n_clusters = jnp.sum(jnp.sign(outcome.weight)), jnp.max(clusters).astype(float) + 1
+    n_rows, n_clusters = jnp.sum(jnp.sign(outcome.weight)), clusters.max(axis=1).min() + 1
     n_coefficients = jnp.sum(jnp.sign(jnp.abs(design).max(axis=1))) / max(family.n_members - 1, 1)
     degrees = jnp.maximum(n_rows - n_coefficients, 1)
     sandwich = _sandwich(family, outcome, eta, dot(direction, design), clusters) * n_rows / degrees
     # Separated rows have no residuals to show how far those of a cluster are alike.
-    scale = jnp.where(is_separated, n_rows / n_clusters, sandwich / direction[0])
+    scale = jnp.where(is_separated, n_rows / n_clusters.astype(float), sandwich / direction[0])
     scale = jnp.maximum(scale, dispersion(outcome, loss.deviance(eta), degrees))
 
     def root_deviance(own: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -192,8 +192,12 @@ def _sandwich(
     leverage = jnp.sum(
         (loss_of(outcome, weight, family).curvature(eta) * move**2).reshape(-1, n), 0
     )
-    pull, leverage = (jax.ops.segment_sum(own, clusters, n) for own in (weight * pull, leverage))
-    return jnp.sum((pull / (1 - jnp.minimum(leverage / leverage.sum(), 0.75))) ** 2)
+
+    def of_clustering(numbers: jax.Array) -> jax.Array:
+        total, share = (jax.ops.segment_sum(own, numbers, n) for own in (weight * pull, leverage))
+        return jnp.sum((total / (1 - jnp.minimum(share / share.sum(), 0.75))) ** 2)
+
+    return jnp.max(jax.vmap(of_clustering)(clusters))
 
 
 def _solve(

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.order import periods_of
 from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._resampling.discoveries.column_models import given_covariates, standardised
+from jaxsparse._resampling.discoveries.periods import calendar_of, period_of_each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Sample:
     deviation: np.ndarray  # (p,) of each feature as it was given
     span: np.ndarray  # (p,) the gap between a feature's values if it has two; or else `deviation`
     levels: np.ndarray  # (n,) a row is compared only with those of its stratum and period
-    clusters: np.ndarray  # (n,) the independent units: periods, or else groups, or else rows
+    clusters: np.ndarray  # (ways, n) the independent units: periods, groups or both; or else rows
 
     @classmethod
     def of(cls, data: Data, family: Family, factor: np.ndarray) -> "Sample":
@@ -37,13 +37,11 @@ class Sample:
         weight, unit = weight / weight.mean(), float(y.std()) if outcome.has_units else 1.0
         outcome = dataclasses.replace(outcome, y=y / unit, weight=weight, offset=offset / unit)
 
-        def numbered(*labels: np.ndarray | None) -> np.ndarray:
-            given = [counted[counted], *(own[counted] for own in labels if own is not None)]
-            return np.unique(given, axis=1, return_inverse=True)[1].ravel().astype(np.int32)
-
-        periods = None if data.order is None else periods_of(data)
-        units = np.arange(len(counted)) if data.row_groups is None else data.row_groups
-        levels, root_weight = numbered(data.outcome.strata, periods), np.sqrt(weight)
+        periods = [] if data.order is None else [period_of_each(calendar_of(data))]
+        strata, groups = (
+            [] if own is None else [own[counted]] for own in (data.outcome.strata, data.row_groups)
+        )
+        levels, root_weight = _numbered(counted[counted], *strata, *periods), np.sqrt(weight)
         low, high, kept = X.min(axis=0), X.max(axis=0), np.flatnonzero(factor == 0)
         deviation = np.sqrt(weight @ (X - weight @ X / len(X)) ** 2 / len(X))
         covariates = standardised(X[:, kept].astype(float), root_weight, 1 + 0 * kept, 0 * levels)
@@ -53,7 +51,7 @@ class Sample:
             *(kept, covariates, deviation),
             np.where(((low == X) | (high == X)).all(axis=0), high - low, deviation),
             levels,
-            numbered(units if periods is None else periods),
+            np.array([*map(_numbered, periods + groups or [np.arange(len(X))])]),
         )
 
     @property
@@ -88,4 +86,9 @@ class Sample:
     def degrees(self, n_held: int) -> int:
         """Of freedom, for an error's estimate."""
         rows = len(self.levels) - n_held - self.family.has_intercept
-        return max(min(rows, int(self.clusters.max())), 1)
+        return max(min(rows, int(self.clusters.max(axis=1).min())), 1)
+
+
+def _numbered(*labels: np.ndarray) -> np.ndarray:
+    """Their combinations, from 0."""
+    return np.unique(labels, axis=1, return_inverse=True)[1].ravel().astype(np.int32)

@@ -1,12 +1,12 @@
 """Studentised score tests of every column at once, against redrawn residuals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from jaxsparse._resampling.analysis.redraws import Flips, Shuffles
+from jaxsparse._resampling.analysis.redraws import Flips, Redraws, Shuffles
 from jaxsparse._resampling.analysis.sample import Sample
 from jaxsparse._resampling.discoveries.column_models import ratio
 
@@ -30,7 +30,7 @@ def scan(
     held: np.ndarray,
     residual: np.ndarray,
     Z: np.ndarray,
-    redraws: Sequence[Shuffles | Flips],
+    redraws: Redraws,
 ) -> Scan:
     """Test the columns of `Z`, which are apart from those that the residuals' model `held`."""
     residual = sample.apart_from(held, residual * sample.root_weight)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsparse._resampling.analysis.redraws import Flips, Shuffles
+from jaxsparse._resampling.analysis.redraws import Redraws
 from jaxsparse._resampling.analysis.regression import deviances, dispersion, regress
 from jaxsparse._resampling.analysis.sample import Sample
 from jaxsparse._resampling.analysis.scan import Scan, scan
@@ -28,7 +28,7 @@ class Signature(NamedTuple):
     stands_in_for: np.ndarray  # (p,) the member that each could replace, or -1
 
 
-def forward_steps(sample: Sample, first: Scan, redraws: tuple[Shuffles, Flips]) -> Signature:
+def forward_steps(sample: Sample, first: Scan, redraws: Redraws) -> Signature:
     """Go on while the best of all scores beats its own law under the current model.
 
     `first` is the scan of the testable features, given the covariates alone.
@@ -63,12 +63,13 @@ def _stand_ins(sample: Sample, members: list[int], deviance: float) -> np.ndarra
     for member in members:
         others = [own for own in members if own != member]
         held = sample.held(others)
-        residual = regress(sample.family, sample.outcome, sample.design(held)).residual
+        _, without, residual = regress(sample.family, sample.outcome, sample.design(held))
         candidates, Z = _left_to_add(sample, held)
         pull = np.abs(Z @ (residual * sample.root_weight).T).max(axis=1)
         best = candidates[np.argsort(-ratio(pull, np.linalg.norm(Z, axis=1)))[:SHORTLIST]]
         loss = _deviances(sample, others, best) - deviance
-        better = (loss < least[best]) & (best != member)
+        # A weak member gains so little that anything would lose little.
+        better = (loss < np.minimum(least[best], (without - deviance) / 2)) & (best != member)
         member_of[best[better]], least[best[better]] = member, loss[better]
     return member_of
 

@@ -63,7 +63,7 @@ class Procedure:
         return calibrated_by_its_folds(cv, train), cv._problems()
 
 
-class Plan(NamedTuple):
+class OuterFolds(NamedTuple):
     """(splits, n) masks. Each `OUTER_FOLDS` splits are a repeat, which tests no row twice."""
 
     train: np.ndarray
@@ -71,7 +71,7 @@ class Plan(NamedTuple):
     keys: np.ndarray  # key data, for each split's own folds
 
     @classmethod
-    def draw(cls, data: Data, key: jax.Array, n_repeats: int) -> "Plan":
+    def draw(cls, data: Data, key: jax.Array, n_repeats: int) -> "OuterFolds":
         """Stratified folds; or in time order, a rolling origin over the later half."""
         if data.order is not None:
             return cls(*ordered_splits(key, data, 0.5, OUTER_FOLDS)[:3])
@@ -104,7 +104,7 @@ def open_checkpoint(folder: Any, data: Data, lasso: CVModel, times: Any) -> Chec
 
 def validate(
     procedure: Procedure,
-    plan: Plan,
+    plan: OuterFolds,
     times: np.ndarray | None,
     checkpoint: Checkpoint | None,
     begin: Callable[[str], object],
