@@ -45,6 +45,7 @@ from jaxsparse._runtime.driver import require_concrete
 _REPRODUCED = 0.05
 _OF_TUNING = ("metric", "n_folds", "n_repeats", "lambdas", "n_lambdas", "lambda_min_ratio")
 _MOST_FOLDS = 10  # with which each refit chooses its lambda
+_STRAY = 1.25
 
 
 @jax.tree_util.register_dataclass
@@ -190,6 +191,7 @@ def calibrate(
             function, options = _refitting(fit, X, y, data, options, inner), {}
         refit = functools.partial(function, X, y, **options)
         held = _cross_fit(refit, X, data, np.asarray(folds), n_folds)
+        held = held._replace(eta=_without_strays(held.eta, model, data))
 
     result = _calibrated(model, data, held)
     warn_of_problems(result)
@@ -199,7 +201,21 @@ def calibrate(
 def calibrated_by_its_folds(cv: CVFit, data: Data) -> CalibratedFit:
     """From the predictions that its own cross-validation held out, so nothing is fitted again."""
     eta = np.asarray(cv._recorded.eta, float) - data.offset + data.outcome.origin
-    return _calibrated(cv.best, data, _CrossFit(eta, Status.CONVERGED, 0))
+    return _calibrated(cv.best, data, _CrossFit(_without_strays(eta, cv.best, data), 0, 0))
+
+
+def _without_strays(eta: np.ndarray, model: SingleFit, data: Data) -> np.ndarray:
+    """Held-out predictions, little further out than is usual or than the model's own ever are.
+
+    One wild cell in a row that its fold never saw would otherwise decide the slope alone.
+    """
+    coef = np.atleast_2d(np.asarray(model.coef, float))
+    used = np.flatnonzero(coef.any(axis=0))
+    fitted = data.host_columns(used) @ coef[:, used].T
+    flat = eta.reshape(-1, len(coef))
+    middle, *usual = np.nanquantile(flat, [0.5, 0.025, 0.975], axis=0)
+    reach = np.abs([*(usual - middle), *(fitted - np.median(fitted, axis=0))]).max(axis=0)
+    return np.clip(flat, middle - _STRAY * reach, middle + _STRAY * reach).reshape(eta.shape)
 
 
 def _with_a_past(folds: np.ndarray, data: Data, is_tuned: bool) -> np.ndarray:

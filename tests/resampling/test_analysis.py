@@ -50,7 +50,7 @@ def test_every_family_gets_every_answer(family, tmp_path):
     np.testing.assert_array_equal(loaded.model.predict(FRAME), answer.model.predict(FRAME))
     loaded.report(tmp_path / "page.html")
     page = html.unescape((tmp_path / "page.html").read_text("utf-8"))
-    assert "Does it add to the covariates?" in page and answer.methods in page
+    assert "Does it add to the covariates?" in page and answer.methods.splitlines()[-1] in page
     assert "nan" not in text_of(answer).split()
 
 
@@ -195,3 +195,13 @@ def test_the_page_keeps_names_as_text(tmp_path):
     js.analyze(FRAME.set_axis(names, axis=1), labels, **ONCE).report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and "<script" not in page and "<b>ill" not in page
+
+
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+def test_one_wild_cell_does_not_flatten_the_model(family):
+    y, wild = OUTCOMES[family], X.copy()
+    wild[np.argmin(y), 4:] *= 1e4
+    wild[np.argmin(y), 2] += 1e4
+    models = [js.analyze(wild, y, **ONCE).model]
+    models.append(js.calibrate(js.fit_glm(wild, y, 0.02, family=family), wild, y, n_repeats=1))
+    assert all(0.5 < model.slope < 2 for model in models)

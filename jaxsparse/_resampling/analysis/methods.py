@@ -1,5 +1,6 @@
 """What was analysed and how, in words from which someone could repeat it."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -68,24 +69,27 @@ def describe_methods(
     data, key = procedure.data, procedure.arguments["key"]
     seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
     is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
-    sentences = [
+    run = (
         f"The analysis was run with analyze in jaxsparse {__version__} (JAX {jax.__version__}, "
         f"{data.X.dtype.name}), with {f'seed {key}' if is_seed else f'the key {seed}'} and the "
-        f"{lasso.family.name} family",
-        *_of_rows(procedure),
-        *([] if reasons.untested else _of_tests(data, procedure.kept.sum(), fdr)),
-    ]
+        f"{lasso.family.name} family"
+    )
+    of_tests = [] if reasons.untested else _of_tests(data, procedure.kept.sum(), fdr)
+    of_model = []
     if not reasons.unfitted:
         unit = "features" if feature_groups is None else "groups of features"
-        sentences += [
+        of_tests.append(
             f"Necessary {unit} came from distilled conditional randomisation tests (Liu et al., "
-            f"2022), at a false discovery rate of {fdr:g}",
-            f"The model was {lasso.account().procedure}; it was then rescaled by the regression of "
-            "the outcomes on those folds' held-out predictions",
-        ]
-    if plan:
-        sentences += _of_validation(data, plan)
-    return ". ".join(sentences) + "."
+            f"2022), at a false discovery rate of {fdr:g}"
+        )
+        options = dataclasses.replace(lasso.options, penalty_factor=None)  # told of above
+        of_model.append(
+            f"The model was {dataclasses.replace(lasso, options=options).account().procedure}; it "
+            "was then rescaled by the regression of the outcomes on those folds' predictions"
+        )
+    of_model += _of_validation(data, plan) if plan else []
+    paragraphs = [run, *_of_rows(procedure)], of_tests, of_model
+    return "\n\n".join(". ".join(own) + "." for own in paragraphs if own)
 
 
 def _of_rows(procedure: Procedure) -> list[str]:
@@ -150,5 +154,6 @@ def _of_validation(data: Data, plan: OuterFolds) -> list[str]:
     return [
         f"That whole procedure was tested by {len(plan.test) // OUTER_FOLDS} repeats of "
         f"{OUTER_FOLDS}-fold cross-validation, so on models that had a fifth fewer rows",
-        "Intervals came from a Bayesian bootstrap, widened for the luck of the training rows",
+        "Intervals came from a Bayesian bootstrap; they, and the tests of held-out predictions, "
+        "were widened for the luck of the training rows",
     ]

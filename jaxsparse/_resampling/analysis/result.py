@@ -48,7 +48,7 @@ class Analysis(Summarised):
         fdr: The false discovery rate that was asked for.
         feature_names: The features' names, if X was a data frame.
         description: The rows and the outcome, in words.
-        methods: A paragraph from which someone could repeat the analysis.
+        methods: Paragraphs from which someone could repeat the analysis.
     """
 
     performance: Evaluation | None

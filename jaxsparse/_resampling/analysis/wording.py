@@ -47,7 +47,9 @@ def answers(answer: Any) -> dict[str, list[str]]:
 def _signal(answer: Any, features: Any, kept: str) -> list[str]:
     beyond, p = f" beyond {kept}" * bool(kept), _p(answer.p_value)
     if answer.p_value <= LEVEL:
-        return [f"The features were related to the outcome{beyond} (permutation test, {p})."]
+        return [
+            f"Together, the features were related to the outcome{beyond} (permutation test, {p})."
+        ]
     return [
         f"No relation was found between the features and the outcome{beyond} (permutation test, "
         f"{p}). A weak one could have been missed."
