@@ -26,6 +26,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - Guides:
+      - analysis.md
       - fitting.md
       - tables.md
       - selection.md

@@ -394,6 +394,7 @@ PARTS = {
         "fit_path_arcene": partial(script, "fit_path", "arcene", "glmnet"),
         "fit_rvm_golub": partial(script, "fit_rvm", "golub"),
         "mccv_colon": partial(script, "mccv", "colon", n_splits=2),
+        "analyze_golub": partial(script, "analyze", "golub"),
     },
     "defaults": {name: partial(default_call, own) for name, own in problems.DEFAULTS.items()},
     "wide": {name: partial(wide, own) for name, own in WIDE.items()},

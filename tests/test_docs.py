@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,9 @@ def write_the_readers_files(folder):
     X.assign(outcome=y).to_csv(folder / "data.csv")
     X.to_csv(folder / "new.csv")
     X.assign(outcome=y)[::2].to_csv(folder / "later.csv")
+    runs = X.assign(run=range(120), result=np.where(y == "yes", "fail", "pass"))
+    runs[:90].to_csv(folder / "process.csv", index=False)
+    runs[90:].to_csv(folder / "next.csv", index=False)
     days, status = rng.exponential(300 * np.exp(-X.a)), rng.choice(["dead", "alive"], 120)
     X.assign(days=days, status=status).to_csv(folder / "trial.csv", index=False)
     for name in ("genes.tsv", "new.tsv"):
@@ -52,10 +56,13 @@ def test_examples_run(page, tmp_path, data_file):
     script = blocks(page, "python")
     for name in re.findall(r'load_dataset\("(\w+)"', script):
         data_file(f"{name}.npz")  # rather than download it
+    if "gse7390.csv" in script:
+        shutil.copy(data_file("raw/gse7390.csv"), tmp_path)
     write_the_readers_files(tmp_path)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     for command in commands(page):
         brief = ["--splits", "2", "--repeats", "1"] if command[0] == "compare" else []
+        brief += ["--repeats", "1"] * (command[0] == "analyze")
         run = [sys.executable, "-m", "jaxsparse", *command, *brief]
         subprocess.run(run, cwd=tmp_path, check=True)
 
