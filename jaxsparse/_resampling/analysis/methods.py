@@ -151,8 +151,9 @@ def _of_validation(data: Data, plan: OuterFolds) -> list[str]:
             "of the rows, each time trained and tuned only on earlier rows",
             "Intervals came from a Bayesian bootstrap of periods, and cannot foresee a change",
         ]
+    repeats = f"{len(plan.test) // OUTER_FOLDS} repeats of " * (len(plan.test) > OUTER_FOLDS)
     return [
-        f"That whole procedure was tested by {len(plan.test) // OUTER_FOLDS} repeats of "
+        f"That whole procedure was tested by {repeats}"
         f"{OUTER_FOLDS}-fold cross-validation, so on models that had a fifth fewer rows",
         "Intervals came from a Bayesian bootstrap; they, and the tests of held-out predictions, "
         "were widened for the luck of the training rows",

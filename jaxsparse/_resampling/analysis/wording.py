@@ -209,7 +209,8 @@ def _row(name: str, own: Any) -> list[str]:
     ]
     has_effect = not np.isnan(own["effect"])
     estimate, low, high = (_number(own[end]) for end in ("effect", "low", "high"))
-    effect = f"{estimate} ({low} to {high})" if has_effect else "reference" * own["kept"]
+    lacking = "reference" if np.isnan(own["per"]) else "not estimable"  # as for a constant
+    effect = f"{estimate} ({low} to {high})" if has_effect else lacking * own["kept"]
     return [
         *(_plain(name), ", ".join(roles), effect),
         _number(own["per"]) * has_effect,
