@@ -181,6 +181,12 @@ def _in_series(rng, n_groups=1):
     return series[:, 1:], outcome | {"row_groups": group if n_groups > 1 else None}
 
 
+def _weighted(rng):
+    """Weights that follow the class, and vary besides."""
+    X, y = problems.real_columns("colon")[0], rng.permutation(62) < 20
+    return X, {"y": y, "sample_weight": np.where(y, 1, 10) * rng.lognormal(size=62)}
+
+
 def _rotated_secom(rng):
     X, y = problems.real_columns("secom")[0], problems.load("secom")[1]
     return X, {"y": np.roll(y, rng.integers(200, len(y) - 200)), "order": np.arange(len(y))}
@@ -204,6 +210,7 @@ HARD_NULLS = {
     "colon, counts": ("colon", _beside(_counts)),
     "colon, noise that grows with the covariate": ("colon", _beside(_uneven)),
     "colon, survival": ("colon", _beside(lambda rng, x: times(rng, 1.5 * x[None]))),
+    "colon, uneven weights and no covariate": ("colon", _weighted),
     "dexter's word counts, 5% cases": (
         "dexter",
         _beside(functools.partial(_cases, effect=1, share=0.05), "dexter"),

@@ -34,7 +34,7 @@ def write_study(study: Study, folder: Path) -> None:
 
 def write_evaluation(scores: Evaluation, folder: Path) -> None:
     """The evaluation itself, its summary, and each of the tables that it has."""
-    _write_result(scores, folder / "evaluation.npz")
+    _write_result(scores, folder / "evaluation.npz", "evaluation.txt")  # beside an analysis's
     write_table(scores.to_frame().reset_index(), folder / "scores.csv")
     tables = {"thresholds": scores.by_threshold, "times": scores.by_time}
     tables |= {"reliability": scores.reliability, "curves": scores.kaplan_meier}
@@ -42,9 +42,11 @@ def write_evaluation(scores: Evaluation, folder: Path) -> None:
         write_table(tables[name]().reset_index(), folder / f"{name}.csv")
 
 
-def _write_result(result: Analysis | Study | Evaluation, path: Path) -> None:
+def _write_result(
+    result: Analysis | Study | Evaluation, path: Path, summary: str = "summary.txt"
+) -> None:
     save(result, path)
-    with replacing(path.with_name("summary.txt")) as file:
+    with replacing(path.with_name(summary)) as file:
         file.write(f"{result.summary()}\n".encode())
 
 

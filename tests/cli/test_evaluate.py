@@ -65,9 +65,9 @@ def test_survival_with_its_mark_and_strata(run):
     run(f"fit d.csv {flags} --out m.npz")
     printed = run("evaluate m.npz d.csv --times 0.5,1 --out out").out
     assert printed == summary(js.Survival(TIME, DEAD, strata=SITE), times=[0.5, 1])
-    assert printed == Path("out/summary.txt").read_text(encoding="utf-8")
+    assert printed == Path("out/evaluation.txt").read_text(encoding="utf-8")
     assert {path.name for path in Path("out").iterdir()} == {
-        *("summary.txt", "evaluation.npz", "scores.csv", "times.csv", "curves.csv"),
+        *("evaluation.txt", "evaluation.npz", "scores.csv", "times.csv", "curves.csv"),
         *("reliability.csv", "reliability.png", "risk_groups.png"),
     }
     table = js.load("out/evaluation.npz").by_time()

@@ -174,6 +174,7 @@ def test_a_plain_outcome_names_its_family(y, family):
         ({"y": np.linspace(0, 1, 120), "family": "binomial"}, "to stratify the folds"),
         ({"X": np.where(X > 4, np.nan, X)}, "X must be finite"),
         ({"keep": ["age"]}, "none of the 8 features"),
+        ({"keep": list(range(8))}, "holds every feature"),
         ({"fdr": 1}, "fdr must be between 0 and 1"),
         ({"times": [1]}, "times is for Cox's model"),
         ({"l1_ratio": [2]}, "l1_ratio must be within"),
@@ -205,3 +206,27 @@ def test_one_wild_cell_does_not_flatten_the_model(family):
     models = [js.analyze(wild, y, **ONCE).model]
     models.append(js.calibrate(js.fit_glm(wild, y, 0.02, family=family), wild, y, n_repeats=1))
     assert all(0.5 < model.slope < 2 for model in models)
+
+
+def test_an_offset_is_no_skill_of_the_features():
+    rng = np.random.default_rng(0)
+    exposure = rng.lognormal(2, size=120)
+    answer = js.analyze(X, rng.poisson(exposure), family="poisson", offset=np.log(exposure), **ONCE)
+    assert answer.added_value.low <= 0 <= answer.added_value.high
+    assert "But the offset alone may do as well" in text_of(answer)
+
+
+def test_a_gap_in_a_covariate_is_not_filled():
+    gappy = X.copy()
+    gappy[::3, 0], gappy[1::9, 1] = np.nan, np.nan
+    answer = js.analyze(gappy, Y, keep=[0], missing="median", **ONCE)
+    assert answer.performance.n_rows == 80
+    assert "left out (40)" in text_of(answer) and "medians (14)" in text_of(answer)
+
+
+def test_a_shared_drift_gives_the_score_no_effect():
+    effects = []
+    for seed in range(8):
+        walks = np.random.default_rng(seed).normal(size=(120, 9)).cumsum(axis=0)
+        effects.append(js.analyze(walks[:, 1:], walks[:, 0], order=np.arange(120)).score_effect)
+    assert sum(not own.low <= 0 <= own.high for own in effects if own) <= 1

@@ -159,3 +159,21 @@ def test_real_tables_have_associated_features_and_a_signature(name, dataset):
     p_value, found = features_of(own, 0, y)
     assert p_value < 0.01 and np.sum(found["q_value"] <= 0.1) > 100
     assert 0 < np.sum(found["step"] >= 0) < 10
+
+
+@pytest.mark.parametrize("heavy", [0, 1])
+def test_class_weights_cost_no_evidence(heavy):
+    (_, plain), (p_value, weighted) = (
+        features_of(X, 0, Y, sample_weight=np.where(heavy == Y, own, 1)) for own in (1, 50)
+    )
+    assert p_value < 0.01 and weighted["q_value"][0] < 0.01
+    widths = [own["high"][0] - own["low"][0] for own in (plain, weighted)]
+    assert widths[0] / 2 < widths[1] < 2 * widths[0]
+
+
+def test_in_time_order_an_odds_ratio_is_that_within_periods():
+    period = np.arange(120) // 10
+    y = Z[:, 0] + 2 * np.sin(period) + np.random.default_rng(0).logistic(size=120) > 0
+    _, found = features_of(X, 0, y, keep=[0], order=np.arange(120))
+    best = least(lambda b: -log_expit((2 * y - 1) * (b[12] * Z[:, 0] + b[period])).sum(), 13)
+    assert found["effect"][0] == pytest.approx(best.x[12], rel=1e-3)

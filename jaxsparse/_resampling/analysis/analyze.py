@@ -85,12 +85,13 @@ def analyze(
         screen: Likewise.
         times: As in `evaluate`.
         n_repeats: How many times to draw the 5 folds that test the model. By default 10, falling
-            to 2 from 200 rows to 1000.
+            to 2 from 200 rows to 1000. One cannot show how stable the model is, so its intervals
+            are the widest.
         sample_weight: (n,) importances. In tests and effects a row counts as one observation.
-        offset: As in `fit_path`.
+        offset: As in `fit_path`. The features must add to it, as to `keep`.
         positive_class: As in `fit_path`.
         ties: As in `fit_path`.
-        missing: As in `fit_path`.
+        missing: As in `fit_path`, but a row with a gap in `keep` is always left out.
         checkpoint: A folder that keeps each finished split, so that the same call resumes.
         progress: As in `mccv`.
 
@@ -110,6 +111,10 @@ def analyze(
     reading |= {"ties": ties, "positive_class": positive_class, "missing": missing}
     reading |= {"sample_weight": sample_weight, "offset": offset}
     data, given = read_on_host(X, y, (), row_groups, order, **reading)
+    kept, has_gap = covariates.read_covariates(data, keep)
+    if has_gap.any():
+        reading["sample_weight"] = data.weight * ~has_gap
+        data, given = read_on_host(X, y, (), row_groups, order, **reading)
     tuning = {"l1_ratio": l1_ratio, "screen": screen}
     data, lasso = CVModel.checked(data, key, INNER_FOLDS, keep=keep, **given, **tuning)
     if np.ptp(data.outcome.codes()[data.weight > 0]) == 0:
@@ -122,20 +127,27 @@ def analyze(
     p, factor = data.X.shape[1], lasso.options.penalty_factor
     sample = Sample.of(data, lasso.family, np.ones(p) if factor is None else factor)
     shared = reading | {"row_groups": row_groups, "order": order, "key": key}
-    kept = np.isin(np.arange(p), data.features_named("keep", keep))
     procedure = Procedure(X, y, shared | tuning, data, lasso.family, kept)
     reasons, plan = limits.what_is_possible(procedure, sample, for_splits, n_repeats)
     store = None if checkpoint is None else open_checkpoint(checkpoint, data, lasso, times)
 
     answer = Analysis(
-        *(None, None, None, np.array(np.nan), np.full(4, np.nan), np.full(3, np.nan)),
-        *(blank_columns(p), kept, methods.class_counts(data), data.labels),
+        performance=None,
+        model=None,
+        _necessary=None,
+        _p_value=np.array(np.nan),
+        _gain=np.full(4, np.nan),
+        _score=np.full(3, np.nan),
+        _columns=blank_columns(p),
+        _kept=kept,
+        _counts=methods.class_counts(data),
+        _labels=data.labels,
         family=lasso.family.name,
         fdr=rate,
         feature_names=data.schema.feature_names,
         description=methods.describe_rows(procedure),
         methods=methods.describe_methods(procedure, lasso, plan, reasons, rate, feature_groups),
-        _covariates=covariates.in_brief(covariates.covariate_names(data, kept)),
+        _covariates=covariates.in_brief(data, kept),
         _reasons=reasons,
         _troubles=(),
     )
@@ -208,9 +220,11 @@ def _with_performance(
             [change, low, high, p_value] if is_gain else [0 - change, -high, -low, p_value]
         )
     failure = f"In {found.n_failed} of the splits that test it, the model did not converge."
+    note = f"Intervals and tests are {widening:.1f} times wider, for the luck of the training rows."
+    notes, converged = (*performance.notes, *[note] * (widening > 1)), np.array(not found.n_failed)
     return dataclasses.replace(
         answer,
-        performance=dataclasses.replace(performance, converged=np.array(not found.n_failed)),
+        performance=dataclasses.replace(performance, converged=converged, notes=notes),
         _gain=gain,
         _score=effects.of_score(sample, found.scores[..., data.weight > 0], found.widening),
         _troubles=(*answer._troubles, *[failure] * bool(found.n_failed)),

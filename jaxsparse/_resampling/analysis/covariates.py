@@ -1,15 +1,32 @@
 """The covariates in `keep`: what to call them, and which a model can leave unpenalised."""
 
+from typing import Any
+
 import numpy as np
 
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
+from jaxsparse._inputs.spelling import spelled
 from jaxsparse._resampling.analysis.wording import listed
 from jaxsparse._resampling.discoveries.groups import columns_of
 from jaxsparse._results.report import feature_labels
 
 # Rows of each class, or events, at each value of an indicator. With fewer, a fold may have none.
 FEWEST_AT_A_VALUE = 3
+
+
+def read_covariates(data: Data, keep: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the features in `keep`, and of the rows that have a gap in any.
+
+    Those rows must go: beside a filled gap, whatever follows the covariate seems to add to it.
+    """
+    kept = np.isin(np.arange(data.X.shape[1]), data.features_named("keep", keep))
+    if kept.all():
+        raise ValueError(f"{spelled('keep')} holds every feature, so none is left to test")
+    has_gap = np.zeros(len(data.y), bool) if data.gaps is None else data.gaps[:, kept].any(axis=1)
+    if has_gap[data.weight > 0].all():
+        raise ValueError(f"every row has a gap in one of the columns of {spelled('keep')}")
+    return kept, has_gap
 
 
 def unpenalised(data: Data, family: Family, kept: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -41,7 +58,9 @@ def covariate_names(data: Data, kept: np.ndarray) -> list[str]:
     return feature_labels(np.unique(columns_of(data)[kept]), data.schema.columns)
 
 
-def in_brief(names: list[str]) -> str:
-    """A phrase that many sentences can bear to repeat."""
-    phrase = listed(names)
-    return phrase if len(phrase) <= 40 else f"the covariate{'s' * (len(names) > 1)}"
+def in_brief(data: Data, kept: np.ndarray) -> str:
+    """What the features must add to, in a phrase that many sentences can bear to repeat."""
+    names = covariate_names(data, kept)
+    if len(listed(names)) > 40:
+        names = [f"the covariate{'s' * (len(names) > 1)}"]
+    return listed([*names, *["the offset"] * data.outcome.has_offset])

@@ -36,9 +36,7 @@ def of_covariates(sample: Sample) -> Slopes:
     each = []
     for i, feature in enumerate(sample.kept):
         others, own = np.delete(sample.covariates, i, axis=0), sample.covariates[[i]]
-        strata = 0 * sample.levels if sample.outcome.strata is None else sample.outcome.strata
-        within = dataclasses.replace(sample, levels=np.unique(strata, return_inverse=True)[1])
-        if np.mean(within.apart_from(others, own) ** 2) > 1e-8:
+        if np.mean(sample.apart_from(others, own) ** 2) > 1e-8:
             each.append(_slopes(sample, others, np.array([feature]), own, MISSES))
         else:
             each.append(Slopes(np.full((3, 1), np.nan), np.zeros((2, 1), int)))
@@ -52,9 +50,8 @@ def of_score(sample: Sample, scores: np.ndarray, widening: float) -> np.ndarray:
     wider by `widening`, since each row also trained the others' scores.
     """
     weight = sample.outcome.weight * (is_scored := np.isfinite(scores).all(axis=(0, 1)))
-    weight, scores = weight / weight[is_scored].mean(), np.where(is_scored, scores, 0)
-    scores -= np.average(scores, axis=2, weights=weight)[..., None]
-    deviation = np.sqrt(np.average(scores**2, axis=2, weights=weight).mean(axis=1))
+    scores = np.where(is_scored, scores - np.nanmean(scores, axis=2, keepdims=True), 0)
+    deviation = np.sqrt(np.mean(scores[..., is_scored] ** 2, axis=(1, 2)))
     if np.mean(varies := deviation > 0) < 0.5:
         return np.full(3, np.nan)
     added = (scores[varies] / deviation[varies, None, None]).reshape(varies.sum(), 1, -1)
@@ -63,10 +60,8 @@ def of_score(sample: Sample, scores: np.ndarray, widening: float) -> np.ndarray:
         own[is_scored] = np.unique(numbers[is_scored], return_inverse=True)[1]
     degrees = dataclasses.replace(sample, clusters=clusters).degrees(len(sample.kept) + 1)
     quantile = widening * scipy.special.stdtrit(degrees, 1 - MISSES / 2)
-    outcome, base = (
-        dataclasses.replace(sample.outcome, weight=weight),
-        sample.design(sample.covariates),
-    )
+    outcome = dataclasses.replace(sample.outcome, weight=weight)
+    base = sample.design(sample.covariates)
     found = profiles(sample.family, outcome, base, added, clusters, quantile)
     return sample.unit * np.quantile(found, 0.5, axis=1, method="nearest")
 
@@ -78,7 +73,7 @@ def _slopes(
     family, base, count = sample.family, sample.design(held), sample.family.n_members
     classes = np.zeros((len(columns), 1), int)
     if count > 1:
-        residual = regress(family, sample.outcome, base).residual * sample.root_weight
+        residual = regress(family, sample.outcome, base).residual * sample.outcome.weight
         share = sample.outcome.essential_rows() @ sample.outcome.weight
         classes = np.argsort(-(columns @ residual.T) / share, axis=1)
     misses /= max(math.comb(count, 2), 1)

@@ -62,6 +62,8 @@ def _why_untested(data: Data, sample: Sample) -> str | None:
         regress(sample.family, sample.outcome, sample.design(own)).deviance
         for own in (sample.covariates, sample.covariates[:0])
     )
+    if len(sample.constants) > 1 and null < (1e-9 if sample.outcome.has_units else 0.1):
+        return "the outcome never varies within a period of time"
     if n_kept and deviance < (1e-9 * null if sample.outcome.has_units else 0.1):
         return "the covariates alone fit the outcome perfectly, so nothing is left to explain"
     return None

@@ -54,6 +54,8 @@ def describe_rows(procedure: Procedure) -> str:
     text += f". The outcome is {outcome}."
     if unused := np.count_nonzero(~counted):
         text += f" Rows that were incomplete or had no weight were left out ({unused:,})."
+    if data.gaps is not None and (filled := np.count_nonzero(data.gaps[counted])):
+        text += f" Missing values of features were filled with medians ({filled:,})."
     return text
 
 
@@ -122,7 +124,8 @@ def _of_rows(procedure: Procedure) -> list[str]:
 def _of_tests(data: Data, n_covariates: int, fdr: float) -> list[str]:
     count, periods = count_shuffles(fdr) - 1, ""
     if data.order is not None:
-        periods = f", within periods of {calendar_of(data).shape[1]} rows that moved whole"
+        periods = f", within periods of {calendar_of(data).shape[1]} rows, which moved whole"
+        periods += " and each had an intercept"
     subject = (
         "Each later step of the signature" if are_plain(data, n_covariates) else "Each finding"
     )

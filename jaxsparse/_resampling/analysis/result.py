@@ -77,7 +77,7 @@ class Analysis(Summarised):
 
     @property
     def added_value(self) -> Comparison | None:
-        """The held-out gain over a model of `keep` alone; None without `keep`.
+        """The held-out gain over a model of `keep` and any offset alone; None without those.
 
         It is a rise in AUC, Harrell's C or R²; or for counts and K classes, a fall in deviance and
         in log loss. So above 0 is better.

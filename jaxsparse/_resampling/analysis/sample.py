@@ -7,22 +7,26 @@ import numpy as np
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.outcome import Outcome
+from jaxsparse._resampling.analysis.regression import regress
 from jaxsparse._resampling.discoveries.column_models import given_covariates, standardised
 from jaxsparse._resampling.discoveries.periods import calendar_of, period_of_each
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """Columns are rows here, with unit variance and times `root_weight`, as in `column_models`."""
+    """Columns are rows here, with unit variance. Only the outcomes are weighted."""
 
     family: Family
-    outcome: Outcome  # in float64, with a mean weight of 1, and divided by `unit`
+    outcome: (
+        Outcome  # in float64, divided by `unit`, and with weights that sum to what they are worth
+    )
     unit: float
     Z: np.ndarray  # (p, n) the features, less all that the covariates and `levels` explain
     kept: np.ndarray  # (k,) which features are covariates
     covariates: np.ndarray  # (k, n)
     deviation: np.ndarray  # (p,) of each feature as it was given
     span: np.ndarray  # (p,) the gap between a feature's values if it has two; or else `deviation`
+    constants: np.ndarray  # (count, n) the intercept's column, or one for each period
     levels: np.ndarray  # (n,) a row is compared only with those of its stratum and period
     clusters: np.ndarray  # (ways, n) the independent units: periods, groups or both; or else rows
 
@@ -41,23 +45,31 @@ class Sample:
         strata, groups = (
             [] if own is None else [own[counted]] for own in (data.outcome.strata, data.row_groups)
         )
-        levels, root_weight = _numbered(counted[counted], *strata, *periods), np.sqrt(weight)
-        low, high, kept = X.min(axis=0), X.max(axis=0), np.flatnonzero(factor == 0)
-        deviation = np.sqrt(weight @ (X - weight @ X / len(X)) ** 2 / len(X))
-        covariates = standardised(X[:, kept].astype(float), root_weight, 1 + 0 * kept, 0 * levels)
+        ones, kept = np.ones(len(X)), np.flatnonzero(factor == 0)
+        levels, low, high = _numbered(ones, *strata, *periods), X.min(axis=0), X.max(axis=0)
+        deviation, period = X.std(axis=0, dtype=float), _numbered(ones, *periods)
         return cls(
-            *(family, outcome, unit),
-            standardised(X, root_weight.astype(X.dtype), factor, levels),
-            *(kept, covariates, deviation),
-            np.where(((low == X) | (high == X)).all(axis=0), high - low, deviation),
-            levels,
-            np.array([*map(_numbered, periods + groups or [np.arange(len(X))])]),
-        )
+            family=family,
+            outcome=outcome,
+            unit=unit,
+            Z=standardised(X, ones.astype(X.dtype), factor, levels),
+            kept=kept,
+            covariates=standardised(X[:, kept].astype(float), ones, 1 + 0 * kept, 0 * levels),
+            deviation=deviation,
+            span=np.where(((low == X) | (high == X)).all(axis=0), high - low, deviation),
+            constants=np.eye(period.max() + 1)[int(not family.has_intercept) :, period],
+            levels=levels,
+            clusters=np.array([*map(_numbered, periods + groups or [np.arange(len(X))])]),
+        )._with_honest_weights()
 
-    @property
-    def root_weight(self) -> np.ndarray:
-        """(n,)."""
-        return np.sqrt(self.outcome.weight)
+    def _with_honest_weights(self) -> "Sample":
+        """Scaled so that the likelihood is as sure as the sandwich, in a model of no feature."""
+        if not np.ptp(weight := self.outcome.weight):
+            return self
+        residual = regress(self.family, self.outcome, self.design(self.covariates[:0])).residual
+        squares = np.sum(residual**2, axis=0) + np.finfo(float).eps
+        weight = weight * (weight @ squares) / (weight**2 @ squares)
+        return dataclasses.replace(self, outcome=dataclasses.replace(self.outcome, weight=weight))
 
     def held(self, features: list[int]) -> np.ndarray:
         """The covariates, and these features."""
@@ -65,12 +77,12 @@ class Sample:
 
     def apart_from(self, held: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """What neither `held` nor the levels explain of some columns, in their own precision."""
-        held, root_weight = (own.astype(columns.dtype) for own in (held, self.root_weight))
-        return given_covariates(columns, held, root_weight, self.levels)
+        ones = np.ones(len(self.levels), columns.dtype)
+        return given_covariates(columns, held.astype(columns.dtype), ones, self.levels)
 
     def design(self, held: np.ndarray) -> np.ndarray:
-        """With any intercept, and padded so that few shapes are compiled."""
-        columns = np.vstack([*[self.root_weight] * self.family.has_intercept, held])
+        """With the constants, and padded so that few shapes are compiled."""
+        columns = np.vstack([self.constants, held])
         columns = np.pad(columns, ((0, -len(columns) % 4 if len(columns) else 4), (0, 0)))
         return self.additions(columns).reshape(-1, self.family.n_members * len(self.levels))
 
@@ -80,12 +92,12 @@ class Sample:
         count = self.family.n_members
         if classes is None:
             classes = np.tile(np.arange(count > 1, count), (len(columns), 1))
-        parts = np.einsum("cmk,cn->cmkn", np.eye(count)[classes], columns / self.root_weight)
+        parts = np.einsum("cmk,cn->cmkn", np.eye(count)[classes], columns)
         return parts.reshape(*classes.shape, -1)
 
     def degrees(self, n_held: int) -> int:
         """Of freedom, for an error's estimate."""
-        rows = len(self.levels) - n_held - self.family.has_intercept
+        rows = len(self.levels) - n_held - len(self.constants)
         return max(min(rows, int(self.clusters.max(axis=1).min())), 1)
 
 

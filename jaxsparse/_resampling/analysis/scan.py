@@ -33,7 +33,7 @@ def scan(
     redraws: Redraws,
 ) -> Scan:
     """Test the columns of `Z`, which are apart from those that the residuals' model `held`."""
-    residual = sample.apart_from(held, residual * sample.root_weight)
+    residual = sample.apart_from(held, residual * sample.outcome.weight)
     residual = ratio(residual, np.abs(residual).max(axis=1, keepdims=True)).astype(Z.dtype)
     each = (_against(sample, held, residual, Z, own) for own in redraws)
     statistic, p_value, adjusted, largest, squares = map(np.array, zip(*each, strict=True))

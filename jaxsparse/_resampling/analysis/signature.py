@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from jaxsparse._resampling.analysis.redraws import Redraws
 from jaxsparse._resampling.analysis.regression import deviances, dispersion, regress
@@ -17,7 +18,6 @@ MOST_MEMBERS = 20
 LOSS_OF_A_STAND_IN = 3  # in log likelihood
 SHORTLIST = 256  # of the best scores, which are refitted
 _LATER_DRAWS = 1000
-_CHI_SQUARE = 3.84  # with one degree of freedom, at the level
 
 
 class Signature(NamedTuple):
@@ -37,12 +37,13 @@ def forward_steps(sample: Sample, first: Scan, redraws: Redraws) -> Signature:
     p_values: list[float] = []
     candidates, found = np.flatnonzero(sample.Z.any(axis=1)), first
     fewer = [own._replace(draws=own.draws[:_LATER_DRAWS]) for own in redraws]
+    least_gain = scipy.special.chdtri(max(sample.family.n_members - 1, 1), LEVEL)
     null = fit = regress(sample.family, sample.outcome, sample.design(sample.covariates))
     while (adjusted := found.adjusted).min() <= LEVEL:
         best = ranked(found.statistic * (adjusted <= LEVEL))[:SHORTLIST]
         each = _deviances(sample, members, candidates[best])
         # Residuals of a nearly perfect fit can lean one way, and yet leave nothing to gain.
-        if fit.deviance - each.min() < _CHI_SQUARE * _dispersion(sample, members, each.min()):
+        if fit.deviance - each.min() < least_gain * _dispersion(sample, members, each.min()):
             break
         members.append(int(candidates[chosen := best[np.argmin(each)]]))
         p_values.append(float(adjusted[chosen]))
@@ -65,7 +66,7 @@ def _stand_ins(sample: Sample, members: list[int], deviance: float) -> np.ndarra
         held = sample.held(others)
         _, without, residual = regress(sample.family, sample.outcome, sample.design(held))
         candidates, Z = _left_to_add(sample, held)
-        pull = np.abs(Z @ (residual * sample.root_weight).T).max(axis=1)
+        pull = np.abs(Z @ (residual * sample.outcome.weight).T).max(axis=1)
         best = candidates[np.argsort(-ratio(pull, np.linalg.norm(Z, axis=1)))[:SHORTLIST]]
         loss = _deviances(sample, others, best) - deviance
         # A weak member gains so little that anything would lose little.
@@ -87,5 +88,5 @@ def _deviances(sample: Sample, members: list[int], candidates: np.ndarray) -> np
 
 
 def _dispersion(sample: Sample, members: list[int], deviance: float) -> float:
-    degrees = max(len(sample.levels) - len(sample.kept) - len(members) - 1, 1)
+    degrees = max(len(sample.levels) - len(sample.kept) - len(members) - len(sample.constants), 1)
     return max(float(dispersion(sample.outcome, deviance, degrees)), 1e-6)

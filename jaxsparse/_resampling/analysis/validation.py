@@ -76,10 +76,8 @@ class OuterFolds(NamedTuple):
         if data.order is not None:
             return cls(*ordered_splits(key, data, 0.5, OUTER_FOLDS)[:3])
         folds = np.asarray(prepare_folds(data, key, OUTER_FOLDS, n_repeats, None)[0])
-        test, rng = (
-            held_out(folds, OUTER_FOLDS),
-            np.random.default_rng(jax.random.key_data(key).tolist()),
-        )
+        test = held_out(folds, OUTER_FOLDS)
+        rng = np.random.default_rng(jax.random.key_data(key).tolist())
         keys = rng.integers(2**32, size=(len(test), 2), dtype=np.uint32)
         return cls(~test & (data.weight > 0), test & (data.weight > 0), keys)
 
@@ -132,12 +130,9 @@ def validate(
 
     eta, alone = gathered("eta"), gathered("eta_of_covariates")
     scores = gathered("score").reshape(-1, OUTER_FOLDS, len(data.y), eta[0, 0].size)
-    # Each block of a rolling origin is new to all the models before it.
-    widening = (
-        1.0
-        if data.order is not None
-        else widening_for(instability_of(plan.test, _listed(eta, plan.test)))
-    )
+    widening = 1.0  # each block of a rolling origin is new to all the models before it
+    if data.order is None:
+        widening = widening_for(instability_of(plan.test, _listed(eta, plan.test)))
     return Validation(
         Forecasts(eta, gathered("survival"), times),
         None if alone is None else Forecasts(alone),
@@ -167,7 +162,7 @@ def _run_split(
     results = {"eta": eta[0, test], "score": score, "status": np.asarray(model.status)[None]}
     if survival is not None:
         results["survival"] = survival[0, test]
-    if procedure.kept.any():
+    if procedure.kept.any() or data.outcome.has_offset:
         alone, _ = dataclasses.replace(procedure, has_features=False).fit(train, key=key)
         results["eta_of_covariates"] = forecast(alone, X, offset=offset).eta[0, test]
     return results

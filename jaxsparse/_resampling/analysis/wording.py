@@ -50,10 +50,11 @@ def _signal(answer: Any, features: Any, kept: str) -> list[str]:
         return [
             f"Together, the features were related to the outcome{beyond} (permutation test, {p})."
         ]
-    return [
-        f"No relation was found between the features and the outcome{beyond} (permutation test, "
-        f"{p}). A weak one could have been missed."
-    ]
+    text = f"No clear relation was found between the features and the outcome{beyond} "
+    text += f"(permutation test, {p}). A weak one could have been missed."
+    if (features["associated"] | features["necessary"]).any():
+        text += " So the features below, which passed a laxer bar, are only leads."
+    return [text]
 
 
 def _performance(answer: Any, features: Any, kept: str) -> list[str]:
@@ -69,10 +70,12 @@ def _performance(answer: Any, features: Any, kept: str) -> list[str]:
     else:
         is_better = low > (chance := 0 if name == "r2" else 0.5)
     text = (
-        f"On held-out rows, the model{' with its covariates' * bool(kept)} had {called} of "
+        f"On held-out rows, the model{f', which includes {kept},' * bool(kept)} had {called} of "
         f"{_with_interval(scores.loc[name], '.2f')}. That is {'not clearly ' * (not is_better)}"
         f"better than {baseline}, which gives {chance:.2g}."
     )
+    if is_better and answer.added_value and answer.added_value.low <= 0:
+        text += f" But {kept} alone may do as well."
     if is_better and np.isfinite(cut := float(performance.suggested_threshold)):
         at = performance.by_threshold().loc[cut]
         text += (
@@ -81,7 +84,10 @@ def _performance(answer: Any, features: Any, kept: str) -> list[str]:
         )
     if np.isfinite(p_value := float(performance.log_rank_p_value)):
         verdict = "differed" if p_value <= LEVEL else "did not clearly differ"
-        text += f" Groups by held-out risk {verdict} in survival (log-rank test, {_p(p_value)})."
+        text += (
+            f" Groups by held-out risk {verdict} in survival ({_p(p_value)}, by a log-rank test "
+        )
+        text += "that allows for the model's having been learnt from these rows)."
     return [text]
 
 
@@ -162,7 +168,10 @@ def _effects(answer: Any, features: Any, kept: str) -> list[str]:
         )
     if not sentences:
         sentences.append("No feature was associated, so none has an effect to report.")
-    return [" ".join(sentences) + " The covariates' effects are in the table." * bool(kept)]
+    return [
+        " ".join(sentences)
+        + " The covariates' effects are in the table." * bool(features["kept"].any())
+    ]
 
 
 def _model(answer: Any, features: Any, kept: str) -> list[str]:
@@ -193,6 +202,7 @@ def feature_table(answer: Any, most: int) -> tuple[list[str], list[list[str]], s
     header = ["feature", "role", f"{name} (95% interval)", "per", "q", "stand-ins"]
     header += ["classes"] * ("contrast" in features)
     note = "Each effect is for the rise under 'per', with no other feature held but the covariates."
+    note += " A q is the least false discovery rate at which a feature is associated."
     if features["associated"].any():
         note += " Intervals of associated features are widened for their selection."
     if is_member.any():
@@ -229,7 +239,7 @@ def listed(names: Iterable[Any], most: int = _MOST_NAMES) -> str:
 
 
 def _strongest(features: Any) -> Any:
-    return features.sort_values("statistic", ascending=False, kind="stable")
+    return features.sort_values(["p_value", "statistic"], ascending=[True, False])
 
 
 def _plain(name: Any) -> str:
