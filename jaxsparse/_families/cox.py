@@ -22,6 +22,7 @@ from jaxsparse._inputs.survival import Spells, Survival, as_survival, encode_sur
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.linalg import divide_or_zero, weighted_sum
 from jaxsparse._numerics.sums import range_sums
+from jaxsparse._runtime.compiling import stage
 
 TIES = ("efron", "breslow")
 _N_PROBES = 4
@@ -301,8 +302,7 @@ class Cox(Family):
         return y.value(eta)
 
     def smoothing(self, outcome: Outcome, worth: np.ndarray) -> np.ndarray:
-        residuals = self.observed(outcome).residuals(jnp.asarray(outcome.offset))
-        return -np.asarray(residuals) / (outcome.y @ worth + 2)
+        return -np.asarray(_null_residuals(self, outcome)) / (outcome.y @ worth + 2)
 
     def identified(self, intercept: Any) -> Any:
         return 0 * intercept
@@ -322,3 +322,9 @@ class Cox(Family):
         middle, is_met = jnp.broadcast_to(risks.middle, eta.shape)[:, order], cumulative != 0
         logs = jnp.where(is_met, jnp.log(jnp.where(is_met, cumulative, 1)) - middle, -jnp.inf)
         return Baseline(logs, time, stratum)
+
+
+@stage(static=["family"])
+def _null_residuals(family: Cox, outcome: Outcome) -> jax.Array:
+    """Outside a program, the loss's `cond` would be compiled anew at every call."""
+    return family.observed(outcome).residuals(outcome.offset)
