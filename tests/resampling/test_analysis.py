@@ -28,7 +28,7 @@ def text_of(answer):
 
 
 @pytest.mark.parametrize("family", OUTCOMES)
-def test_every_family_gets_every_answer(family, tmp_path):
+def test_every_family_gets_every_answer(family, tmp_path, compilations):
     y = OUTCOMES[family]
     answer = js.analyze(FRAME, y, family=family, keep=["h"], **ONCE)
     features = answer.features
@@ -52,6 +52,10 @@ def test_every_family_gets_every_answer(family, tmp_path):
     page = html.unescape((tmp_path / "page.html").read_text("utf-8"))
     assert "Does it add to the covariates?" in page and answer.methods.splitlines()[-1] in page
     assert "nan" not in text_of(answer).split()
+
+    compilations.clear()  # a program for each split would use up the process's memory maps
+    assert text_of(js.analyze(FRAME, y, family=family, keep=["h"], **ONCE)) == text_of(answer)
+    assert not compilations
 
 
 def test_performance_is_that_of_the_same_procedure_on_unseen_rows(monkeypatch):
