@@ -78,6 +78,11 @@ def recalibrated(X, y, family):
     return size(fit.coef)
 
 
+def analyzed(X, y, family):
+    answer = js.analyze(X, y, family=family, n_repeats=1)
+    return answer.features["in_signature"].to_numpy()
+
+
 # Each gives a number for each column, which is largest for the true ones.
 EVIDENCE = {
     "fit_path": lambda X, y, family: size(js.fit_path(X, y, family=family, n_lambdas=12).coef[4]),
@@ -105,6 +110,7 @@ EVIDENCE = {
     "mccv": in_a_study,
     "learning_curve": on_a_curve,
     "explain": explained,
+    "analyze": analyzed,
 }
 
 
