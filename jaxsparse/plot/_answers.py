@@ -19,8 +19,7 @@ _PLOTS = {
 
 def write_answers(answer: Analysis, path: str | os.PathLike[str]) -> None:
     """See `Analysis.report`."""
-    features, performance = answer.features, answer.performance
-    stand_ins = features.sort_values("statistic", ascending=False).groupby("stands_in_for").groups
+    performance = answer.performance
     write_page(
         "answers.html",
         path,
@@ -28,7 +27,7 @@ def write_answers(answer: Analysis, path: str | os.PathLike[str]) -> None:
         problems=problems_of_analysis(answer),
         questions=wording.answers(answer),
         features=wording.feature_table(answer, _MOST_FEATURES),
-        stand_ins={name: wording.listed(own, _MOST_STAND_INS) for name, own in stand_ins.items()},
+        stand_ins=wording.stand_ins(answer, _MOST_STAND_INS),
         scores=printed_tables(performance) if performance else [],
         pictures=_pictures(performance) if performance else [],
     )

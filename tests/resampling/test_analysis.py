@@ -175,6 +175,8 @@ def test_a_plain_outcome_names_its_family(y, family):
         ({"y": np.arange(120) % 3}, "could be counts, classes or a quantity"),
         ({"y": Y[:50]}, "120"),
         ({"y": np.full(120, 0.5), "family": "gaussian"}, "the same in every row"),
+        ({"y": np.linspace(0, 1, 120) + 1e7}, "predictions in float32 cannot show"),
+        ({"y": np.linspace(1e9, 2e9, 120) + X[:, 0], "offset": np.linspace(1e9, 2e9, 120)}, "show"),
         ({"y": np.linspace(0, 1, 120), "family": "binomial"}, "to stratify the folds"),
         ({"X": np.where(X > 4, np.nan, X)}, "X must be finite"),
         ({"keep": ["age"]}, "none of the 8 features"),
@@ -192,6 +194,15 @@ def test_bad_input_is_refused_before_any_work(given, message, monkeypatch):
     monkeypatch.setattr("jaxsparse._resampling.analysis.analyze.progress_bar", None)
     with pytest.raises(ValueError, match=message):
         js.analyze(**{"X": X, "y": Y} | given)
+
+
+def test_features_of_one_name_are_told_apart(tmp_path):
+    frame = FRAME.assign(h=FRAME["d"]).set_axis(list("abcaefga"), axis=1)
+    answer = js.analyze(frame, OUTCOMES["gaussian"] + 50 * X[:, 3], **ONCE)
+    assert "Signature: a (feature 4) (p" in text_of(answer)
+    assert "a (feature 4) signature 1" in text_of(answer)
+    answer.report(page := tmp_path / "page.html")
+    assert "Stand-ins for a (feature 4):</b> a (feature 8)." in page.read_text()
 
 
 def test_the_page_keeps_names_as_text(tmp_path):

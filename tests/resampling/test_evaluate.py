@@ -199,10 +199,23 @@ def test_copies_of_a_row_are_no_more_evidence(name):
 
 def test_with_groups_the_log_rank_test_is_the_robust_score_test_of_r():
     groups = np.arange(100) // 8
-    # The robscore of coxph, with cluster=groups
-    assert_allclose(evaluated("cox", row_groups=groups).log_rank_p_value, 0.008098903603, rtol=1e-8)
-    scores = js.evaluate(model("cox"), NEW, SPELLS[100:], row_groups=groups)
-    assert_allclose(scores.log_rank_p_value, 0.09444326621, rtol=1e-8)
+    n_groups = 100**2 / np.sum(np.bincount(groups) ** 2)
+    # The p-values of coxph's robscore, with cluster=groups
+    for y, of_r in (OUTCOMES["cox"], 0.008098903603), (SPELLS, 0.09444326621):
+        scores = js.evaluate(model("cox"), NEW, y[100:], row_groups=groups)
+        expected = stats.f.sf(stats.chi2.isf(of_r, 2) / 2, 2, n_groups - 2)
+        assert_allclose(scores.log_rank_p_value, expected, rtol=1e-8)
+
+
+def test_the_log_rank_test_holds_its_level_on_a_few_groups():
+    rng, groups = np.random.default_rng(1), np.arange(42) // 3
+
+    def p_value():
+        y = js.Survival(rng.exponential(size=14), np.arange(14) > 3)[groups]
+        rows = rng.normal(size=(14, 3))[groups]
+        return js.evaluate(model("cox"), rows, y, row_groups=groups).log_rank_p_value
+
+    assert np.mean([p_value() <= 0.05 for _ in range(300)]) <= 0.05
 
 
 @pytest.mark.parametrize("balanced", [False, True])

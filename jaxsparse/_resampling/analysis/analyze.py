@@ -117,8 +117,7 @@ def analyze(
         data, given = read_on_host(X, y, (), row_groups, order, **reading)
     tuning = {"l1_ratio": l1_ratio, "screen": screen}
     data, lasso = CVModel.checked(data, key, INNER_FOLDS, keep=keep, **given, **tuning)
-    if np.ptp(data.outcome.codes()[data.weight > 0]) == 0:
-        raise ValueError("y is the same in every row with weight, so there is nothing to explain")
+    _require_variation(data)
     if feature_groups is not None:
         read_groups(feature_groups, data)
     times, n_repeats = times_for(times, data, lasso.family), _as_repeats(n_repeats, data)
@@ -176,6 +175,19 @@ def analyze(
         begin("done")
     warn_of_problems(answer)
     return answer
+
+
+def _require_variation(data: Data) -> None:
+    rows = data.weight > 0
+    if np.ptp(data.outcome.codes()[rows]) == 0:
+        raise ValueError("y is the same in every row with weight, so there is nothing to explain")
+    # A fit takes the level out, but its predictions must hold it.
+    level = np.abs(data.outcome.baseline()[rows]).max().astype(data.y.dtype)
+    if level and np.spacing(level) > (spread := np.std(data.y[rows], dtype=float)) / 30:
+        raise ValueError(
+            f"y lies near {level:.3g} and varies by only {spread:.3g}, which predictions in "
+            f"{level.dtype} cannot show; subtract a constant, or any offset, from y"
+        )
 
 
 def _as_repeats(n_repeats: Any, data: Data) -> int:

@@ -23,7 +23,7 @@ _PLAINEST = {
 
 def answers(answer: Any) -> dict[str, list[str]]:
     """Each question, and the paragraphs that answer it."""
-    features, reasons, kept = answer.features, answer._reasons, answer._covariates
+    features, reasons, kept = _told_apart(answer.features), answer._reasons, answer._covariates
 
     def unless(reason: str | None, paragraphs: Any, subject: str = "This") -> list[str]:
         if reason:
@@ -190,7 +190,7 @@ def _model(answer: Any, features: Any, kept: str) -> list[str]:
 def feature_table(answer: Any, most: int) -> tuple[list[str], list[list[str]], str]:
     """A header, rows and a note: the signature, the necessary features, the `most` clearly
     associated of the rest, and the covariates."""
-    features, name = answer.features, FAMILIES[answer.family].effect_name
+    features, name = _told_apart(answer.features), FAMILIES[answer.family].effect_name
     features["stand_ins"] = np.bincount(
         answer._columns["stands_in_for"] + 1, minlength=len(features) + 1
     )[1:]
@@ -230,12 +230,29 @@ def _row(name: str, own: Any) -> list[str]:
     ]
 
 
+def stand_ins(answer: Any, most: int) -> dict[str, str]:
+    """For each member of the signature that has any, the `most` clearly associated."""
+    features, member = _told_apart(answer.features), answer._columns["stands_in_for"]
+    return {
+        features.index[j]: listed(_strongest(features[member == j]).index, most)
+        for j in np.unique(member[member >= 0])
+    }
+
+
 def listed(names: Iterable[Any], most: int = _MOST_NAMES) -> str:
     """As in "a, b and c"."""
     words = list(map(_plain, names))
     if len(words) > most:
         words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _told_apart(features: Any) -> Any:
+    """Several probes may bear one gene's name."""
+    names = enumerate(zip(features.index, features.index.duplicated(keep=False), strict=True))
+    return features.set_axis(
+        [f"{name} (feature {j + 1})" if repeats else name for j, (name, repeats) in names]
+    )
 
 
 def _strongest(features: Any) -> Any:

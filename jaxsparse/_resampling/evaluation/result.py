@@ -50,7 +50,8 @@ class Evaluation(Summarised):
         suggested_threshold: For two classes whose predictions vary, their mean; else NaN. It suits
             you if sensitivity and specificity matter equally, and is not tuned to the outcomes.
         log_rank_p_value: For survival, of the test that the risk groups fare alike; else NaN. With
-            groups, an order or weights, it is the larger of that and the robust score test's.
+            groups, an order or weights, it is the larger of that and the robust score test's,
+            which is referred to an F distribution.
     """
 
     family: str = dataclasses.field(metadata=STATIC)

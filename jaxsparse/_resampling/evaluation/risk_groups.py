@@ -92,13 +92,13 @@ def _log_rank(trials: Trials, boot: Bootstrap, members: np.ndarray) -> float:
     if not (degrees := np.linalg.matrix_rank(variance, tol=1e-9)):
         return np.nan
 
-    def p_value(variance: np.ndarray) -> float:
-        statistic = excess @ np.linalg.pinv(variance, 1e-10) @ excess / boot.widening**2
-        return float(scipy.special.chdtrc(degrees, statistic))
+    def statistic(variance: np.ndarray) -> float:
+        return excess @ np.linalg.pinv(variance, 1e-10) @ excess / boot.widening**2
 
+    plain = float(scipy.special.chdtrc(degrees, statistic(variance)))
     if boot.clusters is None and np.array_equal(boot.weight, counts):
-        return p_value(variance)
-    if boot.count(counts > 0, boot.clusters) <= degrees + 1e-6:
+        return plain
+    if (units := boot.count(counts > 0, boot.clusters)) <= degrees + 1e-6:
         return np.nan
     last = np.searchsorted(table.time, spells.stop, "right")
     first = 0 * last if spells.start is None else np.searchsorted(table.time, spells.start, "right")
@@ -112,4 +112,6 @@ def _log_rank(trials: Trials, boot: Bootstrap, members: np.ndarray) -> float:
         by_unit = residuals / np.sqrt(boot.copies)
     else:
         by_unit = np.stack([np.bincount(boot.clusters, own) for own in residuals])
-    return max(p_value(variance), p_value(by_unit @ by_unit.T))
+    # Against chi-squared, 20 groups of like rows would reject twice too often.
+    robust = scipy.special.fdtrc(degrees, units - degrees, statistic(by_unit @ by_unit.T) / degrees)
+    return max(plain, float(robust))
