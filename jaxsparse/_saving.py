@@ -114,10 +114,15 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
         )
     if is_traced(result):
         raise ValueError("save needs actual values, so call it outside jit and vmap")
+    write_result(result, path)
+
+
+def write_result(result: Any, path: str | os.PathLike[str], **entries: Any) -> None:
+    """`save`, with any further entries in the manifest."""
     arrays: dict[str, np.ndarray] = {}
     manifest = {"format": "jaxsparse", "version": VERSION, "written_by": __version__}
     manifest["result"] = _describe(result, "result", arrays)
-    write_archive(Path(os.path.expanduser(path)), manifest, arrays)
+    write_archive(Path(os.path.expanduser(path)), manifest | entries, arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._families import FAMILIES
+from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.spelling import warn_caller
@@ -142,6 +143,18 @@ def with_interval(value: float, low: float, high: float, form: str) -> str:
 def describe_p_value(p_value: float) -> str:
     """Two digits, and no more than an approximate test can bear."""
     return "undefined" if np.isnan(p_value) else "<0.001" if p_value < 1e-3 else f"{p_value:.2g}"
+
+
+def state_p_value(p_value: float) -> str:
+    """As a sentence has it."""
+    return "p < 0.001" if p_value < 1e-3 else f"p = {describe_p_value(p_value)}"
+
+
+def describe_key(key: Any, as_seed: str, as_data: str) -> str:
+    """One of two phrases, with the seed that the user gave or else the key's data in it."""
+    if not isinstance(key, jax.Array) and np.ndim(key) == 0:
+        return as_seed.format(key)
+    return as_data.format(np.asarray(jax.random.key_data(as_key(key))).tolist())
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

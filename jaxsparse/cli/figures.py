@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from jaxsparse import plot
 from jaxsparse._inputs.sparse import is_sparse
-from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
+from jaxsparse._resampling.evaluation.result import Evaluation
 from jaxsparse._resampling.study.clusters import filled_features
 from jaxsparse._resampling.study.result import Study, has_predictions, true_coef_of
 from jaxsparse.plot._data import MOST_FEATURES
+from jaxsparse.plot._evaluation import plots_of
 
 
 def draw_study(study: Study, X: Any, folder: Path) -> None:
@@ -35,13 +36,7 @@ def draw_study(study: Study, X: Any, folder: Path) -> None:
 
 def draw_evaluation(scores: Evaluation, folder: Path) -> None:
     """Likewise."""
-    plots = {
-        "thresholds": plot.thresholds,
-        "reliability": plot.reliability,
-        "curves": plot.risk_groups,
-    }
-    drawn = (plots[table] for table in plots if table in tables_of(scores))
-    _draw({draw.__name__: partial(draw, scores) for draw in drawn}, folder)
+    _draw({draw.__name__: partial(draw, scores) for draw in plots_of(scores)}, folder)
 
 
 def _draw(plots: Mapping[str, Callable[..., Any]], folder: Path) -> None:

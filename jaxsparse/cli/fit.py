@@ -20,8 +20,9 @@ from jaxsparse.cli.inputs import (
     progress,
     read_training,
     require_writable,
+    target_of,
 )
-from jaxsparse.cli.models import save_model, target_of
+from jaxsparse.cli.models import save_model
 
 
 def run(options: argparse.Namespace) -> None:
@@ -65,7 +66,7 @@ def run(options: argparse.Namespace) -> None:
         save_model(model, training, options, options.out)
         progress(f"Saved the model as {options.out}.")
     if options.json:
-        about = {"method": method, "target": target_of(training)}
+        about = {"method": method, "target": target_of(y)}
         about |= {"l1_ratio": mix, "class_weight": options.class_weight or None}
         print(json.dumps(about | describe(model) | {"converged": bool(converged)}, indent=2))
     else:

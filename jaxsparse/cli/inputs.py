@@ -130,11 +130,16 @@ def columns_apart(named: dict[str, list[str]], table: Table) -> dict[str, pd.Ser
     }
 
 
+def target_of(y: Any) -> str | None:
+    """The outcome's column, unless the file holds its outcome apart."""
+    return getattr(y.time if isinstance(y, Survival) else y, "name", None)
+
+
 def order_of(columns: dict[str, pd.Series], y: Any) -> pd.Series | None:
     """Each row's time, if `--order` is among the `columns_apart`."""
     if (column := columns.get("--order")) is None:
         return None
-    if column.name == getattr(y.time if isinstance(y, Survival) else y, "name", None):
+    if column.name == target_of(y):
         raise ValueError(
             f"--order is {column.name!r}, the --target; name the column that says when each row "
             "was collected"

@@ -4,21 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from jaxsparse._inputs.survival import Survival
 from jaxsparse._models.cv_fit import CVFit
 from jaxsparse._models.tuning import TunedPenalty
 from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._results.fit import SingleFit, with_layout
 from jaxsparse._results.report import is_batch
-from jaxsparse._runtime.archive import read_archive, write_archive
-from jaxsparse._saving import load, save
-from jaxsparse.cli.inputs import Training
-
-
-def target_of(training: Training) -> str | None:
-    """The outcome's column, unless the file holds its outcome apart."""
-    y = training.y
-    return getattr(y.time if isinstance(y, Survival) else y, "name", None)
+from jaxsparse._runtime.archive import read_archive
+from jaxsparse._saving import load, write_result
+from jaxsparse.cli.inputs import Training, target_of
 
 
 def save_model(
@@ -26,10 +19,8 @@ def save_model(
 ) -> None:
     """With all that `predict` and `evaluate` need to read new rows as the first were read."""
     flags = {name: getattr(options, name) for name in ("event", "start", "strata", "row_groups")}
-    flags |= {"target": target_of(training), "positive": options.event and options.positive}
-    save(with_layout(model, training.layout), path)
-    manifest, arrays = read_archive(path)
-    write_archive(path, manifest | {"flags": flags}, arrays)
+    flags |= {"target": target_of(training.y), "positive": options.event and options.positive}
+    write_result(with_layout(model, training.layout), path, flags=flags)
 
 
 def load_model(path: str) -> SingleFit:

@@ -5,15 +5,15 @@ from typing import Any
 
 from jaxsparse._resampling.analysis import wording
 from jaxsparse._resampling.analysis.result import Analysis, problems_of_analysis
-from jaxsparse._resampling.evaluation.result import Evaluation, printed_tables, tables_of
-from jaxsparse.plot._evaluation import reliability, risk_groups, thresholds
+from jaxsparse._resampling.evaluation.result import Evaluation, printed_tables
+from jaxsparse.plot._evaluation import plots_of, reliability, risk_groups, thresholds
 from jaxsparse.plot._page import picture, write_page
 
 _MOST_FEATURES, _MOST_STAND_INS = 15, 30
-_PLOTS = {
-    "curves": (risk_groups, "Kaplan-Meier curves of the held-out risk groups"),
-    "thresholds": (thresholds, "Sensitivity, specificity and precision by threshold"),
-    "reliability": (reliability, "Observed outcomes against held-out predictions"),
+_CAPTIONS = {
+    risk_groups: "Kaplan-Meier curves of the held-out risk groups",
+    thresholds: "Sensitivity, specificity and precision by threshold",
+    reliability: "Observed outcomes against held-out predictions",
 }
 
 
@@ -34,5 +34,4 @@ def write_answers(answer: Analysis, path: str | os.PathLike[str]) -> None:
 
 
 def _pictures(performance: Evaluation) -> list[tuple[Any, str]]:
-    drawn = (own for name, own in _PLOTS.items() if name in tables_of(performance))
-    return [(picture(draw, performance), words) for draw, words in drawn]
+    return [(picture(draw, performance), _CAPTIONS[draw]) for draw in plots_of(performance)]

@@ -1,6 +1,7 @@
 """Plots of an `Evaluation`."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxsparse._families import FAMILIES
 from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
-from jaxsparse._results.report import describe_p_value
+from jaxsparse._results.report import state_p_value
 from jaxsparse.plot._held_out import against_diagonal
 from jaxsparse.plot._style import (
     AS_TEXT,
@@ -29,6 +30,12 @@ _GROUPS = {
     "middle": Style("middle risk", "#009E73", "-.", ""),
     "high": Style("high risk", "#D55E00", "-", ""),
 }
+
+
+def plots_of(evaluation: Evaluation) -> list[Callable[..., Axes]]:
+    """Those that its family has the tables for."""
+    plots = {"curves": risk_groups, "thresholds": thresholds, "reliability": reliability}
+    return [draw for table, draw in plots.items() if table in tables_of(evaluation)]
 
 
 def risk_groups(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
@@ -54,9 +61,8 @@ def risk_groups(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
             _below_axis(ax, f"{count:,}", tick, line + 1, color=style.color, ha="center")
     _below_axis(ax, "rows at risk", first, 0, color=DARK, ha="center")
     ax.set(xticks=ticks, ylim=(0, 1.02), xlabel="time", ylabel="share without an event")
-    p_value = describe_p_value(float(evaluation.log_rank_p_value))
-    title = f"log-rank p {'< ' + p_value[1:] if p_value[0] == '<' else '= ' + p_value}"
-    title = title if np.isfinite(evaluation.log_rank_p_value) else "no log-rank test"
+    p_value = float(evaluation.log_rank_p_value)
+    title = f"log-rank {state_p_value(p_value)}" if np.isfinite(p_value) else "no log-rank test"
     ax.legend(fontsize="small", title=title, title_fontsize="small", loc="best")
     return ax
 

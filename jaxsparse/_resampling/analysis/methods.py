@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from jaxsparse import __version__
-from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Data
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
@@ -19,6 +18,7 @@ from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, 
 from jaxsparse._resampling.analysis.validation import OUTER_FOLDS, OuterFolds, Procedure
 from jaxsparse._resampling.analysis.wording import listed
 from jaxsparse._resampling.discoveries.periods import calendar_of
+from jaxsparse._results.report import describe_key
 
 
 def class_counts(data: Data) -> np.ndarray:
@@ -68,13 +68,10 @@ def describe_methods(
     feature_groups: Any,
 ) -> str:
     """Only of the questions that were answered."""
-    data, key = procedure.data, procedure.arguments["key"]
-    seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
-    is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
+    data, seed = procedure.data, describe_key(procedure.arguments["key"], "seed {}", "the key {}")
     run = (
         f"The analysis was run with analyze in jaxsparse {__version__} (JAX {jax.__version__}, "
-        f"{data.X.dtype.name}), with {f'seed {key}' if is_seed else f'the key {seed}'} and the "
-        f"{lasso.family.name} family"
+        f"{data.X.dtype.name}), with {seed} and the {lasso.family.name} family"
     )
     of_tests = [] if reasons.untested else _of_tests(data, procedure.kept.sum(), fdr)
     of_model = []

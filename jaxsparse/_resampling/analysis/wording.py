@@ -9,7 +9,7 @@ from jaxsparse._families import FAMILIES
 from jaxsparse._resampling.analysis.signature import LEVEL, LOSS_OF_A_STAND_IN, MOST_MEMBERS
 from jaxsparse._resampling.evaluation.scores import headline_of
 from jaxsparse._resampling.study.scores import SCORES
-from jaxsparse._results.report import describe_p_value
+from jaxsparse._results.report import describe_p_value, state_p_value
 
 _MOST_NAMES = 8
 # A family's plainest score, what it is called, and what it is without any skill.
@@ -45,7 +45,7 @@ def answers(answer: Any) -> dict[str, list[str]]:
 
 
 def _signal(answer: Any, features: Any, kept: str) -> list[str]:
-    beyond, p = f" beyond {kept}" * bool(kept), _p(answer.p_value)
+    beyond, p = f" beyond {kept}" * bool(kept), state_p_value(answer.p_value)
     if answer.p_value <= LEVEL:
         return [
             f"Together, the features were related to the outcome{beyond} (permutation test, {p})."
@@ -84,10 +84,8 @@ def _performance(answer: Any, features: Any, kept: str) -> list[str]:
         )
     if np.isfinite(p_value := float(performance.log_rank_p_value)):
         verdict = "differed" if p_value <= LEVEL else "did not clearly differ"
-        text += (
-            f" Groups by held-out risk {verdict} in survival ({_p(p_value)}, by a log-rank test "
-        )
-        text += "that allows for the model's having been learnt from these rows)."
+        text += f" Groups by held-out risk {verdict} in survival ({state_p_value(p_value)}, by a "
+        text += "log-rank test that allows for the model's having been learnt from these rows)."
     return [text]
 
 
@@ -99,7 +97,7 @@ def _added_value(answer: Any, features: Any, kept: str) -> list[str]:
     return [
         f"The model {verdict or 'did not clearly improve on'} one with {kept} alone: the "
         f"{'gain' if score.higher_is_better else 'fall'} in {score.label} was "
-        f"{_with_interval(gain[:3], '.2g', f'; {_p(gain.p_value)}')}."
+        f"{_with_interval(gain[:3], '.2g', f'; {state_p_value(gain.p_value)}')}."
     ]
 
 
@@ -119,7 +117,8 @@ def _signature(answer: Any, features: Any, kept: str) -> list[str]:
     if not len(members):
         return ["Signature: none, since no one feature stood out from all those that were tried."]
     steps = listed(
-        (f"{name} ({_p(p)})" for name, p in members["step_p_value"].items()), MOST_MEMBERS
+        (f"{name} ({state_p_value(p)})" for name, p in members["step_p_value"].items()),
+        MOST_MEMBERS,
     )
     text = f"Signature: {steps}."
     if len(members) > 1:
@@ -265,10 +264,6 @@ def _plain(name: Any) -> str:
 
 def _count(count: int, zero: str) -> str:
     return f"{count:,}" if count else zero
-
-
-def _p(p_value: float) -> str:
-    return "p < 0.001" if p_value < 1e-3 else f"p = {describe_p_value(p_value)}"
 
 
 def _number(value: float) -> str:

@@ -29,7 +29,7 @@ from jaxsparse._resampling.study.running import run_methods
 from jaxsparse._resampling.study.scores import method_result
 from jaxsparse._resampling.study.splits import SplitRule, Splits, given_splits
 from jaxsparse._results.held_out import StudyRows
-from jaxsparse._results.report import feature_labels, warn_of_problems
+from jaxsparse._results.report import describe_key, feature_labels, warn_of_problems
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.checkpoint import Checkpoint, flattened
 from jaxsparse._runtime.driver import require_concrete
@@ -290,8 +290,6 @@ def _describe_setup(
     data: Data, key: Any, are_given: bool, keep: Any, methods: dict[str, Model]
 ) -> str:
     """Sentences for a report, on what a study's other fields do not record."""
-    seed = np.asarray(jax.random.key_data(as_key(key))).tolist()
-    is_seed = not isinstance(key, jax.Array) and np.ndim(key) == 0
     sentences = ["The splits were supplied by the analyst"] * are_given
     sentences += [IN_TIME_ORDER] * (data.order is not None)
     if data.row_groups is not None:
@@ -316,7 +314,7 @@ def _describe_setup(
     sentences += [
         "The models had an offset, which counts towards their scores"
     ] * data.outcome.has_offset
-    sentences.append(f"The random seed was {key}" if is_seed else f"The random key was {seed}")
+    sentences.append(describe_key(key, "The random seed was {}", "The random key was {}"))
     sentences.append(
         f"It ran in jaxsparse {__version__}, on JAX {jax.__version__}, in {data.X.dtype}"
     )

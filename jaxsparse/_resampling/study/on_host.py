@@ -16,6 +16,7 @@ from jaxsparse._models.scikit import EstimatorModel
 from jaxsparse._numerics.status import Status
 from jaxsparse._resampling.study.splits import Splits
 from jaxsparse._runtime import cluster
+from jaxsparse._runtime.compiling import stage
 from jaxsparse._runtime.devices import Chunk
 
 # How near a prediction may come to a limit of its family, as in scikit-learn's log loss.
@@ -105,8 +106,6 @@ def _predict(
     return mean, time.perf_counter() - started
 
 
-def _test_scores(family: Family, test: Outcome, eta: jax.Array) -> dict[str, jax.Array]:
+@stage(static=["family"])
+def _scores(family: Family, test: Outcome, eta: jax.Array) -> dict[str, jax.Array]:
     return held_out_scores(family, family.observed(test), eta, jax.numpy.asarray(test.weight))
-
-
-_scores = jax.jit(_test_scores, static_argnums=0)
