@@ -15,6 +15,7 @@ import jaxsparse as js
 from benchmarks import analysis, promises, speed
 from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
+from benchmarks.outcomes import OUTCOMES
 from benchmarks.problems import Unavailable
 
 SIMULATIONS = {
@@ -25,7 +26,7 @@ SIMULATIONS = {
         "selection": (*promises.SELECTION, group_discoveries, ordered_discoveries),
     }.items()
 }
-PARTS = speed.PARTS | SIMULATIONS
+PARTS = speed.PARTS | {"outcomes": OUTCOMES} | SIMULATIONS
 
 
 def summary(rows):
@@ -76,7 +77,7 @@ def main():
     add("--jit", action="store_true", help="wide: time each call under jit too")
     add("--sets", type=int, default=200, help="simulations: data sets or splits in each row")
     options = parser.parse_args()
-    parts = options.parts or [part for part in speed.PARTS if part != "answers"]
+    parts = options.parts or [part for part in PARTS if part not in ("answers", *SIMULATIONS)]
     if unknown := set(parts) - set(PARTS):
         parser.error(f"no part {min(unknown)}; there are {', '.join(PARTS)}")
     if unknown := set(options.only or ()) - {name for part in parts for name in PARTS[part]}:

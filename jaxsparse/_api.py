@@ -5,6 +5,9 @@ from jaxsparse._datasets.irrepresentable import irrepresentable
 from jaxsparse._datasets.public import load_dataset
 from jaxsparse._datasets.simulate import Simulated, simulate, simulate_response
 from jaxsparse._explain import Explanation, explain
+from jaxsparse._families.family import Family
+from jaxsparse._families.gamma import Gamma
+from jaxsparse._families.huber import Huber
 from jaxsparse._inputs.survival import Survival
 from jaxsparse._models.cv import fit_cv
 from jaxsparse._models.cv_fit import CVFit
@@ -15,6 +18,7 @@ from jaxsparse._models.rvm import fit_rvm
 from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._models.tuning import TunedPenalty, tune_penalty
 from jaxsparse._numerics.status import ConvergenceWarning, Status
+from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._resampling.analysis.analyze import analyze
 from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._resampling.calibration import CalibratedFit, calibrate
@@ -34,13 +38,17 @@ __all__ = [
     "Analysis",
     "CVFit",
     "CalibratedFit",
+    "ConcavePenalty",
     "ConvergenceWarning",
     "Dataset",
     "Discoveries",
     "Evaluation",
     "Explanation",
+    "Family",
     "ForwardFit",
     "GLMFit",
+    "Gamma",
+    "Huber",
     "LearningCurve",
     "MethodResult",
     "PathFit",

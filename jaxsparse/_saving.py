@@ -4,6 +4,7 @@ A result is saved field by field. To rename, add or reinterpret a field is there
 format: raise `VERSION`, and have `load` upgrade the older manifests.
 """
 
+import copy
 import dataclasses
 import os
 from pathlib import Path
@@ -16,7 +17,11 @@ import numpy as np
 from jaxsparse import __version__
 from jaxsparse._families import FAMILIES
 from jaxsparse._families.family import Family
+from jaxsparse._families.gamma import Gamma
+from jaxsparse._families.huber import Huber
+from jaxsparse._families.multigaussian import MultiGaussian
 from jaxsparse._inputs.labels import Labels
+from jaxsparse._inputs.parts import Part, described, is_own
 from jaxsparse._inputs.schema import FileLayout, Schema
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._models.cv import CVModel
@@ -42,10 +47,10 @@ from jaxsparse._resampling.study.scores import MethodResult
 from jaxsparse._results.hazards import Hazards
 from jaxsparse._results.held_out import Predictions, StudyRows
 from jaxsparse._results.kept import KeptModel
-from jaxsparse._results.linear import ClassLinear, Linear
+from jaxsparse._results.linear import ClassLinear, Linear, VectorLinear
 from jaxsparse._runtime.archive import DAMAGE, read_archive, write_archive
 
-VERSION = 8
+VERSION = 9
 RESULTS = (
     GLMFit,
     PathFit,
@@ -64,13 +69,17 @@ RESULTS = (
     Analysis,
 )
 _PARTS = (
-    *(Linear, ClassLinear, Hazards, Labels, Schema, FileLayout),
+    *(Linear, VectorLinear, ClassLinear, Hazards, Labels, Schema, FileLayout),
     *(Predictions, StudyRows, Account, Recalibration, Reasons),
 )
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 _MODELS = {
     kind.name: kind
     for kind in (GLMModel, ConstrainedModel, CVModel, RVMModel, ForwardModel, TunedModel)
+}
+_FAMILIES = {
+    kind.__name__.lower(): kind
+    for kind in (*map(type, FAMILIES.values()), MultiGaussian, Gamma, Huber)
 }
 # Of each result that was saved without its model.
 _MODEL_OF = {"GLMFit": "glm", "PathFit": "glm", "CVFit": "cv", "RVMFit": "rvm"}
@@ -125,8 +134,17 @@ def write_result(result: Any, path: str | os.PathLike[str], **entries: Any) -> N
     write_archive(Path(os.path.expanduser(path)), manifest | entries, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+class _LacksCodeError(Exception):
+    """A file names an object of the user's that they have not passed."""
+
+
+def load(path: str | os.PathLike[str], *, family: Any = None, penalty: Any = None) -> Any:
     """Read a result that `save`, or `jaxsparse fit --out`, wrote. No code in the file is run.
+
+    Args:
+        path: The file's name.
+        family: If it was fitted with a `Family` of your own, that object again.
+        penalty: Likewise, a `ConcavePenalty`.
 
     Raises:
         ValueError: The file is damaged, is no saved result, or needs a newer jaxsparse.
@@ -137,9 +155,16 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"its format is {manifest['format']!r}")
         if manifest["version"] <= VERSION:
             _upgrade(manifest["result"], arrays, manifest["version"])
-            if not isinstance(result := _rebuild(manifest["result"], arrays), RESULTS):
+            result = _rebuild(manifest["result"], arrays, {"family": family, "penalty": penalty})
+            if not isinstance(result, RESULTS):
                 raise ValueError(f"it holds a {type(result).__name__}")
             return result
+    except _LacksCodeError as error:
+        role, made_with = error.args
+        raise ValueError(
+            f"{path} was fitted with the {role} {made_with}, and a file holds no code; in Python, "
+            f"pass that object again, as in load(path, {role}={made_with})"
+        ) from None
     except (*DAMAGE, AttributeError) as error:
         raise ValueError(
             f"{path} is damaged, or is no result that jaxsparse saved ({error})"
@@ -162,6 +187,9 @@ def _upgrade(entry: Any, arrays: dict[str, np.ndarray], version: int) -> None:
             _upgrade_version_1(entry["type"], entry["fields"], arrays)
         for item in entry["fields"].values():
             _upgrade(item, arrays, version)
+        family = entry["fields"].get("family")
+        if version < 9 and isinstance(family, str) and entry["type"] != "Analysis":
+            entry["fields"]["family"] = {"family": family}
         if version < 7 and entry["type"] in _MODEL_OF:
             _add_model(entry["type"], entry["fields"], arrays)
     for item in entry if isinstance(entry, list) else ():
@@ -210,8 +238,10 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         name = next((known for known, array in arrays.items() if array is value), name)
         arrays[name] = np.asarray(value)
         return {"array": name, "jax": isinstance(value, jax.Array)}
+    if isinstance(value, Part) and is_own(value):
+        return {"own": "family" if isinstance(value, Family) else "penalty", "as": described(value)}
     if isinstance(value, Family):
-        return {"family": value.name} | dataclasses.asdict(value)
+        return {"family": type(value).__name__.lower()} | vars(value)
     if isinstance(value, KeptModel):
         # No file holds code, so with an optimiser of the user's there is nothing to fit again.
         has_code = dict(value.constants).get("optimizer") is not None
@@ -231,7 +261,10 @@ def _describe(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     return value
 
 
-def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _rebuild(entry: Any, arrays: dict[str, np.ndarray], parts: dict[str, Any]) -> Any:
+    def rebuilt(inner: Any) -> Any:
+        return _rebuild(inner, arrays, parts)
+
     match entry:
         case {"array": name, "jax": on_device}:
             array = arrays[name]
@@ -240,19 +273,23 @@ def _rebuild(entry: Any, arrays: dict[str, np.ndarray]) -> Any:
             return jnp.asarray(array) if on_device and exact else array
         case {"family": name}:
             own = {field: value for field, value in entry.items() if field != "family"}
-            return dataclasses.replace(FAMILIES[name], **own)
+            return _FAMILIES[name](**own)
+        case {"own": role, "as": made_with}:
+            if not isinstance(parts[role], Part) or described(parts[role]) != made_with:
+                raise _LacksCodeError(role, made_with)
+            return copy.copy(parts[role])
         case {"model": name}:
-            parts = (_rebuild(entry[part], arrays) for part in ("arrays", "constants", "marks"))
-            return KeptModel(_MODELS[name], *parts)
+            fields = (rebuilt(entry[part]) for part in ("arrays", "constants", "marks"))
+            return KeptModel(_MODELS[name], *fields)
         case {"bytes": digits}:
             return bytes.fromhex(digits)
         case {"dict": items}:
-            return {key: _rebuild(item, arrays) for key, item in items.items()}
+            return {key: rebuilt(item) for key, item in items.items()}
         case {"type": name, "fields": fields}:
             names = (field.name for field in dataclasses.fields(_RECORDS[name]))
-            return _RECORDS[name](**{n: _rebuild(fields[n.lstrip("_")], arrays) for n in names})
+            return _RECORDS[name](**{n: rebuilt(fields[n.lstrip("_")]) for n in names})
         case list():
-            return tuple(_rebuild(item, arrays) for item in entry)
+            return tuple(rebuilt(item) for item in entry)
         case dict():
             raise ValueError(f"it has an unknown entry {list(entry)}")
     return entry

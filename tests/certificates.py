@@ -183,3 +183,21 @@ def assert_on_path(held_out, of_path, atol):
     """These predictions are those of one point of a path, whose points are on axis 1."""
     gaps = np.abs(np.moveaxis(np.asarray(of_path), 1, 0) - np.asarray(held_out))
     assert gaps.reshape(len(gaps), -1).max(axis=1).min() < atol
+
+
+def outcome_violations(X, Y, lambdas, intercept, coef, l1_ratio=1.0, sample_weight=None):
+    """For several outcomes on one support: each point's largest violation, and g0."""
+    X, Y, lambdas, intercept, coef = (
+        np.asarray(a, float) for a in (X, Y, lambdas, intercept, coef)
+    )
+    w = np.ones(len(Y)) if sample_weight is None else np.asarray(sample_weight, float)
+    w = w / w.sum()
+    sd = np.sqrt(w @ (X - w @ X) ** 2)
+    Z, lam = (X - w @ X) / np.where(sd > 0, sd, np.inf), lambdas[:, None, None]
+    residual, size = w * (intercept[..., None] + coef @ X.T - Y.T), coef * sd
+    norm = np.linalg.norm(size, axis=1, keepdims=True)
+    slope = (1 - l1_ratio) * size + l1_ratio * size / np.where(norm > 0, norm, 1)
+    pull = np.linalg.norm(residual @ Z + lam * slope, axis=1, keepdims=True)
+    worst = (pull - lam * l1_ratio * (norm == 0)).max(axis=(1, 2))
+    g0 = np.abs((w * (Y - w @ Y).T) @ Z).max()
+    return np.maximum(worst, np.abs(residual.sum(axis=2)).max(axis=1)), g0

@@ -74,7 +74,7 @@ reply <- list(
   version = as.character(packageVersion("glmnet"))
 )
 reply$deviance <- path[["deviance"]]
-if (is.null(folds) && is.null(entries) && !family %in% c("cox", "multinomial")) {
+if (is.null(folds) && is.null(entries) && !family %in% c("cox", "multinomial", "mgaussian")) {
   reply$intercept <- I(unname(path$a0))
   reply$coef <- unname(t(as.matrix(path$beta)))
 }

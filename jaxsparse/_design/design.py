@@ -88,7 +88,7 @@ class Columns(NamedTuple):
         models = (-1, *data.offset.shape[1:])
         return Predictor(
             (coef[:, 1:] / self.unit[None]).reshape(*models, len(self.unit)),
-            (coef[:, 0] + level + data.outcome.origin).reshape(models),
+            coef[:, 0].reshape(models) + level + data.outcome.origin,
             jnp.concatenate([data.origin, self.shift[None]]),
             jnp.sum(data.weight > 0, dtype=jnp.int32),
         )

@@ -50,11 +50,12 @@ class TwoClasses(Outcome):
 class Binomial(Family):
     """The logistic loss, for outcomes in [0, 1]."""
 
-    name = "binomial"
     link_name = "logit"
     effect_name = "odds ratio"
     outcome = TwoClasses
     limits = (0, 1)
+    has_dispersion = False
+    is_canonical = True
 
     def mean(self, eta: jax.Array) -> jax.Array:
         return jax.nn.sigmoid(eta)

@@ -273,11 +273,12 @@ class Cox(Family):
 
     ties: str = "efron"
 
-    name = "cox"
     link_name = "log"
     effect_name = "hazard ratio"
     outcome = TimesToEvent
     limits = (0, jnp.inf)
+    has_dispersion = False
+    is_canonical = True
     has_intercept = False
     joins_rows = True
     joint_loss = CoxLoss

@@ -66,8 +66,11 @@ class Loss:
         """For a single fit: the most deviance that the columns of each Newton `move` can remove.
 
         The move predicts means whose residuals are orthogonal to those columns. By duality, their
-        deviance from the present fit is the bound. It is infinite if no such means are possible.
+        deviance from the present fit is the bound. It is infinite if no such means are possible,
+        or if the link is not canonical.
         """
+        if not self.family.is_canonical:
+            return jnp.full(move.shape[:-1], jnp.inf, move.dtype)
         y, weight, eta = (jnp.broadcast_to(own, move.shape) for own in (self.y, self.weight, eta))
         means = self.family.mean(eta) + self.family.curvature(y, eta) * move
         possible = jnp.all(self.family.allows(means) | (weight == 0), axis=-1)
@@ -103,6 +106,8 @@ class Loss:
 
     def _weighted(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
         y, weight = (jnp.broadcast_to(field, eta.shape) for field in (self.y, self.weight))
+        if not self.family.is_canonical:  # which may overflow on a row that it ignores
+            eta = jnp.where(weight > 0, eta, 0)
         return weight * of_rows(y, eta)
 
     def _total(self, of_rows: Callable[..., jax.Array], eta: jax.Array) -> jax.Array:
@@ -130,6 +135,12 @@ def loss_of(rows: Outcome, weight: jax.Array, family: Family) -> Loss:
     return (family.joint_loss or Loss).of(rows, weight, family)
 
 
+def by_member(y: jax.Array, offset: jax.Array, weight: jax.Array) -> tuple[jax.Array, ...]:
+    """From (n, K) columns, and (fits, n) weights to (fits * K, n); or from (n,) to (K * n,)."""
+    fields = jnp.broadcast_arrays(y.T[None], offset.T[None], weight.reshape(-1, 1, len(y)))
+    return tuple(field.reshape((-1, len(y)) if weight.ndim == 2 else -1) for field in fields)
+
+
 def _follow_intercept(loss: Loss) -> jax.Array:
     def slope(intercept: jax.Array) -> jax.Array:
         return jnp.sum(loss.gradient(intercept[:, None] + loss.offset[None]), axis=1)
@@ -152,14 +163,19 @@ class _Interval(NamedTuple):
 @on_own_shard
 def _find_intercept(loss: Loss) -> jax.Array:
     """Newton's method in one dimension, with bisection as its safeguard."""
-    weight, offset = loss.weight, loss.offset
-    level = loss.family.link((dot if loss.y.ndim == 1 else weighted_sum)(weight, loss.y))
-    below = level - jnp.max(jnp.where(weight > 0, offset[None], -jnp.inf), axis=1)
-    above = level - jnp.min(jnp.where(weight > 0, offset[None], jnp.inf), axis=1)
-    resolution = 4 * jnp.finfo(level.dtype).eps * (jnp.abs(below) + jnp.abs(above))
+    weight, offset, family = loss.weight, loss.offset, loss.family
+    level = family.link((dot if loss.y.ndim == 1 else weighted_sum)(weight, loss.y))
+    # It lies among the intercepts that suit single rows; under a canonical link, the mean outcome.
+    suited = level[:, None] if family.is_canonical else jnp.atleast_2d(family.perfect(loss.y))
+    below = jnp.min(jnp.where(weight > 0, suited - offset[None], jnp.inf), axis=1)
+    above = jnp.max(jnp.where(weight > 0, suited - offset[None], -jnp.inf), axis=1)
+    eps = jnp.finfo(level.dtype).eps
 
     def unfinished(state: _Interval) -> jax.Array:
-        return jnp.any(state.change > resolution) & (state.steps < 60)
+        size = jnp.abs(below) + jnp.abs(above)
+        if not family.is_canonical:  # an outlier may lie at any distance
+            size = jnp.minimum(size, jnp.abs(state.intercept) + family.max_move)
+        return jnp.any(state.change > 4 * eps * size) & (state.steps < 100)
 
     def step(state: _Interval) -> _Interval:
         intercept, _, below, above, steps = state

@@ -61,8 +61,9 @@ def auc(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.
 
 def r2(family: Family, y: jax.Array, eta: jax.Array, weight: jax.Array) -> jax.Array:
     """The share of these rows' variance that the predictions explain; NaN if they have none."""
-    centred = y - y[jnp.argmax(weight)]  # exactly 0 if y is constant
-    variance = _mean((centred - _mean(centred, weight)) ** 2, weight)
+    centred = (y - y[jnp.argmax(weight)][None]).reshape(len(y), -1).T  # exactly 0 if y is constant
+    weights = weight[None]
+    variance = jnp.sum(_mean((centred - _mean(centred, weights)[:, None]) ** 2, weights))
     return jnp.where(variance > 0, 1 - mse(family, y, eta, weight) / variance, jnp.nan)
 
 

@@ -15,7 +15,7 @@ from jax import lax
 
 from jaxsparse._families.curvature import Curvature, JointCurvature
 from jaxsparse._families.family import Family
-from jaxsparse._families.loss import JointLoss
+from jaxsparse._families.loss import JointLoss, by_member
 from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.checks import Array, listing
 from jaxsparse._inputs.labels import Labels, encode_categories
@@ -119,11 +119,8 @@ class SoftmaxLoss(JointLoss):
 
     @classmethod
     def of(cls, rows: Outcome, weight: jax.Array, family: Any) -> "SoftmaxLoss":
-        n, count = len(rows.y), family.n_classes
-        y = (np.arange(count, dtype=rows.y.dtype)[:, None] == rows.y[None]).astype(weight.dtype)
-        fields = jnp.broadcast_arrays(y[None], rows.offset.T[None], weight.reshape(-1, 1, n))
-        marks, offset, weight = (f.reshape((-1, n) if weight.ndim == 2 else -1) for f in fields)
-        return cls(marks, offset, weight, family)
+        marks = rows.y[:, None] == np.arange(family.n_classes, dtype=rows.y.dtype)[None]
+        return cls(*by_member(marks.astype(weight.dtype), rows.offset, weight), family)
 
     def value(self, eta: jax.Array) -> jax.Array:
         own = jax.nn.log_softmax(self._split(self._where_counted(eta)), axis=-2)
@@ -228,11 +225,13 @@ class Multinomial(Family):
 
     n_classes: int = 0
 
-    name = "multinomial"
     link_name = "softmax"
     effect_name = "odds ratio"
     outcome = Categories
     limits = (0, 1)
+    has_dispersion = False
+    is_canonical = True
+    has_free_shift = True
     joint_loss = SoftmaxLoss
 
     @property

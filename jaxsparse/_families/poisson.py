@@ -59,11 +59,12 @@ class Counts(Outcome):
 class Poisson(Family):
     """Counts, or any outcome that is at least 0, with a logarithmic link."""
 
-    name = "poisson"
     link_name = "log"
     effect_name = "rate ratio"
     outcome = Counts
     limits = (0, math.inf)
+    has_dispersion = False
+    is_canonical = True
 
     def mean(self, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta)

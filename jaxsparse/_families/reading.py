@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsparse._families import FAMILIES
+from jaxsparse._families.choosing import accepted, as_family
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.cells import as_pandas
-from jaxsparse._inputs.checks import as_choice, as_flag
+from jaxsparse._inputs.checks import as_flag
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.order import with_order
 from jaxsparse._inputs.preparing import prepare_data, with_row_groups
@@ -48,7 +49,7 @@ def read_rows(
     reads: Collection[str] = (),
     /,
     *,
-    family: str = "binomial",
+    family: str | Family = "binomial",
     ties: str = "efron",
     sample_weight: Any = None,
     offset: Any = None,
@@ -58,7 +59,7 @@ def read_rows(
     **others: Any,
 ) -> tuple[Data, dict[str, Any]]:
     """The data; and the other arguments, with a checked `family` and `fit_intercept`."""
-    likelihood = FAMILIES[as_choice("family", family, FAMILIES)].with_ties(ties)
+    likelihood = as_family(family, y).with_ties(ties)
     # A loss without an intercept is the same for centred columns.
     fit_intercept = as_flag("fit_intercept", fit_intercept) or not likelihood.has_intercept
     data = prepare_data(
@@ -70,7 +71,7 @@ def read_rows(
         reads=reads,
     )
     checked = {"family": likelihood.suited_to(data.outcome), "fit_intercept": fit_intercept}
-    return data, others | checked
+    return accepted(data, likelihood), others | checked
 
 
 def read_on_host(

@@ -28,11 +28,11 @@ from jaxsparse._inputs.tracing import array_module, is_traced
 class Outcome(abc.ABC):
     """A pytree of all that belongs to a row, but for its features."""
 
-    y: Array  # (n,), as is `weight`: the user's, as numbers and less `origin`
-    weight: Array
+    y: Array  # (n,), or (n, m) for m outcomes: the user's, as numbers and less `origin`
+    weight: Array  # (n,)
     offset: Array  # in the shape of a linear predictor: (n,), or (n, K) for K classes
     origin: Array  # ()
-    labels: Labels | None = None  # of any classes
+    labels: Labels | None = None  # of any classes, or of several outcomes
     has_offset: bool = dataclasses.field(default=False, metadata={"static": True})
     # JAX takes two dataclasses with the same fields for one, and would mix up their programs.
     kind: type | None = dataclasses.field(default=None, metadata={"static": True})
@@ -101,8 +101,8 @@ class Outcome(abc.ABC):
 
     def is_valid(self) -> jax.Array:
         """What `encode` would have checked, had the values been concrete."""
-        rows = jnp.isfinite(self.y) & jnp.isfinite(self.weight) & (self.weight >= 0)
-        valid = jnp.all(rows) & jnp.all(jnp.isfinite(self.offset))
+        valid = jnp.all(jnp.isfinite(self.weight) & (self.weight >= 0))
+        valid &= jnp.all(jnp.isfinite(self.y)) & jnp.all(jnp.isfinite(self.offset))
         return valid & jnp.isfinite(jnp.sum(self.weight)) & (self.n_events() > 0)
 
     # Taking rows.
@@ -114,8 +114,9 @@ class Outcome(abc.ABC):
 
     def padded(self, n: int) -> Self:
         """What a solver reads, with weightless rows up to n."""
-        offset = padded(self.offset, n, *self.offset.shape[1:])
-        y, weight = padded(self.y, n), padded(self.weight, n)
+        y, weight, offset = (
+            padded(field, n, *field.shape[1:]) for field in (self.y, self.weight, self.offset)
+        )
         return dataclasses.replace(self, y=y, weight=weight, offset=offset)
 
     def counted(self) -> Self:
@@ -133,13 +134,19 @@ class Outcome(abc.ABC):
 
     # Stratifying and shuffling.
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether each row is of one of its `labels`."""
+        return self.labels is not None
+
     def essential_rows(self) -> Array:
         """A row of masks for each kind of row without which nothing can be fitted."""
         return self.y[None] > 0
 
     def essential_words(self) -> list[str]:
         """What follows "a row", for each of those kinds."""
-        return [f" of class {label!r}" for label in self.labels.classes] if self.labels else [""]
+        classes = self.labels.classes if self.labels and self.has_classes else ()
+        return [f" of class {label!r}" for label in classes] or [""]
 
     def n_events(self) -> Array:
         """The rows with weight of the scarcest essential kind: events, or the rarest class's."""
@@ -191,7 +198,7 @@ class Outcome(abc.ABC):
 
     def baseline(self) -> Array:
         """(n,) what `y` and its predictions lack of the user's."""
-        return np.zeros(len(self.y), self.y.dtype) + self.origin
+        return np.zeros(self.y.shape, self.y.dtype) + self.origin
 
     def identity(self) -> list[Array]:
         """What a checkpoint knows `y` by. It is part of that format."""
@@ -238,8 +245,8 @@ def as_offsets(offset: Any, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         require_length("offset", offsets, shape[0], "row")
     elif offsets.shape != shape:
         raise ValueError(
-            f"offset must have shape {shape}, with a column for each class, but its shape is "
-            f"{offsets.shape}"
+            f"offset must have shape {shape}, with a column for each class or outcome, but its "
+            f"shape is {offsets.shape}"
         )
     require_finite("offset", offsets)
     return offsets

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
@@ -92,7 +91,7 @@ def _search(task: Task) -> Solution:
         start = proximal_newton(on_slots(problem, kept), null, options.max_steps)[0]
     # At this lambda, which no penalty multiplies, the certificate asks for `tol`.
     start = start._replace(lam=problem.certificate.g0[0])
-    estimates_noise = options.family == GAUSSIAN
+    estimates_noise = options.family.has_dispersion
     rule = Rule(
         search.criterion,
         search.threshold,

@@ -24,12 +24,13 @@ from jaxsparse._inputs.spelling import setting, spelled
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import bar_references
 from jaxsparse._methods.adaptive import Adaptive
+from jaxsparse._methods.concave import MCP_PATH, SCAD_PATH, own_recipe
 from jaxsparse._methods.grouped import ACROSS_CLASSES, GROUPED, number_groups
 from jaxsparse._methods.relaxed import Relaxed
 from jaxsparse._methods.slope import SLOPE, weights_by_rank
 from jaxsparse._path.options import MAX_STEPS, PathOptions, is_sign_bound
 from jaxsparse._path.recipe import Gamma, Recipe
-from jaxsparse._penalties.concave import MCP, SCAD
+from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._runtime.policy import as_budget
 
 PENALTIES: dict[str, Recipe] = {
@@ -38,8 +39,8 @@ PENALTIES: dict[str, Recipe] = {
         Recipe("lasso"),
         Relaxed("relaxed", Gamma(0.0, lambda g: (g >= 0) & (g <= 1), "within [0, 1]")),
         Adaptive("adaptive", Gamma(1.0, lambda g: (g > 0) & (g <= 4), "above 0 and at most 4")),
-        Recipe("scad", Gamma(3.7, lambda g: (g > 2) & (g < np.inf), "above 2 and finite"), SCAD),
-        Recipe("mcp", Gamma(3.0, lambda g: (g > 1) & (g < np.inf), "above 1 and finite"), MCP),
+        SCAD_PATH,
+        MCP_PATH,
         SLOPE,
     )
 }
@@ -61,7 +62,7 @@ def check_options(
     family: Family,
     fit_intercept: bool,
     *,
-    penalty: str = "lasso",
+    penalty: str | ConcavePenalty = "lasso",
     gamma: Any = None,
     l1_ratio: Any = 1.0,
     feature_groups: Any = None,
@@ -95,7 +96,7 @@ def check_options(
         penalty_factor = xp.where(np.isin(np.arange(p), kept), 0, factor)
     penalty_factor = bar_references(data, penalty_factor, fit_intercept)
     lower, upper = -np.inf if lower is None else lower, np.inf if upper is None else upper
-    recipe = PENALTIES[as_choice("penalty", penalty, PENALTIES)]
+    recipe = as_recipe(penalty)
     if gamma is not None and not recipe.has_gamma:
         shaped = ", ".join(name for name, other in PENALTIES.items() if other.has_gamma)
         raise ValueError(f"gamma applies only to the penalties {shaped}")
@@ -116,8 +117,9 @@ def check_options(
         screen = jnp.reshape(screen, ()).astype(np.int32)
     elif screen is not None:
         screen = np.int32(min(as_count("screen", screen, 1), p))
-    if as_flag("grouped", grouped) or feature_groups is not None:
-        recipe = _group_recipe(family, penalty, grouped)
+    grouped = as_flag("grouped", grouped) or family.shares_support
+    if grouped or feature_groups is not None:
+        recipe = _group_recipe(family, recipe.name, grouped)
         feature_groups = None if feature_groups is None else number_groups(feature_groups, data)
         gamma = as_scalar("within_groups", within_groups, dtype, *recipe.gamma[1:])
     else:
@@ -126,11 +128,13 @@ def check_options(
         default, allows, rule = recipe.gamma
         gamma = default if gamma is None else gamma
         gamma = as_scalar("gamma", gamma, dtype, allows, f"{rule} for penalty={penalty!r}")
+        recipe.check(gamma)
     if recipe is SLOPE:
         slope_weights = weights_by_rank(slope_weights, gamma, p)
         as_scalar("l1_ratio", l1_ratio, dtype, lambda ratio: ratio == 1, "1 for penalty='slope'")
     if not recipe.kind.is_separable:
-        cause = {SLOPE: "penalty='slope'", GROUPED: "feature_groups"}.get(recipe, "grouped=True")
+        together = "several outcomes" if family.shares_support else "grouped=True"
+        cause = {SLOPE: "penalty='slope'", GROUPED: "feature_groups"}.get(recipe, together)
         for name, bound in (("lower", lower), ("upper", upper)):
             require(name, bound, is_sign_bound, f"0 or infinite with {cause}")
     has_unpenalised = penalty_factor is not None and (
@@ -157,8 +161,22 @@ def check_options(
     )
 
 
+def as_recipe(penalty: Any) -> Recipe:
+    """From a name, or an object of the user's."""
+    if isinstance(penalty, str):
+        return PENALTIES[as_choice("penalty", penalty, PENALTIES)]
+    if (recipe := own_recipe(penalty)).name in (*PENALTIES, GROUPED.name, ACROSS_CLASSES.name):
+        raise ValueError(f"{type(penalty).__name__} needs a name other than {recipe.name!r}")
+    return recipe
+
+
 def _group_recipe(family: Family, penalty: str, grouped: bool) -> Recipe:
-    if grouped and family.n_members == 1:
+    if family.shares_support and penalty != "lasso":
+        raise ValueError(
+            f"several outcomes share their support through the lasso, not through {penalty!r}; "
+            "for a fit to each on its own, use fit_many"
+        )
+    if grouped and not (family.has_free_shift or family.shares_support):
         raise ValueError(f"{spelled('grouped')} applies only to {setting('family', 'multinomial')}")
     if penalty != "lasso":
         raise ValueError(f"{spelled('feature_groups')} applies to the lasso, not to {penalty!r}")

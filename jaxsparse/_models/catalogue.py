@@ -10,7 +10,7 @@ import numpy as np
 from jaxsparse._inputs.checks import as_choice
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
-from jaxsparse._methods.options import check_options, require_known
+from jaxsparse._methods.options import as_recipe, check_options, require_known
 from jaxsparse._methods.slope import SLOPE
 from jaxsparse._models.again import is_fit, model_of
 from jaxsparse._models.cv import CVModel
@@ -20,6 +20,7 @@ from jaxsparse._models.own import OwnModel
 from jaxsparse._models.path import GLMModel
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._models.scikit import EstimatorModel, is_estimator, last_step
+from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._results.fit import reading_of, require_same_features
 
 _STOPPING = ("tol", "max_steps")
@@ -122,16 +123,18 @@ def named_methods(methods: Any) -> dict[str, Any]:
 
 
 def _is_listable(method: Any) -> bool:
-    return isinstance(method, str) or is_fit(method) or is_estimator(method)
+    return isinstance(method, str | ConcavePenalty) or is_fit(method) or is_estimator(method)
 
 
 def _name_of(result: Any) -> str:
+    if isinstance(result, ConcavePenalty):
+        return result.name
     if is_estimator(result):
         return getattr(result, "__name__", type(last_step(result)).__name__)
     kind, arguments = model_of(result)
     if kind not in (CVModel, GLMModel):
         return kind.name
-    name, share = arguments.get("penalty", "lasso"), arguments.get("l1_ratio", 1)
+    name, share = as_recipe(arguments.get("penalty", "lasso")).name, arguments.get("l1_ratio", 1)
     return name if name != "lasso" or share == 1 else "elastic_net" if share else "ridge"
 
 
@@ -183,6 +186,8 @@ def _model(name: str, description: Any, shared: Shared) -> tuple[Data, Model]:
             pass
         case Mapping() as own:
             kind = name
+        case ConcavePenalty():
+            return shared.data, _penalised(shared, {}, penalty=description)
         case function if callable(function):
             family = shared.options["family"]
             return OwnModel.checked(

@@ -225,7 +225,7 @@ class CVModel(Model):
     def _folds(self, data: Data) -> Folds:
         """In an eager call, padded as the rows will be."""
         numbers, _ = prepare_folds(data, self.key, self.n_folds, self.n_repeats, self.folds)
-        stratified = self.folds is None and data.order is None and data.labels is not None
+        stratified = self.folds is None and data.order is None and data.outcome.has_classes
         folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified, data.order)
         require_a_score(data, folds)
         plan = self._plan(data.X.shape, folds.count)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.forking import require_own_process
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv_choice import Pick, separation
@@ -143,7 +142,7 @@ class CVFit(Composite):
         A row of weight 0 has NaN, as have those of the first window with `order`. K classes add a
         last axis. For Cox's model, the risk is relative to that of the fold's mean training row.
         """
-        return self._recorded.mean(FAMILIES[self.family])
+        return self._recorded.mean(self.path._family)
 
     @property
     def brier(self) -> np.ndarray:
@@ -171,7 +170,7 @@ class CVFit(Composite):
         return self._predictions
 
     def _held_out_rows(self) -> HeldOutRows:
-        return self._recorded.rows(FAMILIES[self.family])
+        return self._recorded.rows(self.path._family)
 
     @property
     def converged(self) -> jax.Array:

@@ -217,7 +217,7 @@ def require_enough_rows(data: Data, n_folds: int) -> None:
         raise ValueError(f"there are only {count} {noun}s with weight, too few for {n_folds} folds")
     if is_traced(data.y) or not known:
         return
-    if data.labels is not None:
+    if data.outcome.has_classes:
         require_whole_classes(
             data, f"to stratify the folds (or use {setting('family', 'gaussian')})"
         )

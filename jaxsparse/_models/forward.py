@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families.choosing import require_one_outcome
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import Array, require_memory
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
@@ -64,7 +66,7 @@ def fit_forward(
     X: Any,
     y: Any,
     *,
-    family: str = "binomial",
+    family: str | Family = "binomial",
     ties: str = "efron",
     threshold: Any = 0.05,
     criterion: str = "search",
@@ -86,8 +88,8 @@ def fit_forward(
         y: (n,) outcomes.
         family: As in `fit_path`. A feature enters for all of K classes, with K - 1 degrees of
             freedom. For Cox's model, BIC counts the events.
-        threshold: The p-value below which a feature enters: of the F test for "gaussian", and
-            else of the likelihood-ratio test.
+        threshold: The p-value below which a feature enters: of the F test for "gaussian" or any
+            family with a dispersion, and else of the likelihood-ratio test.
         criterion: "search" divides `threshold` among the features that could enter, and has a test
             against shuffles confirm each, so it bounds the chance of selecting anything from noise.
             "test" applies it to each, and so admits noise where they are many. "aic", "bic" and
@@ -132,6 +134,7 @@ class ForwardModel(Model):
         keep: Any = None,
         **given: Any,
     ) -> tuple[Data, Self]:
+        require_one_outcome(given["family"], "forward selection")
         data, keep = blank_references(data, keep, given["fit_intercept"])
         search = ForwardOptions.checked(data, threshold, criterion, max_features, keep)
         return data, cls(check_options(data, **given), search)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._design.design import Predictor
+from jaxsparse._families.choosing import as_argument
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
 from jaxsparse._models.model import STATIC, Account, Cost, Fitted, Model, fitted_of, single_fit
@@ -74,8 +75,8 @@ class OwnModel(Model):
         result = dataclasses.replace(self, key=key).fit(train)
         classes, p, dtype = train.offset.shape[1:], train.X.shape[1], train.X.dtype
         if isinstance(fit := single_fit(result), SingleFit) and not is_batch(fit):
-            if fit.family != self.family.name:
-                raise ValueError(f"a method fits family {fit.family!r}, not {self.family.name!r}")
+            if (own := as_argument(fit._family)) != (wanted := as_argument(self.family)):
+                raise ValueError(f"a method fits family {own!r}, not {wanted!r}")
             if fit.coef.shape[-1] == p:
                 return fitted_of(result)
         shapes = [(*classes, p), classes]

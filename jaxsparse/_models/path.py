@@ -6,6 +6,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxsparse._families.choosing import require_one_outcome
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.buckets import bucket
 from jaxsparse._inputs.checks import Array, as_choice, as_scalar, require_memory
 from jaxsparse._inputs.data import Data
@@ -24,6 +26,7 @@ from jaxsparse._path.grid import Grid, prepare_grid, single_lambda
 from jaxsparse._path.options import MAX_STEPS, PathOptions
 from jaxsparse._path.pipeline import Estimate
 from jaxsparse._path.plan import Plan, general_bytes, plan_path
+from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._results.kept import KeptModel
 
 
@@ -32,9 +35,9 @@ def fit_path(
     X: Any,
     y: Any,
     *,
-    family: str = "binomial",
+    family: str | Family = "binomial",
     ties: str = "efron",
-    penalty: str = "lasso",
+    penalty: str | ConcavePenalty = "lasso",
     gamma: Any = None,
     l1_ratio: Any = 1.0,
     feature_groups: Any = None,
@@ -73,11 +76,15 @@ def fit_path(
             frame. A JAX array whose columns are divided among devices stays so.
         y: (n,) outcomes. For "binomial": two distinct labels, or proportions within [0, 1].
             For "multinomial": labels, or (n, K) indicators, which a traced `y` must be. For
-            "cox": a `Survival`, or a record array of scikit-survival.
-        family: "binomial", "multinomial", "gaussian", "poisson" or "cox".
+            "cox": a `Survival`, or a record array of scikit-survival. For "gaussian" it may be
+            (n, m): the outcomes then share one support, and the penalty is on each feature's
+            Euclidean norm over them.
+        family: "binomial", "multinomial", "gaussian", "poisson" or "cox"; or an object: `Gamma`,
+            `Huber`, or a `Family` of your own.
         ties: For "cox": "efron" or "breslow".
         penalty: "lasso"; or, to shrink the selected features less, "relaxed", "adaptive", "scad"
             or "mcp"; or "slope", which asks more of the first features to enter than of the last.
+            Or a `ConcavePenalty` of your own.
         gamma: For "relaxed", the lasso's weight in a blend with the unpenalised refit (0). For
             "adaptive", the power of the weights (1). For "scad" (3.7) and "mcp" (3), the size in
             lambdas from which a coefficient is not shrunk. For "slope", the false discovery rate
@@ -94,7 +101,7 @@ def fit_path(
         lambda_min_ratio: The grid's last lambda over its first. By default it is 1e-4, or 0.01
             where the features outnumber the rows, the rarest class's rows, or half of the events.
         sample_weight: (n,) weights. A row of weight 0 has no effect at all.
-        offset: (n,) known part of the linear predictor; (n, K) for K classes.
+        offset: (n,) known part of the linear predictor; (n, K) for K classes or outcomes.
         penalty_factor: (p,) factors, used as given. 0 leaves a column unpenalised, and infinity
             keeps it out.
         keep: Features to leave unpenalised, whatever their factor: names, positions or a boolean
@@ -260,6 +267,8 @@ class GLMModel(PathModel):
         arguments |= {"lam": result.lam} if isinstance(result, GLMFit) else {}
         if penalty in (GROUPED.name, ACROSS_CLASSES.name):
             return arguments | {"within_groups": gamma, "grouped": penalty == ACROSS_CLASSES.name}
+        if "penalty" in arguments:  # the user's own
+            return arguments | {"gamma": gamma}
         if (weights := arguments.get("slope_weights")) is not None:
             usual = weights_by_rank(None, jax.device_get(gamma), len(weights))
             if is_traced(weights, usual) or not np.allclose(weights, usual, rtol=1e-5):
@@ -289,6 +298,7 @@ class ConstrainedModel(Model):
         if refused := given.keys() & others:
             raise ValueError(f"fit_constrained takes no {min(refused)}")
         require_known(given, without=(*others, "penalty"))
+        require_one_outcome(given["family"], "fit_constrained")
         l1_ratio = float(as_choice("penalty", penalty, ("lasso", "ridge")) == "lasso")
         t = as_scalar("t", t, data.X.dtype, lambda t: t >= 0, "non-negative")
         return data, cls(check_options(data, l1_ratio=l1_ratio, **given), Budget(t), penalty)
@@ -327,7 +337,8 @@ def keep_options(options: PathOptions, is_tuned: bool = False) -> KeptModel:
     arrays["penalty_factor"] = (
         np.ones(len(options.lower), options.tol.dtype) if factor is None else factor
     )
-    return KeptModel.of(GLMModel, arrays).marked(is_tuned=np.bool_(is_tuned))
+    own = {"penalty": options.recipe.own_object} if options.recipe.own_object else {}
+    return KeptModel.of(GLMModel, arrays, **own).marked(is_tuned=np.bool_(is_tuned))
 
 
 def cost_of_plan(plan: Plan, options: PathOptions, n_lambdas: int, n_fits: int = 1) -> Cost:
@@ -364,6 +375,7 @@ def describe_options(options: PathOptions, mixes: Array | None = None) -> tuple[
     """The name of such a method in a study, and a phrase for it."""
     share = float(options.l1_ratio if mixes is None else np.mean(mixes))
     kind, details = options.recipe.name, []
+    kind = "lasso" if options.family.shares_support else kind  # which they have no other form of
     if (share < 1 and kind == "lasso") or (share == 0 and kind in ("group", "grouped")):
         kind = "elastic_net" if share else "ridge"
     if mixes is not None:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.checks import as_flag, as_key, require_memory
 from jaxsparse._inputs.data import Data
@@ -28,7 +29,7 @@ def fit_rvm(
     X: Any,
     y: Any,
     *,
-    family: str = "binomial",
+    family: str | Family = "binomial",
     ties: str = "efron",
     sample_weight: Any = None,
     offset: Any = None,

@@ -111,12 +111,14 @@ class RVMFit(SingleFit):
             return _mean_softmax(self._slot_values(X), self._slots, *self._spread[:2], eta)
         if self._family == BINOMIAL:
             return _mean_probability(eta, self.predict_std(X))
-        mean = super().predict(X, offset)
-        return (
-            mean * jnp.exp(self.predict_std(X) ** 2 / 2)
-            if self._family.link_name == "log"
-            else mean
-        )
+        deviation = self.predict_std(X)
+        if self._family.link_name == "log":
+            return super().predict(X, offset) * jnp.exp(deviation**2 / 2)
+        if self._family.link_name == "identity":
+            return super().predict(X, offset)
+        nodes, weights = (own.astype(eta.dtype) for own in np.polynomial.hermite_e.hermegauss(96))
+        means = jax.vmap(lambda node: self._family.mean(eta + node * deviation), 0, -1)(nodes)
+        return dot(means, jnp.asarray(weights / weights.sum()))
 
     def predict_std(self, X: Any, *, allow_unseen: bool = False) -> jax.Array:
         """The linear predictor's posterior deviation, (n,): with the intercept, without noise.

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxsparse._families.choosing import require_one_outcome
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.cells import as_pandas, holds_numbers, is_frame
 from jaxsparse._inputs.data import Data
@@ -61,7 +62,8 @@ class EstimatorModel(Model):
             )
         if isinstance(estimator, type):
             raise ValueError(f"method {name!r} is a class; pass {estimator.__name__}() instead")
-        _require_predictions(name, estimator, family, has_classes=data.labels is not None)
+        require_one_outcome(family, "a scikit-learn estimator in a study")
+        _require_predictions(name, estimator, family, has_classes=data.outcome.has_classes)
         if data.outcome.has_offset:
             raise ValueError(f"method {name!r} is a scikit-learn estimator, which takes no offset")
         keyword = None if np.isin(data.weight, (0, 1)).all() else _weight_keyword(name, estimator)
@@ -90,7 +92,7 @@ class EstimatorModel(Model):
             shares = np.asarray(fitted.predict_proba(X), float)[:, columns]
             return shares[:, 1] if train.outcome.is_binary else shares
         predicted = np.asarray(fitted.predict(X), float).reshape(len(test))
-        if train.outcome.has_units:  # `baseline` is rounded, so find the origin again
+        if self.family.depends_on_residual:  # `baseline` is rounded, so find the origin again
             return predicted - np.median((self.y - train.y)[train.weight > 0])
         if self.family.has_intercept:
             return predicted
@@ -200,7 +202,7 @@ def _features(X: Any, fills_gaps: bool) -> Any:
 
 def _outcomes(y: Any, data: Data) -> Any:
     """The user's own labels or numbers; or times to an event, as scikit-survival takes them."""
-    if data.labels is not None:
+    if data.outcome.has_classes:
         return np.array(data.labels.classes)[data.y.astype(int)]
     if not isinstance(data.outcome.as_argument(), Survival):
         return np.where(data.weight > 0, np.asarray(as_pandas(y), object).ravel(), 0).astype(float)

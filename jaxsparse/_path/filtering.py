@@ -19,7 +19,9 @@ def filtered(problem: Problem, start: Point, k: jax.Array) -> Problem:
     """With all penalised features held at 0 but the k of largest score at `start`."""
     fixed, gradient = lax.stop_gradient((problem, start.gradient))
     score = Penalty.pull(fixed.penalty, gradient) * fixed.X.inverse_scale
-    if problem.n_classes > 1:  # the variance between classes, as in the F test
+    if fixed.loss.family.shares_support:
+        score = fixed.penalty.size(score)
+    elif problem.n_classes > 1:  # the variance between classes, as in the F test
         share = weighted_sum(fixed.loss.weight, fixed.loss.y)
         score = problem.total(divide_or_zero(score**2, share[:, None]))
     penalised = fixed.penalty.lasso > 0

@@ -63,8 +63,10 @@ class PathOptions:
         """What a checkpoint records. These names are part of its format."""
         rare = {"feature_groups": self.feature_groups, "slope_weights": self.slope_weights}
         rare["screen"] = self.screen
-        rare["ties"] = getattr(self.family, "ties", None)
-        return {name: value for name, value in rare.items() if value is not None} | {
+        return {
+            **{name: value for name, value in rare.items() if value is not None},
+            **self.recipe.settings(),
+            **self.family.settings(),
             "l1_ratio": self.l1_ratio,
             "gamma": self.gamma,
             "penalty_factor": self.penalty_factor,
@@ -72,8 +74,6 @@ class PathOptions:
             "upper": self.upper,
             "tol": self.tol,
             "max_steps": self.max_steps,
-            "penalty": self.recipe.name,
-            "family": self.family.name,
             "fit_intercept": bool(self.fit_intercept),
             "standardize": bool(self.standardize),
             "max_features": self.max_features,

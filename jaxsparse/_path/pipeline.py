@@ -134,7 +134,7 @@ def estimate(solver: Solver, data: Data, options: PathOptions, request: Any) -> 
 @stage()
 def set_up(data: Data, options: PathOptions, request: Any) -> tuple[Task, jax.Array]:
     """A solver's task, and the level that its outcome has lost."""
-    assert data.y.shape == data.weight.shape
+    assert data.y.shape[:1] == data.weight.shape
     assert data.X.shape == (len(data.offset), len(options.lower))
     columns = make_columns(data, options.fit_intercept)
     valid = data.is_valid() & options.is_valid() & request.is_valid(data)

@@ -10,7 +10,6 @@ from jax import lax
 from jaxsparse._design.centred import Centred
 from jaxsparse._design.dense import typical_row
 from jaxsparse._design.design import Columns, Moments
-from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._families.loss import Loss, loss_of
 from jaxsparse._inputs.data import Data
 from jaxsparse._numerics.linalg import divide_or_zero
@@ -24,13 +23,14 @@ from jaxsparse._penalties.penalty import Penalty
 def recentred_outcome(data: Data, options: PathOptions) -> tuple[Data, jax.Array]:
     """The rows as the solver reads them, and what the intercept must get back.
 
-    Least squares depends on the level of neither `y` nor the offset, which would only cost the
-    residuals their digits.
+    A loss of the residual depends on the level of neither `y` nor the offset, which would only cost
+    it digits.
     """
     rows = data.without_matrix()
-    if options.family != GAUSSIAN:
+    if not options.family.depends_on_residual:
         return rows, jnp.zeros((), data.y.dtype)
-    level = jnp.where(options.fit_intercept, typical_row(rows.y - rows.offset, rows.weight), 0)
+    level = typical_row(rows.y - rows.offset, rows.weight).reshape(jnp.shape(rows.outcome.origin))
+    level = jnp.where(options.fit_intercept, level, 0)
     y, offset = rows.y - rows.offset - level, jnp.zeros_like(rows.offset)
     return rows.with_outcome(y=y, offset=offset), level
 
@@ -94,7 +94,7 @@ def _standardise(
 
     usable = X.inverse_scale > 0
     lasso = jnp.where(usable, factor, 0) * scale
-    penalty = options.recipe.kind.of(
+    penalty = options.recipe.penalty(
         options.structure,
         options.family.n_members,
         scale=scale,

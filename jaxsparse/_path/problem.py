@@ -64,7 +64,9 @@ class Problem(NamedTuple):
 
     def settled(self, coef: jax.Array) -> jax.Array:
         """As in `Penalty`."""
-        return self.penalty.settled(coef, self.n_classes)
+        return (
+            self.penalty.settled(coef, self.n_classes) if self.loss.family.has_free_shift else coef
+        )
 
     def n_selected(self, coef: jax.Array) -> jax.Array:
         """The features in each member's fit, (G,)."""

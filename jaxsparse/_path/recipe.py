@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 
@@ -42,6 +42,22 @@ class Recipe:
     def has_gamma(self) -> bool:
         """Whether the user may set it."""
         return self.gamma is not _NO_GAMMA
+
+    @property
+    def own_object(self) -> Any:
+        """What the user passed as `penalty`, if that was no name."""
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint records. These names are part of its format."""
+        return {"penalty": self.name}
+
+    def check(self, gamma: Array) -> None:
+        """Refuse a penalty that its solver could not certify."""
+
+    def penalty(self, structure: Array | None, n_classes: int, **fields: Any) -> Penalty:
+        """As in `Penalty.of`."""
+        return self.kind.of(structure, n_classes, **fields)
 
     def adapt(
         self, problem: Problem, start: Point, control: Control, rows: Data, valid: jax.Array

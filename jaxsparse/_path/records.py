@@ -87,7 +87,7 @@ class End(NamedTuple):
         n = jnp.sum(loss.weight > 0, axis=1).astype(pull.dtype)
         gain = n * divide_or_zero(pull**2, jnp.sum(loss.curvature(last.eta), axis=1))
         has_units = loss.family.outcome.has_units
-        dispersion = loss.deviance(last.eta) if has_units else jnp.ones_like(gain)
+        dispersion = problem.worst(loss.deviance(last.eta)) if has_units else jnp.ones_like(gain)
         return cls(gain, dispersion, pull > 2 * problem.certificate.threshold(last.lam))
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
+from jaxsparse._families.choosing import require_one_outcome
 from jaxsparse._families.cox import Baseline
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
@@ -159,6 +160,7 @@ def calibrate(
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         fit = function(X, y, sample_weight=weights, **options)
     model = _one_model(fit)
+    require_one_outcome(model._family, "calibrate")
     if offset is None and linear_of(model).has_offset:
         raise ValueError("offset is needed to calibrate, because the fit had one")
     rows = {"sample_weight": sample_weight, "offset": offset}

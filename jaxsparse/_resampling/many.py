@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsparse._families import FAMILIES
+from jaxsparse._families.choosing import as_family
 from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.cells import as_pandas, is_frame
 from jaxsparse._inputs.checks import as_choice, as_numbers, require_memory
@@ -150,7 +150,7 @@ def _read(
     common: dict[str, Any] = {
         name: reading[name] for name in ("fit_intercept", "missing") if name in reading
     }
-    if reading.get("family") in FAMILIES and not FAMILIES[reading["family"]].has_intercept:
+    if not as_family(reading.get("family", "binomial")).has_intercept:
         common["fit_intercept"] = True
     # A quantity stands in while X and the weights are read.
     common |= {"family": "gaussian", "sample_weight": options.pop("sample_weight", None)}

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._families.reading import read_on_host
 from jaxsparse._inputs.checks import Array, as_count, as_key
@@ -28,7 +29,7 @@ from jaxsparse._models.folds import Folds, check_metric, draw_folds, prepare_fol
 from jaxsparse._models.model import Model
 from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._resampling.fingerprint import of_data, require_same_everywhere
-from jaxsparse._results.report import Summarised, describe_outcome, spread, warn_of_problems
+from jaxsparse._results.report import OfFamily, describe_outcome, spread, warn_of_problems
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.driver import drive, require_concrete
 from jaxsparse._runtime.policy import as_budget
@@ -39,7 +40,7 @@ _ROUNDINGS = 16
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class PermutationTest(Summarised):
+class PermutationTest(OfFamily):
     """A method's cross-validated score, among those that it gets on shuffled outcomes.
 
     Attributes:
@@ -47,7 +48,6 @@ class PermutationTest(Summarised):
         n_steps: Likewise, the solver's steps over the folds.
         method: What was tested.
         metric: The score's name.
-        family: The name of the likelihood.
         feature_names: The features' names, (p,), if X was a data frame.
     """
 
@@ -57,7 +57,7 @@ class PermutationTest(Summarised):
     _labels: Labels | None
     method: str = dataclasses.field(metadata={"static": True})
     metric: str = dataclasses.field(metadata={"static": True})
-    family: str = dataclasses.field(metadata={"static": True})
+    _family: Family = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
 
     @property
@@ -108,7 +108,7 @@ class PermutationTest(Summarised):
             f"{self._n_as_good} of {len(self.null)} shuffles did as well: p = {self.p_value:.3g}"
         )
         return [
-            f"Permutation test of {self.method} ({describe_outcome(self.family, self._labels)})",
+            f"Permutation test of {self.method} ({describe_outcome(self._family, self._labels)})",
             f"Cross-validated {self.metric} is {self.score:.4g}, and "
             f"{spread(self.null, '.4g')} on shuffled outcomes",
             "The data has no score, so there is no test" if np.isnan(self.score) else verdict,
@@ -132,7 +132,7 @@ def permutation_test(
     metric: str | None = None,
     n_folds: int | None = None,
     n_repeats: int | None = None,
-    family: str | None = None,
+    family: str | Family | None = None,
     keep: Any = None,
     row_groups: Any = None,
     lambdas: Any = None,
@@ -248,7 +248,7 @@ def permutation_test(
         data.labels,
         method=model.account().kind or getattr(method, "__name__", "your function"),
         metric=folds.metric.name,
-        family=model.family.name,
+        _family=model.family,
         feature_names=data.schema.feature_names,
     )
     warn_of_problems(result, data, covariates, has_limit=model.has_own_limit)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxsparse._families.family import Family
 from jaxsparse._families.reading import read_rows
 from jaxsparse._inputs.checks import as_count, as_key, as_scalar, require, require_memory
 from jaxsparse._inputs.data import COPIES_OF_X, Data
@@ -28,7 +29,7 @@ from jaxsparse._path.options import PathOptions
 from jaxsparse._path.plan import plan_path
 from jaxsparse._resampling.fingerprint import fingerprint, of_data, require_same_everywhere
 from jaxsparse._results.report import (
-    Summarised,
+    OfFamily,
     describe_outcome,
     describe_sparsity,
     feature_frame,
@@ -55,7 +56,7 @@ _NONE_STABLE = (
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class StabilitySelection(Summarised):
+class StabilitySelection(OfFamily):
     """How often each feature is among the first that the lasso selects from half of the rows.
 
     Attributes:
@@ -68,7 +69,6 @@ class StabilitySelection(Summarised):
             `selected` is at most this, if each is selected with a probability of at most q / p.
             That holds if they are exchangeable, and the lasso is no worse than guessing.
             p leaves out kept, barred and constant columns; under `jit` it cannot know the last.
-        family: The name of the likelihood.
         feature_names: The features' names, (p,), if X was a data frame.
     """
 
@@ -81,7 +81,7 @@ class StabilitySelection(Summarised):
     threshold: float = dataclasses.field(metadata={"static": True})
     max_features: int = dataclasses.field(metadata={"static": True})
     false_bound: float = dataclasses.field(metadata={"static": True})
-    family: str = dataclasses.field(metadata={"static": True})
+    _family: Family = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
 
     @property
@@ -121,7 +121,7 @@ class StabilitySelection(Summarised):
             "features are exchangeable and the lasso is no worse than guessing"
         )
         return [
-            f"Stability selection ({describe_outcome(self.family, self._labels)}) on "
+            f"Stability selection ({describe_outcome(self._family, self._labels)}) on "
             f"{len(self.status)} pairs of halves, each with up to {self.max_features} features",
             f"{selected.sum()} of {len(selected)} features have a probability of "
             f"{self.threshold:.3g} or more",
@@ -232,7 +232,7 @@ def stability_selection(
         threshold=bound.threshold,
         max_features=bound.max_features,
         false_bound=bound.false_bound,
-        family=checked.family.name,
+        _family=checked.family,
         feature_names=data.schema.feature_names,
     )
     warn_of_problems(result, data, model.unpenalised(data.X.shape[1]))

@@ -1,9 +1,11 @@
 """Regress outcomes on their own predictions (Cox, 1958). A calibrated model gives the identity."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import scipy
 
 from jaxsparse._families.family import Family
 from jaxsparse._families.loss import loss_of
@@ -55,7 +57,7 @@ def fit_line(
     x, share = _with_shares(outcome, x)
     centre = np.einsum("rn,rnk->k", share, x)
     spread = np.sqrt(np.einsum("rn,rnk->", share, (x - centre) ** 2))
-    if not spread > _CONSTANT * (1 if family.may_separate else np.std(outcome.y)):
+    if not spread > _CONSTANT * (np.std(outcome.y) if family.depends_on_residual else 1):
         return np.nan, np.array(np.nan)
     slope, *level = _maximise(family, outcome, share, 0 * x, [(x - centre) / spread], smoothing)
     return slope / spread, (level - centre * slope / spread).reshape(outcome.offset.shape[1:])
@@ -90,10 +92,16 @@ def _maximise(
         "mrnk,rn,nk->m", design, share, (0 * outcome.offset + smoothing).reshape(n, -1)
     )
     coef = np.append(np.zeros(len(columns)), -np.einsum("rn,rnk->k", share, known))
+
+    def derivatives(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        eta = known + np.tensordot(coef, design, 1)
+        return jax.device_get(_derivatives(family, outcome, share, eta, design))
+
     with jax.enable_x64(True):
+        if not family.is_canonical:
+            return _by_line_searches(derivatives, coef, family.max_move)
         for _ in range(200):
-            eta = known + np.tensordot(coef, design, 1)
-            gradient, hessian = jax.device_get(_derivatives(family, outcome, share, eta, design))
+            gradient, hessian = derivatives(coef)
             # A level that the loss ignores stays as it is.
             step = np.linalg.lstsq(hessian, gradient + pull, rcond=1e-12)[0]
             # Far from the optimum the quadratic model misleads, so the typical row moves little.
@@ -101,6 +109,25 @@ def _maximise(
             coef -= step / max(1, move / family.max_move)
             if move <= 1e-9 * (1 + np.abs(coef).max()):
                 break
+    return coef
+
+
+def _by_line_searches(derivatives: Callable, coef: np.ndarray, stride: float) -> np.ndarray:
+    """Newton's directions, for a loss whose curvature may vanish, and so cannot set a length."""
+    for _ in range(100):
+        gradient, hessian = derivatives(coef)
+        damping = np.linalg.norm(gradient) / (1e3 * stride) * np.eye(len(coef))
+        step = -np.linalg.lstsq(hessian + damping, gradient)[0]
+
+        def slope(length: float, coef: np.ndarray = coef, step: np.ndarray = step) -> float:
+            return np.nan_to_num(derivatives(coef + length * step)[0] @ step, nan=1e300)
+
+        far = next((length for length in 4.0 ** np.arange(30) if slope(length) > 0), None)
+        if far is None or not slope(0) < 0:
+            return coef
+        coef = coef + (move := scipy.optimize.brentq(slope, 0, far, disp=False) * step)
+        if np.abs(move).max() <= 1e-9 * (stride + np.abs(coef).max()):
+            break
     return coef
 
 

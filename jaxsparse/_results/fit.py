@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsparse._design.design import Predictor
+from jaxsparse._families.choosing import as_argument
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.buckets import unpadded
@@ -20,9 +21,9 @@ from jaxsparse._numerics.status import Status
 from jaxsparse._path.pipeline import Estimate
 from jaxsparse._results.hazards import Hazards
 from jaxsparse._results.kept import KeptModel, beside
-from jaxsparse._results.linear import ClassLinear, Linear
+from jaxsparse._results.linear import ClassLinear, Linear, VectorLinear
 from jaxsparse._results.report import (
-    Summarised,
+    OfFamily,
     by_class,
     describe_outcome,
     describe_sparsity,
@@ -36,7 +37,7 @@ from jaxsparse._runtime.compiling import stage
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Fit(Summarised):
+class Fit(OfFamily):
     """One linear model, or a path of them."""
 
     status: jax.Array
@@ -53,13 +54,8 @@ class Fit(Summarised):
         return self.status == Status.CONVERGED.value
 
     @property
-    def family(self) -> str:
-        """The name of the likelihood."""
-        return self._family.name
-
-    @property
     def classes(self) -> tuple[Any, ...] | None:
-        """The negative and the positive class of a binomial fit, or those of a multinomial one."""
+        """The negative and the positive class, a multinomial fit's, or several outcomes' names."""
         return None if self._labels is None else self._labels.classes
 
     @property
@@ -99,7 +95,7 @@ class Fit(Summarised):
     ) -> jax.Array:
         """`offset + intercept + X @ coef`, from the selected columns alone.
 
-        It is (n,); a path adds an axis of length L, and a multinomial fit then one of length K.
+        It is (n,); a path adds an axis of length L, and K classes or outcomes then another.
         An RVM rescales it by its `slope` and `shift`.
         A text column's level that the fit never saw is an error; with `allow_unseen`, it sets none
         of the indicators.
@@ -119,7 +115,7 @@ class Fit(Summarised):
 
     def _new_rows(self, X: Any, offset: Any, allow_unseen: bool) -> tuple[Any, Any]:
         X, offset = self._linear.new_rows(X, allow_unseen, offset=as_pandas(offset))
-        if self._family.n_members > 1 and is_frame(offset):
+        if isinstance(self._linear, VectorLinear) and is_frame(offset):
             offset = in_class_order("offset", offset, self.classes or ())
         return X, offset
 
@@ -138,7 +134,7 @@ class Fit(Summarised):
 
     @property
     def _outcome(self) -> str:
-        return describe_outcome(self.family, self._labels)
+        return describe_outcome(self._family, self._labels)
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -151,7 +147,7 @@ class SingleFit(Fit):
 
     @property
     def coef(self) -> jax.Array:
-        """The coefficients on the scale of X, (p,) or for K classes (K, p), with exact zeros."""
+        """On the scale of X, with exact zeros: (p,), or (K, p) for K classes or outcomes."""
         return self._per_model(self._linear.coef)
 
     @property
@@ -238,7 +234,8 @@ def common_fields(found: Any, data: Data, model: Any) -> dict[str, Any]:
 
 
 def _linear_of(found: Any, data: Data) -> Linear:
-    linear = (Linear if data.offset.ndim == 1 else ClassLinear).of(found.predictor, data)
+    of_columns = ClassLinear if data.outcome.has_classes else VectorLinear
+    linear = (Linear if data.offset.ndim == 1 else of_columns).of(found.predictor, data)
     if found.baseline is None:
         return linear
     return Hazards.with_baseline(linear, found.baseline, data.outcome)
@@ -248,7 +245,7 @@ def reading_of(fit: Fit) -> dict[str, Any]:
     """The arguments by which its rows were read, but for those with a value for each."""
     family, labels = fit._family, fit._labels
     positive = labels.positive if labels and family.outcome.is_binary else None
-    arguments = {"family": family.name, "ties": getattr(family, "ties", "efron")}
+    arguments = {"family": as_argument(family), "ties": getattr(family, "ties", "efron")}
     return arguments | {"positive_class": positive, "missing": fit._linear.schema.missing}
 
 

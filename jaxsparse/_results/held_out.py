@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import held_out_scores
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import cast
 from jaxsparse._inputs.data import Data
-from jaxsparse._inputs.outcome import along_rows
 from jaxsparse._results.calibration import Calibration, calibration_of
 from jaxsparse._results.kept import NOT_RECORDED, beside
 
@@ -87,8 +85,9 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 def require_rowwise(family: Family) -> None:
     """Refuse a family whose prediction is not one number for one outcome."""
     if family.joint_loss:
+        kind = "several outcomes" if family.shares_support else f"family {family.name!r}"
         raise ValueError(
-            f"calibration, ROC curves and their scores are not defined for family {family.name!r}; "
+            f"calibration, ROC curves and their scores are not defined for {kind}; "
             "its predictions are in held_out"
         )
 
@@ -121,9 +120,9 @@ class Predictions:
 
     def mean(self, family: Family) -> jax.Array:
         """The expected outcomes, on the user's scale."""
-        if family.joint_loss:  # which has no baseline
+        if not family.depends_on_residual:  # no other has a baseline
             return family.mean(self.eta)
-        return family.mean(self.eta + jnp.expand_dims(self.baseline, -2))
+        return family.mean(self.eta + jnp.expand_dims(self.baseline, self.weight.ndim - 1))
 
     def rows(self, family: Family) -> HeldOutRows:
         """A row for each repeat."""
@@ -146,11 +145,11 @@ class StudyRows:
     baseline: np.ndarray | None  # what `y` lacks, as in `Outcome`; None if it was not kept
     row_groups: np.ndarray | None
     share: np.ndarray | None  # the prevalence to which each split's test rows are weighted
-    family: str = dataclasses.field(metadata={"static": True})
+    family: Family = dataclasses.field(metadata={"static": True})
 
     def with_predictions(self, test_eta: np.ndarray) -> HeldOutRows:
         """`test_eta` holds each split's test rows in order, and then padding."""
-        require_rowwise(FAMILIES[self.family])
+        require_rowwise(self.family)
         rows = np.argsort(~self.test, axis=1, kind="stable")[:, : test_eta.shape[1]]
         weight = np.where(np.take_along_axis(self.test, rows, 1), self.weight[rows], 0.0)
         y, eta = self.y[rows].astype(float), test_eta[:, : rows.shape[1]].astype(float)
@@ -158,14 +157,15 @@ class StudyRows:
             own = self.prevalence(self.test)[:, None]
             weight = weight * np.where(y > 0, self.share, 1 - self.share)
             weight /= np.where(weight > 0, np.where(y > 0, own, 1 - own), 1)
-        family = FAMILIES[self.family]
-        return _held_out_rows(family, y, eta, weight.astype(float), self._baseline()[rows])
+        return _held_out_rows(self.family, y, eta, weight.astype(float), self._baseline()[rows])
 
     def expected(self, test_eta: np.ndarray) -> np.ndarray:
         """(n_splits, n) the expected outcomes, with NaN for rows that were not tested."""
         eta = np.full((*self.test.shape, *test_eta.shape[2:]), np.nan)
         eta[self.test] = test_eta[np.arange(test_eta.shape[1]) < self.test.sum(axis=1)[:, None]]
-        return expected_outcome(FAMILIES[self.family], eta + along_rows(self._baseline(), eta[0]))
+        return expected_outcome(
+            self.family, eta + self._baseline().reshape(len(self.y), *[-1] * (eta.ndim - 2))
+        )
 
     def prevalence(self, masks: np.ndarray) -> np.ndarray:
         """The positive class's share of the weight, in each row of `masks`."""
@@ -200,7 +200,7 @@ class StudyRows:
     @property
     def is_whole(self) -> bool:
         """Whether predictions can be put on the user's scale."""
-        return self.baseline is not None or not FAMILIES[self.family].outcome.has_units
+        return self.baseline is not None or not self.family.outcome.has_units
 
     def _baseline(self) -> np.ndarray:
         if not self.is_whole:

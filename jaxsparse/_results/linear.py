@@ -215,29 +215,23 @@ class Linear:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class ClassLinear(Linear):
-    """`coef` is (L, K, p) and `level` (L, K). The intercepts that it reports sum to 0."""
+class VectorLinear(Linear):
+    """For K outcomes: `coef` is (L, K, p) and `level` (L, K)."""
 
     @property
     def intercept(self) -> jax.Array:
-        own = self._flat.intercept.reshape(self.level.shape)
-        return own - own.mean(axis=-1, keepdims=True)
+        return self._flat.intercept.reshape(self.level.shape)
 
     @property
     def exact_intercept(self) -> np.ndarray:
-        own = self._flat.exact_intercept.reshape(self.level.shape)
-        return own - own.mean(axis=-1, keepdims=True)
+        return self._flat.exact_intercept.reshape(self.level.shape)
 
     @property
     def selected(self) -> jax.Array:
         return jnp.any(jnp.abs(self.coef) > 0, axis=-2)
 
     def predictor(self, X: Any, offset: Any) -> jax.Array:
-        common = self._flat.intercept.reshape(self.level.shape).mean(axis=-1, keepdims=True)
-        return self.relative(X, offset) - jnp.expand_dims(common, -3)
-
-    def relative(self, X: Any, offset: Any) -> jax.Array:
-        """(..., n, L, K), about the origin, so that a large common part costs no digits."""
+        """(..., n, L, K)."""
         eta = self._flat.without_offset(X)
         eta = eta.reshape(*eta.shape[:-1], *self.level.shape[-2:])
         offset = self.checked_offset(offset, (eta.shape[-3], eta.shape[-1]))
@@ -249,6 +243,30 @@ class ClassLinear(Linear):
         level = self.level.reshape(*self.level.shape[:-2], -1)
         coef = self.coef.reshape(*level.shape, -1)
         return Linear(coef, level, self.origin, self.n_rows, self.has_offset, self.schema)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ClassLinear(VectorLinear):
+    """For K classes. The intercepts that it reports sum to 0."""
+
+    @property
+    def intercept(self) -> jax.Array:
+        own = super().intercept
+        return own - own.mean(axis=-1, keepdims=True)
+
+    @property
+    def exact_intercept(self) -> np.ndarray:
+        own = super().exact_intercept
+        return own - own.mean(axis=-1, keepdims=True)
+
+    def predictor(self, X: Any, offset: Any) -> jax.Array:
+        common = super().intercept.mean(axis=-1, keepdims=True)
+        return self.relative(X, offset) - jnp.expand_dims(common, -3)
+
+    def relative(self, X: Any, offset: Any) -> jax.Array:
+        """About the origin, so that a large common part costs no digits."""
+        return super().predictor(X, offset)
 
 
 def _for_one_row(values: Any) -> Any:

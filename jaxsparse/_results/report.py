@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsparse._families import FAMILIES
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.labels import Labels
@@ -79,6 +79,17 @@ class Summarised(abc.ABC):
         return self.summary()
 
 
+class OfFamily(Summarised):
+    """A result that keeps its family in a field."""
+
+    _family: Family
+
+    @property
+    def family(self) -> str:
+        """The name of the likelihood."""
+        return self._family.name
+
+
 class Composite(Summarised):
     """A result that holds another, and has the same outcome and features."""
 
@@ -117,9 +128,9 @@ def require_one(result: Summarised, purpose: str) -> None:
         )
 
 
-def describe_outcome(family: str, labels: Labels | None) -> str:
+def describe_outcome(family: Family, labels: Labels | None) -> str:
     """The family, and any classes."""
-    return family + FAMILIES[family].outcome.describe(labels)
+    return family.name + family.outcome.describe(labels)
 
 
 def spread(values: np.ndarray, form: str = ".3f", sign: str = "") -> str:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families.choosing import require_one_outcome
 from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._inputs.buckets import padded
@@ -54,6 +55,12 @@ class RVMOptions:
         memory_budget: Any = None,
     ) -> "RVMOptions":
         """From the user's arguments."""
+        require_one_outcome(family, "the RVM")
+        if not has_evidence(family):
+            raise ValueError(
+                f"the RVM needs a whole likelihood, but the {family.name} family has a dispersion "
+                "that it cannot estimate; use fit_cv or fit_subsets"
+            )
         model_size, dtype = ModelSize.checked(data, keep, max_features), data.X.dtype
         if noise_std is not None:
             if family != GAUSSIAN:
@@ -86,7 +93,7 @@ class RVMOptions:
             "tol": self.tol,
             "max_steps": self.max_steps,
             "noise_std": self.noise_std,
-            "family": self.family.name,
+            **self.family.settings(),
             "method": self.method,
             "fit_intercept": self.fit_intercept,
         }
@@ -119,3 +126,8 @@ class RVMOptions:
 
 def _is_deviation(value: Array) -> Array:
     return (value > 0) & (value < jnp.inf)
+
+
+def has_evidence(family: Family) -> bool:
+    """Whether the RVM takes it. The only dispersion that it estimates is one outcome's noise."""
+    return family == GAUSSIAN or not family.has_dispersion

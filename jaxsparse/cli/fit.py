@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._models.cv import fit_cv
 from jaxsparse._models.cv_fit import curve_lines
 from jaxsparse._models.path_fit import GLMFit
@@ -95,7 +94,7 @@ def describe(model: SingleFit) -> dict[str, Any]:
     classes = model.classes and [_plain(label) for label in model.classes]
     return {
         "family": model.family,
-        "link": FAMILIES[model.family].link_name,
+        "link": model._family.link_name,
         "classes": classes,
         "positive_class": classes[1] if classes and model.family == "binomial" else None,
         "intercept": linear_of(model).exact_intercept[0].tolist(),

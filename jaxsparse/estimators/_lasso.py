@@ -22,7 +22,7 @@ from jaxsparse._path.grid import DefaultRatio, default_ratio
 from jaxsparse._path.options import MAX_STEPS
 from jaxsparse._results.fit import SingleFit
 from jaxsparse.estimators._base import Estimator
-from jaxsparse.estimators._outcomes import OfClasses, OfQuantity
+from jaxsparse.estimators._outcomes import OfClasses, OfQuantities, OfQuantity
 from jaxsparse.estimators._survival import OfSurvival
 
 
@@ -231,6 +231,14 @@ class LassoRegressor(OfQuantity, _Lasso):
 
     It has the arguments and attributes of `LassoClassifier`, except `class_weight` and `grouped`.
     `coef_` is (p,).
+    """
+
+
+class MultiTaskLassoRegressor(OfQuantities, _Lasso):
+    """Least squares for m outcomes on one support. `y` is (n, m).
+
+    It has the arguments and attributes of `LassoRegressor`. `coef_` is (m, p), and `intercept_`
+    (m,). With `standardize=False`, `lam` is the `alpha` of scikit-learn's `MultiTaskLasso`.
     """
 
 

@@ -8,11 +8,11 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
 
 from jaxsparse._inputs.alignment import in_row_order
-from jaxsparse._inputs.checks import (
-    require,
-)
+from jaxsparse._inputs.checks import as_numbers, require
+from jaxsparse._inputs.survival import refuse_survival
 from jaxsparse._results.fit import SingleFit
 from jaxsparse.estimators._base import Estimator
 
@@ -100,3 +100,26 @@ class OfQuantity(RegressorMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
         return super().score(X, **in_row_order(X, y=y, sample_weight=sample_weight))
+
+
+class OfQuantities(OfQuantity):
+    """Least squares for a column of y each."""
+
+    def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
+        refuse_survival(y)
+        X, y = validate_data(self, X, y, ensure_min_samples=2, multi_output=True, **self._accepted)
+        if y.ndim != 2:
+            raise ValueError(
+                f"y must have a column for each outcome, but its shape is {y.shape}; for one "
+                "outcome, use LassoRegressor"
+            )
+        return X, as_numbers("y", y)
+
+    def _keep(self, model: SingleFit) -> None:
+        super()._keep(model)
+        self.intercept_ = np.array(self.intercept_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        return tags

@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
 from jaxsparse._results.report import state_p_value
 from jaxsparse.plot._held_out import against_diagonal
@@ -104,7 +103,7 @@ def reliability(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """
     require_single(evaluation, Evaluation, "evaluate")
     table, ax = evaluation.reliability(), axes(ax)
-    family = FAMILIES[evaluation.family]
+    family = evaluation._family
     names, classes = ("predicted mean", "observed mean"), None
     if family.joins_rows:
         names = ("predicted risk", "observed risk")

@@ -147,14 +147,14 @@ def _names(fit: Fit, coefficients: np.ndarray, given: Sequence[str] | None) -> l
     """Of some coefficients, which for several classes are numbered one class after another."""
     classes, features = np.divmod(coefficients, p := len(scale_of(fit)))
     names = names_of(features, fit.feature_names if given is None else given, p)
-    if fit.family != "multinomial" or fit.classes is None:
+    if fit._family.outcome.is_binary or fit.classes is None:
         return names
     return [f"{name} ({fit.classes[k]!s:.16})" for name, k in zip(names, classes, strict=True)]
 
 
 def _coefficient_label(fit: Fit, standardize: bool) -> str:
     return ("standardised coefficient" if standardize else "coefficient") + of_class(
-        fit.classes if fit.family != "multinomial" else None
+        fit.classes if fit._family.outcome.is_binary else None
     )
 
 

@@ -8,8 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsparse._families import FAMILIES
+from jaxsparse._families.choosing import require_one_outcome
 from jaxsparse._families.reading import plain_family, read_on_host
-from jaxsparse._inputs.checks import as_count, as_key, as_scalar
+from jaxsparse._inputs.checks import as_count, as_key, as_scalar, listing
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.spelling import spelled
@@ -111,6 +113,12 @@ def analyze(
     reading |= {"ties": ties, "positive_class": positive_class, "missing": missing}
     reading |= {"sample_weight": sample_weight, "offset": offset}
     data, given = read_on_host(X, y, (), row_groups, order, **reading)
+    require_one_outcome(given["family"], "analyze")
+    if given["family"].name not in FAMILIES:
+        raise ValueError(
+            f"analyze takes only the families {listing([*FAMILIES])}, whose error rates are "
+            "known; for a family object, use fit_cv, permutation_test, select_features and evaluate"
+        )
     kept, has_gap = covariates.read_covariates(data, keep)
     if has_gap.any():
         reading["sample_weight"] = data.weight * ~has_gap

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._families.family import Family
 from jaxsparse._families.loss import loss_of
 from jaxsparse._families.reading import read_on_host
 from jaxsparse._inputs.checks import as_scalar
@@ -26,7 +27,7 @@ from jaxsparse._resampling.discoveries.evidence import evidence_for
 from jaxsparse._resampling.discoveries.groups import columns_of, read_groups
 from jaxsparse._resampling.discoveries.periods import without_drift
 from jaxsparse._results.report import (
-    Summarised,
+    OfFamily,
     by_class,
     describe_outcome,
     feature_frame,
@@ -53,7 +54,7 @@ _NONE_FOUND = (
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Discoveries(Summarised):
+class Discoveries(OfFamily):
     """The evidence that each feature adds to all the others. Vectors are (p,), and NaN for `keep`.
 
     Attributes:
@@ -65,7 +66,6 @@ class Discoveries(Summarised):
         status: The `Status` of the lasso, and then of each refit.
         n_steps: Likewise, the solver's steps; the lasso's include its folds'.
         fdr: The false discovery rate that was asked for.
-        family: The name of the likelihood.
         feature_names: The features' names, if X was a data frame.
         feature_groups: Each feature's group, as text, if groups were tested. Every member then has
             its group's `statistic`, `p_value` and `q_value`, and its own `sign`.
@@ -79,7 +79,7 @@ class Discoveries(Summarised):
     n_steps: np.ndarray
     _labels: Labels | None
     fdr: float = dataclasses.field(metadata={"static": True})
-    family: str = dataclasses.field(metadata={"static": True})
+    _family: Family = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
     feature_groups: tuple[str, ...] | None = dataclasses.field(
         default=None, metadata={"static": True}
@@ -135,7 +135,7 @@ class Discoveries(Summarised):
         verdict = f"{count} of {len(units)} {unit}s are" if count else f"No {unit} can be"
         header = [unit, detail, "statistic", "p_value", "q_value", "selected"]
         return [
-            f"Conditional randomisation tests ({describe_outcome(self.family, self._labels)})",
+            f"Conditional randomisation tests ({describe_outcome(self._family, self._labels)})",
             f"{verdict} selected at a false discovery rate of {self.fdr:g}",
             *(table(header, rows) if rows else []),
             _ASSUMPTIONS if count else _NONE_FOUND,
@@ -152,7 +152,7 @@ def select_features(
     *,
     key: Any = 0,
     fdr: float = 0.1,
-    family: str = "binomial",
+    family: str | Family = "binomial",
     ties: str = "efron",
     keep: Any = None,
     feature_groups: Any = None,
@@ -263,7 +263,7 @@ def select_features(
     result = Discoveries(
         *(statistic, p_value, q_value, sign.reshape(coef.shape), status, n_steps, data.labels),
         fdr=rate,
-        family=family,
+        _family=model.family,
         feature_names=data.schema.feature_names,
         feature_groups=group_labels,
     )

@@ -65,7 +65,7 @@ def assess(
     copies = boot.copies * tested.any(axis=0)
     has_events = family.joins_rows or family.outcome.is_binary
     return Evaluation(
-        family=family.name,
+        _family=family,
         classes=data.labels.classes if data.labels else None,
         feature_names=data.schema.feature_names,
         converged=np.array(True),

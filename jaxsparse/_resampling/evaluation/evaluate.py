@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsparse._families.choosing import require_one_outcome
 from jaxsparse._inputs.alignment import in_row_order
 from jaxsparse._inputs.cache import keep_compiled_programs
 from jaxsparse._inputs.order import with_order
@@ -70,7 +71,7 @@ def evaluate(
     require_concrete("evaluate", model, X, y, key, sample_weight, offset)
     keep_compiled_programs()
     fit = single_model(model)
-    family = fit._family
+    require_one_outcome(family := fit._family, "evaluate")
     if thresholds is not None and not family.outcome.is_binary:
         raise ValueError(
             f"{spelled('thresholds')} is for a model of two classes, but this one is {family.name}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxsparse._families.choosing import accepted
 from jaxsparse._inputs.alignment import in_class_order
 from jaxsparse._inputs.cells import as_pandas, as_text
 from jaxsparse._inputs.checks import as_numbers, listing, require, require_length
@@ -36,7 +37,8 @@ def read_outcomes(fit: SingleFit, y: Any, sample_weight: Any, n: int) -> Data:
         numbers = _class_numbers(y, fit._labels.classes, weight > 0, kind.is_binary)
         members = () if kind.is_binary else (fit._labels.count,)
         outcome = kind.of(numbers, weight, None, *members, labels=fit._labels)
-    return Data(None, None, outcome, None, None, np.int32(0), schema)
+    data = Data(None, None, outcome, None, None, np.int32(0), schema)
+    return accepted(data, fit._family, is_for_fitting=False)
 
 
 def _encoded(kind: type[Outcome], y: Any, weight: np.ndarray) -> Outcome:

@@ -6,13 +6,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._models.model import STATIC
 from jaxsparse._resampling.evaluation.risk_groups import GROUP_NAMES
 from jaxsparse._resampling.evaluation.scores import SCORERS
 from jaxsparse._resampling.study.scores import SCORES, Score
 from jaxsparse._results.report import (
-    Summarised,
+    OfFamily,
     describe_outcome,
     describe_p_value,
     table,
@@ -33,13 +34,12 @@ _COLUMNS = (
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Evaluation(Summarised):
+class Evaluation(OfFamily):
     """How well predictions did on rows that their model has not seen.
 
     In each table, a column such as `auc` has its interval in `auc_low` and `auc_high`.
 
     Attributes:
-        family: The name of the likelihood.
         classes: The model's, if it has any. Of two, the second is the positive one.
         feature_names: The model's, if it has any.
         converged: Whether the model met its certificate.
@@ -54,7 +54,7 @@ class Evaluation(Summarised):
             which is referred to an F distribution.
     """
 
-    family: str = dataclasses.field(metadata=STATIC)
+    _family: Family = dataclasses.field(metadata=STATIC)
     classes: tuple[Any, ...] | None = dataclasses.field(metadata=STATIC)
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata=STATIC)
     converged: np.ndarray
@@ -137,7 +137,7 @@ class Evaluation(Summarised):
             lines.append(f"The log-rank test's p-value is {describe_p_value(p_value)}.")
         return [
             f"Scores on {self.n_rows:,} held-out rows{events} "
-            f"({describe_outcome(self.family, labels or None)})",
+            f"({describe_outcome(self._family, labels or None)})",
             *lines,
             *self.notes,
         ]

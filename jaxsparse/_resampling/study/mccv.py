@@ -9,6 +9,8 @@ import jax
 import numpy as np
 
 from jaxsparse import __version__
+from jaxsparse._families.choosing import as_family
+from jaxsparse._families.family import Family
 from jaxsparse._families.reading import read_on_host
 from jaxsparse._inputs.checks import as_count, as_key, as_names, require_finite, require_memory
 from jaxsparse._inputs.data import Data
@@ -33,6 +35,7 @@ from jaxsparse._results.report import describe_key, feature_labels, warn_of_prob
 from jaxsparse._runtime import cluster
 from jaxsparse._runtime.checkpoint import Checkpoint, flattened
 from jaxsparse._runtime.driver import require_concrete
+from jaxsparse._rvm.options import has_evidence
 
 _OF_THE_DRIVER = ("key", "checkpoint", "memory_budget", "progress", "options")
 
@@ -50,7 +53,7 @@ def mccv(
     train_fraction: float | None = None,
     n_folds: int = 10,
     n_repeats: int | None = None,
-    family: str | None = None,
+    family: str | Family | None = None,
     balance: bool | None = None,
     metric: str | None = None,
     keep: Any = None,
@@ -83,7 +86,8 @@ def mccv(
             classes, and fits at the median of the lambdas that ten repeats pick by "mce", on a grid
             that ends at 0.01 where n < p, and else at 1e-4.
         methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
-            "slope", "forward" and "rvm"; by default the lasso, and but for Cox's model the RVM.
+            "slope", "forward" and "rvm"; by default the lasso, and the RVM for one outcome of a
+            family that has it, but for Cox's model. A `ConcavePenalty` of your own is a method too.
             A fit stands for the method and the options that made it. Or a mapping from names of
             your own to any of those, to a pair like `("mcp", {"gamma": 2.0})`, or to a JAX function
             of `(X, y)` that returns a fit or `(coef, intercept)`. The function also gets those of
@@ -157,10 +161,7 @@ def mccv(
     call = {"n_splits": len(drawn.train), "checkpoint": store is not None}
     require_same_everywhere(flattened(settings, by_method) | call)
     ran, seconds = run_methods(chosen, data, drawn, store, memory_budget, progress)
-    baseline, family = (
-        data.outcome.baseline().astype(float),
-        next(iter(chosen.values())).family.name,
-    )
+    baseline, family = data.outcome.baseline().astype(float), next(iter(chosen.values())).family
     kept = np.all([model.unpenalised(data.X.shape[1]) for model in chosen.values()], axis=0)
     rows = StudyRows(
         drawn.train, drawn.test, data.y, data.weight, baseline, data.row_groups, None, family
@@ -177,7 +178,7 @@ def mccv(
         _labels=data.labels,
         _kept=kept,
         methods=tuple(chosen),
-        family=family,
+        _family=family,
         balanced=rule.balance,
         feature_names=data.schema.feature_names,
         _setup=_describe_setup(data, seed, splits is not None, keep, chosen),
@@ -187,9 +188,10 @@ def mccv(
     return study
 
 
-def default_methods(family: str | None) -> tuple[str, ...]:
+def default_methods(family: str | Family | None, y: Any = None) -> tuple[str, ...]:
     """Those of a study that names none."""
-    return ("lasso",) if family == "cox" else ("lasso", "rvm")
+    likelihood = as_family(family or "binomial", y)
+    return ("lasso", "rvm") if has_evidence(likelihood) and family != "cox" else ("lasso",)
 
 
 class Prepared(NamedTuple):
@@ -213,7 +215,7 @@ def prepare_study(
     n_splits: int | None,
     n_samples: int | None,
     train_fraction: float | None,
-    family: str | None,
+    family: str | Family | None,
     balance: bool | None,
     metric: str | None,
     keep: Any,
@@ -229,7 +231,7 @@ def prepare_study(
         raise ValueError("mccv takes no max_features; for the RVM's, pass rvm_max_features")
     if "penalty" in options:
         raise ValueError("mccv takes no penalty; name it in methods")
-    methods = named_methods(default_methods(family) if methods is None else methods)
+    methods = named_methods(default_methods(family, y) if methods is None else methods)
     require_no_options(methods.values(), own_options(options | {"metric": metric}))
     options = reading_for(methods.values(), options | {"family": family})
     data, options = read_for(methods, X, y, row_groups, order=order, **options)

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._families.cox import TimesToEvent
+from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._inputs.labels import Labels
 from jaxsparse._inputs.spelling import spelled
@@ -34,7 +34,7 @@ from jaxsparse._results.held_out import HeldOutRows
 from jaxsparse._results.report import (
     LARGEST_SPARSITY_RATIO,
     TOO_DENSE,
-    Summarised,
+    OfFamily,
     between,
     by_class,
     describe_outcome,
@@ -53,7 +53,7 @@ IN_TIME_ORDER = "Rows were taken in time order: every split was tested on later 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Study(Summarised):
+class Study(OfFamily):
     """The methods' results on the same splits. `study["lasso"]` is a `MethodResult`.
 
     Attributes:
@@ -61,7 +61,6 @@ class Study(Summarised):
         test: (n_splits, n) masks of its test rows.
         compile_seconds: The time spent compiling, for all methods.
         methods: The methods' names.
-        family: The name of the likelihood.
         balanced: Whether the larger classes were undersampled.
         feature_names: The names that were given, if any.
     """
@@ -75,7 +74,7 @@ class Study(Summarised):
     _labels: Labels | None
     _kept: np.ndarray | None  # (p,) a mask of the features that every model held
     methods: tuple[str, ...] = dataclasses.field(metadata={"static": True})
-    family: str = dataclasses.field(metadata={"static": True})
+    _family: Family = dataclasses.field(metadata={"static": True})
     balanced: bool = dataclasses.field(metadata={"static": True})
     feature_names: tuple[str, ...] | None = dataclasses.field(metadata={"static": True})
     _setup: str | None = dataclasses.field(metadata={"static": True})  # sentences for a report
@@ -191,7 +190,7 @@ class Study(Summarised):
         counts = outcome_counts(self).items()
         scheme = "Validation in time order" if is_in_time(self) else "Monte Carlo cross-validation"
         lines = [
-            f"{scheme} ({describe_outcome(self.family, self._labels)})",
+            f"{scheme} ({describe_outcome(self._family, self._labels)})",
             f"{splits} of {count_rows(self.train)} training and {count_rows(self.test)} test rows, "
             f"with {self._results[0].coef.shape[-1]} features",
             *["Rows: " + ", ".join(f"{kind} ({count:,})" for kind, count in counts)] * bool(counts),
@@ -218,7 +217,7 @@ class Study(Summarised):
             slope = result.calibration().slope if has_predictions(self) else np.nan
             names = score_names(result) if has_features else held_out_score_names(result)
             scores = {SCORES[name].label: spread_of(result, name) for name in names}
-            if not FAMILIES[self.family].joint_loss:
+            if not self._family.joint_loss:
                 scores["calibration slope"] = f"{slope:.2f}".replace("nan", "undefined")
             if has_features:
                 count = f"{result.converged.sum()} of {len(result.status)}"
@@ -371,7 +370,7 @@ def too_dense(study: Study) -> list[str]:
 
 def has_predictions(study: Study) -> bool:
     """Whether `held_out` can be calibrated. A file of version 1 lacks a quantity's origin."""
-    return study._results[0]._recorded.is_whole and not FAMILIES[study.family].joint_loss
+    return study._results[0]._recorded.is_whole and not study._family.joint_loss
 
 
 def count_rows(masks: np.ndarray) -> str:
@@ -424,9 +423,10 @@ def has_kept(study: Study) -> bool:
 def outcome_counts(study: Study) -> dict[Any, Any]:
     """Of the rows with weight: how many each class has, or how many had an event; else nothing."""
     y = study._y[study._weight > 0]
-    if FAMILIES[study.family].outcome is TimesToEvent:
+    if study._family.outcome is TimesToEvent:
         return {"events": np.count_nonzero(y), "censored": np.count_nonzero(y == 0)}
-    return {label: np.count_nonzero(y == k) for k, label in enumerate(study.classes or ())}
+    classes = () if study._family.shares_support else study.classes or ()
+    return {label: np.count_nonzero(y == k) for k, label in enumerate(classes)}
 
 
 def held_out_rows(result: MethodResult | CVFit) -> HeldOutRows:

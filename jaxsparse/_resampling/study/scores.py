@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import scipy
 
-from jaxsparse._families import FAMILIES
 from jaxsparse._inputs.checks import as_choice, as_scalar
 from jaxsparse._models.model import Account
 from jaxsparse._models.scikit import ESTIMATOR
@@ -177,9 +176,9 @@ class MethodResult:
         population. Classes are still called at a probability of 0.5.
         """
         rows = self._recorded
-        if not FAMILIES[rows.family].outcome.is_binary:
+        if not rows.family.outcome.is_binary:
             raise ValueError(
-                f"at_prevalence needs classes, and only two, but the family is {rows.family!r}"
+                f"at_prevalence needs classes, and only two, but the family is {rows.family.name!r}"
             )
         if prevalence is None:
             prevalence = float(rows.prevalence(np.ones(len(rows.y), bool)))

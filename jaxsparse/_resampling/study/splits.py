@@ -84,7 +84,7 @@ class SplitRule:
     ) -> "SplitRule":
         is_paper = as_choice("protocol", protocol, ("standard", "paper")) == "paper"
         is_ordered = data.order is not None
-        can_balance = data.labels is not None and splits is None and not is_ordered
+        can_balance = data.outcome.has_classes and splits is None and not is_ordered
         by_default = is_paper and can_balance and data.outcome.is_binary
         balance = by_default if balance is None else as_flag("balance", balance)
         if is_ordered and (balance or n_samples is not None):
@@ -94,7 +94,7 @@ class SplitRule:
             )
         if balance and not can_balance:
             raise ValueError("balance applies only to classes, in splits that the study draws")
-        if data.labels is not None:
+        if data.outcome.has_classes:
             require_whole_classes(data, "to be split by class")
         if n_samples is not None:
             n_samples = as_count("n_samples", n_samples, 1)
