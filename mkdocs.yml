@@ -36,6 +36,7 @@ nav:
       - saving.md
       - migrating.md
       - jax.md
+      - extending.md
   - Notebooks:
       - notebooks/tour.md
       - notebooks/paper.md

@@ -7,9 +7,10 @@ import textwrap
 from pathlib import Path
 
 import jaxsparse
-from jaxsparse import estimators, plot
+from jaxsparse import Family, estimators, plot
 
 PAGE = Path(__file__).with_name("api.md")
+TO_OVERRIDE = ("accepts", "link", "loss", "mean")  # a family's other methods serve the solvers
 INTRODUCTION = """Every public name, from its docstring. If you are new here, start with the
 [tutorial](tutorial.md). A description that starts with (n, p) or (n,) gives an array's shape:
 n counts rows, p features and L lambdas. `jit`, `vmap` and batches matter only
@@ -43,6 +44,8 @@ def members(kind):
     for name in sorted({name for base in own for name in vars(base) if not name.startswith("_")}):
         member = inspect.getattr_static(kind, name)
         is_method = inspect.isfunction(member)
+        if issubclass(kind, Family) and (kind is not Family or name not in TO_OVERRIDE):
+            continue
         if (is_method or isinstance(member, property)) and member.__doc__:
             label = signature(name, member) if is_method else f"`{name}`"
             yield f"- {label}: {inspect.getdoc(member).splitlines()[0]}"

@@ -43,3 +43,10 @@ def make_survival(shape, seed=0, late=False):
     fields = time, rng.uniform(size=len(X)) < 0.75
     more = np.floor(time * rng.uniform(0, 0.7, len(X))), rng.randint(2, size=len(X))
     return X, (fields + more if late else fields)
+
+
+def make_outcomes(shape, seed=0):
+    """The same columns, and three quantities with levels of their own."""
+    X, rng = make(shape, seed=seed)[0], np.random.RandomState(seed + 1)
+    eta = standardise(X)[:, :4] @ rng.normal(size=(4, 3))
+    return X, eta + rng.normal(size=eta.shape) + np.array([0, 5, -3])

@@ -181,8 +181,9 @@ class Family(Part):
     @property
     def may_separate(self) -> bool:
         """Whether an outcome can lie at a limit of the mean, which no finite `eta` reaches."""
+        finite: Any = np.array([own for own in self.limits if math.isfinite(own)], np.float32)
         with jax.core.eval_context():
-            return any(math.isfinite(own) and self.accepts(np.float32(own)) for own in self.limits)
+            return bool(np.any(self.accepts(finite)))
 
     def allows(self, mean: jax.Array) -> jax.Array:
         """Whether this is a possible mean."""

@@ -135,10 +135,14 @@ def loss_of(rows: Outcome, weight: jax.Array, family: Family) -> Loss:
     return (family.joint_loss or Loss).of(rows, weight, family)
 
 
-def by_member(y: jax.Array, offset: jax.Array, weight: jax.Array) -> tuple[jax.Array, ...]:
+def by_member(
+    y: jax.Array, offset: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """From (n, K) columns, and (fits, n) weights to (fits * K, n); or from (n,) to (K * n,)."""
     fields = jnp.broadcast_arrays(y.T[None], offset.T[None], weight.reshape(-1, 1, len(y)))
-    return tuple(field.reshape((-1, len(y)) if weight.ndim == 2 else -1) for field in fields)
+    shape = (-1, len(y)) if weight.ndim == 2 else -1
+    y, offset, weight = (field.reshape(shape) for field in fields)
+    return y, offset, weight
 
 
 def _follow_intercept(loss: Loss) -> jax.Array:

@@ -13,7 +13,7 @@ from jaxsparse._path.recipe import Gamma, Recipe
 from jaxsparse._penalties.concave import MCP, SCAD, Concave, ConcavePenalty
 from jaxsparse._penalties.penalty import Penalty
 
-_SIZES = np.float32([0, *np.geomspace(1e-3, 1e3, 61)])
+_SIZES = np.array([0, *np.geomspace(1e-3, 1e3, 61)], np.float32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Levelling(Recipe):
             )
 
 
-def _above(least: float, default: float) -> Gamma:
+def _above(least: int, default: float) -> Gamma:
     return Gamma(default, _ABOVE[least], f"above {least} and finite")
 
 

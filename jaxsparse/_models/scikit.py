@@ -202,7 +202,7 @@ def _features(X: Any, fills_gaps: bool) -> Any:
 
 def _outcomes(y: Any, data: Data) -> Any:
     """The user's own labels or numbers; or times to an event, as scikit-survival takes them."""
-    if data.outcome.has_classes:
+    if data.labels is not None:
         return np.array(data.labels.classes)[data.y.astype(int)]
     if not isinstance(data.outcome.as_argument(), Survival):
         return np.where(data.weight > 0, np.asarray(as_pandas(y), object).ravel(), 0).astype(float)

@@ -63,7 +63,12 @@ def _fast_steps(n: int, size: int, options: PathOptions, group: int | None) -> l
     if penalty.needs_isotropic_step:
         return _hessians(min(pooled, dense), size)
     if n_classes > 1:  # a class's Hessian is no guide to the others'
-        return _quasi_newton(min(limit, n * n_classes + _CANDIDATES), size)
+        largest = min(limit, n * n_classes + _CANDIDATES)
+        if not options.family.is_quadratic or options.storage.is_sparse:
+            return _quasi_newton(largest, size)
+        hessians = _hessians(min(largest, pooled), size)  # but outcomes have the very same
+        impatient = [dataclasses.replace(step, patience=_MISFIT) for step in hessians]
+        return impatient + _quasi_newton(largest, size)[-1:]
     if options.storage.is_sparse and n > _FEW_ROWS:  # its columns seldom meet
         return _quasi_newton(as_lasso, size) + _hessians(min(as_lasso, dense), size)[-1:]
     if not penalty.is_separable:

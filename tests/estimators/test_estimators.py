@@ -28,6 +28,7 @@ from jaxsparse.estimators import (
     LassoClassifier,
     LassoCox,
     LassoRegressor,
+    MultiTaskLassoRegressor,
     RVMClassifier,
     RVMRegressor,
 )
@@ -39,7 +40,15 @@ X, y = make("tall")
 
 
 @pytest.mark.filterwarnings("ignore::jaxsparse.ConvergenceWarning")
-@parametrize_with_checks([LassoClassifier(), LassoRegressor(), RVMClassifier(), RVMRegressor()])
+@parametrize_with_checks(
+    [
+        LassoClassifier(),
+        LassoRegressor(),
+        MultiTaskLassoRegressor(0.01),
+        RVMClassifier(),
+        RVMRegressor(),
+    ]
+)
 def test_scikit_learns_own_checks(estimator, check, monkeypatch):
     monkeypatch.setattr(buckets, "_SMALLEST", 64)  # so that their many small shapes are one
     is_old = Version(sklearn.__version__) < Version("1.7")

@@ -10,7 +10,7 @@ from jaxsparse._families.curvature import Curvature
 from jaxsparse._numerics import linalg
 from jaxsparse._numerics.refinement import refined
 from jaxsparse._path import hessians
-from jaxsparse._penalties.concave import MCP
+from jaxsparse._penalties.concave import Concave
 from jaxsparse._penalties.penalty import Penalty
 from tests.problems import make
 
@@ -85,7 +85,7 @@ def solve_dense(columns, ridge, target, is_convex=True):
     system = hessians._System(
         np.ones(columns.shape[1]), ridge, np.ones(len(ridge), bool), target, None
     )
-    curvature, kind = Curvature(np.ones(columns.shape[1])), Penalty if is_convex else MCP
+    curvature, kind = Curvature(np.ones(columns.shape[1])), Penalty if is_convex else Concave
     return np.asarray(SOLVE_DENSE(columns, curvature, system, kind), float)
 
 

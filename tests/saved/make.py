@@ -11,7 +11,7 @@ import pandas as pd
 
 import jaxsparse as js
 from jaxsparse._saving import VERSION
-from tests.problems import make, make_classes, make_survival
+from tests.problems import make, make_classes, make_outcomes, make_survival
 
 HERE = Path(__file__).parent
 X, y = make("tall")
@@ -59,6 +59,7 @@ if __name__ == "__main__":
     kinds = np.array(["liver", "colon", "lung"])[make_classes("tall")[1]]
     *spells, strata = make_survival("tall", late=True)[1]
     times = js.Survival(*spells, np.array(["ja", "nö"])[strata])
+    outcomes = pd.DataFrame(make_outcomes("tall")[1], columns=list("uvw"))
     short = {"n_lambdas": 6, "n_folds": 3} | filled
     named = {type(result).__name__: result for result in results} | {
         "CVFit-multinomial": js.fit_cv(FRAME, kinds, family="multinomial", grouped=True, **short),
@@ -72,6 +73,11 @@ if __name__ == "__main__":
         "Discoveries-groups": js.select_features(*data, feature_groups=list("xxyyyzzz"), **filled),
         "Analysis-cox": js.analyze(FRAME, times, keep=["b"], n_repeats=1, **filled),
         "Analysis-few": js.analyze(FRAME[:12], kinds[:12], **filled),
+        "CVFit-outcomes": js.fit_cv(FRAME, outcomes, family="gaussian", **short),
+        "GLMFit-gamma": js.fit_glm(
+            FRAME, np.exp(outcomes.u / 3), 0.03, family=js.Gamma(), **filled
+        ),
+        "Study-huber": js.mccv(FRAME, outcomes.u, family=js.Huber(1.5), n_splits=2, **short),
         "PathFit-slope": js.fit_path(*data, penalty="slope", n_lambdas=3, **filled),
     }
     for name, result in named.items():
