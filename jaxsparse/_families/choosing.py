@@ -51,7 +51,7 @@ def _require_sound(family: Family) -> None:
     else:
         y = low + 9 * steps if np.isfinite(low) else min(high, 9) - 9 * steps
     with jax.core.eval_context():
-        back, loss, slope, shifted = jax.device_get(_probe(family, np.float32(y)))
+        back, loss, slope, derivative, shifted = jax.device_get(_probe(family, np.float32(y)))
     if loss.shape != (len(_MOVES), len(y)):
         raise ValueError(f"{owner}.loss must work element by element, and not sum over the rows")
     if not np.isfinite(back).all() or not np.allclose(back, y, rtol=1e-3):
@@ -61,6 +61,8 @@ def _require_sound(family: Family) -> None:
     if not (np.isfinite(loss).all() and np.isfinite(slope).all()):
         raise ValueError(f"{owner}.loss, and its derivative, must be finite wherever eta is")
     rounding = 1e-3 * np.abs(slope).max(axis=0)
+    if np.any(np.abs(slope - derivative) > rounding):
+        raise ValueError(f"{owner}.slope must be the derivative of its loss")
     if np.any(np.diff(slope, axis=0) < -rounding):
         raise ValueError(f"{owner}.loss must be convex in eta, or a fit could not be certified")
     if np.any(slope * np.sign(_MOVES)[:, None] < -rounding):
@@ -76,7 +78,8 @@ _MOVES = np.array([-3, -2, -1, -0.3, -0.03, 0.03, 0.3, 1, 2, 3], np.float32)
 def _probe(family: Family, y: jax.Array) -> tuple[jax.Array, ...]:
     best = family.link(y)
     y, eta = jnp.broadcast_arrays(y[None], best[None] + _MOVES[:, None])
-    return family.mean(best), family.loss(y, eta), family.slope(y, eta), family.loss(y + 1, eta + 1)
+    slopes = family.slope(y, eta), Family.slope(family, y, eta)
+    return family.mean(best), family.loss(y, eta), *slopes, family.loss(y + 1, eta + 1)
 
 
 def accepted(data: Data, family: Family, is_for_fitting: bool = True) -> Data:
@@ -102,5 +105,5 @@ def require_one_outcome(family: Family, purpose: str) -> None:
     if family.shares_support:
         raise ValueError(
             f"{purpose} takes one outcome, a y of shape (n,), but this is (n, {family.n_members}); "
-            "fit one column at a time"
+            "pass one column as a vector, such as y[:, 0]"
         )

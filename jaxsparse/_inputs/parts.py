@@ -16,18 +16,25 @@ class Part:
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        # Or a dataclass would write its own, which see only its fields.
+        cls.__eq__, cls.__hash__ = Part.__eq__, Part.__hash__  # type: ignore[method-assign]
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        return type(other) is type(self) and _attributes(other) == _attributes(self)
 
     def __hash__(self) -> int:
-        return hash((type(self), *sorted(vars(self).items())))
+        return hash((type(self), *sorted(_attributes(self).items())))
 
     def __repr__(self) -> str:
         return described(self)
 
 
 AnyPart = TypeVar("AnyPart", bound=Part)
+
+
+def _attributes(part: object) -> dict[str, Any]:
+    slots = (name for kind in type(part).__mro__ for name in vars(kind).get("__slots__", ()))
+    return vars(part) | {name: getattr(part, name) for name in slots}
 
 
 def is_own(part: Part) -> bool:
@@ -37,7 +44,10 @@ def is_own(part: Part) -> bool:
 
 def described(part: Part) -> str:
     """As it would be constructed."""
-    parameters = ", ".join(f"{name}={value}" for name, value in vars(part).items())
+    parameters = ", ".join(
+        f"{name}={int(value) if isinstance(value, float) and value.is_integer() else value}"
+        for name, value in _attributes(part).items()
+    )
     return f"{type(part).__name__}({parameters})"
 
 
@@ -58,7 +68,7 @@ def as_part(name: str, value: Any, kind: type[AnyPart], methods: tuple[str, ...]
     except TypeError:
         raise ValueError(
             f"{name} is compiled into the fit, so the attributes of {owner} must be plain numbers, "
-            "text or tuples, not arrays or traced values; and a dataclass must be frozen"
+            "text or tuples, not arrays or traced values"
         ) from None
     return copy.copy(value)
 

@@ -173,8 +173,8 @@ def as_recipe(penalty: Any) -> Recipe:
 def _group_recipe(family: Family, penalty: str, grouped: bool) -> Recipe:
     if family.shares_support and penalty != "lasso":
         raise ValueError(
-            f"several outcomes share their support through the lasso, not through {penalty!r}; "
-            "for a fit to each on its own, use fit_many"
+            f"the columns of a matrix y share their support through the lasso, not {penalty!r}; "
+            "pass one as a vector, or for a fit to each on its own, use fit_many"
         )
     if grouped and not (family.has_free_shift or family.shares_support):
         raise ValueError(f"{spelled('grouped')} applies only to {setting('family', 'multinomial')}")

@@ -134,7 +134,12 @@ class ForwardModel(Model):
         keep: Any = None,
         **given: Any,
     ) -> tuple[Data, Self]:
-        require_one_outcome(given["family"], "forward selection")
+        require_one_outcome(family := given["family"], "forward selection")
+        if family.depends_on_residual and not family.is_quadratic:
+            raise ValueError(
+                f"forward selection does not take the {family.name} family: its tests estimate the "
+                "noise from the deviance, which one outlier can swamp; use fit_cv"
+            )
         data, keep = blank_references(data, keep, given["fit_intercept"])
         search = ForwardOptions.checked(data, threshold, criterion, max_features, keep)
         return data, cls(check_options(data, **given), search)

@@ -14,6 +14,7 @@ from sklearn.linear_model import GammaRegressor
 from sklearn.metrics import mean_gamma_deviance
 
 import jaxsparse as js
+from jaxsparse._inputs.parts import described
 from tests.problems import make, standardise
 
 X = make("tall")[0]
@@ -166,7 +167,7 @@ def test_no_program_serves_other_parameters():
 def test_a_file_needs_the_same_family_again(tmp_path):
     js.save(fit := js.fit_glm(X, ETA, 0.1, family=Scaled(1.0)), tmp_path / "fit")
     for other in (None, Scaled(4.0)):
-        with pytest.raises(ValueError, match=r"family=Scaled\(factor=1.0\)"):
+        with pytest.raises(ValueError, match=r"family=Scaled\(factor=1\)"):
             js.load(tmp_path / "fit", family=other)
     np.testing.assert_array_equal(
         js.load(tmp_path / "fit", family=Scaled(1.0)).predict(X), fit.predict(X)
@@ -202,9 +203,21 @@ def variant(base, **members):
     return type("Mine", (base,), members)
 
 
-@dataclasses.dataclass
-class Unfrozen(Probit):
-    power: float = 1.0
+class Lopsided(js.Huber):
+    def __init__(self, share):
+        super().__init__(1.0)
+        self.share = share
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted(Probit):
+    share: float
+
+
+@pytest.mark.parametrize("kind", [Scaled, Lopsided, Slotted])
+def test_objects_differ_by_every_attribute_however_it_is_held(kind):
+    assert len({kind(1), kind(1.0), kind(2.0)}) == 2
+    assert described(kind(1)) == described(kind(1.0)) != described(kind(2.0))
 
 
 @pytest.mark.parametrize(
@@ -215,7 +228,7 @@ class Unfrozen(Probit):
         ({"family": Probit}, "pass an object"),
         ({"family": "gamma"}, r"jaxsparse.Gamma\(\)"),
         ({"family": Scaled(np.ones(2))}, "plain numbers"),
-        ({"family": Unfrozen()}, "must be frozen"),
+        ({"family": variant(js.Huber, loss=Scaled(1.0).loss)(0.1)}, "derivative of its loss"),
         ({"family": Scaled(-1.0)}, "convex"),
         ({"family": variant(Probit, name="cox")()}, "is taken"),
         ({"family": variant(Probit, link=lambda _, m: m)()}, "inverse"),
@@ -240,6 +253,8 @@ def test_what_a_family_object_cannot_do_is_refused():
             function(X, COSTS, family=js.Gamma())
     with pytest.raises(ValueError, match="y is 1 on every row"):
         js.fit_glm(X, np.ones(120), 0.1, family=Probit())
+    with pytest.raises(ValueError, match="one outlier can swamp"):
+        js.fit_forward(X, WILD, family=js.Huber(1.0))
     with pytest.raises(ValueError, match="delta must be"):
         js.Huber(0)
 
