@@ -54,7 +54,9 @@ class Vectors(Quantities):
             raise ValueError(f"the columns of y must have distinct names: {listing(names)}")
         labels = Labels(np.arange(y.shape[1], dtype=weight.dtype), names)
         offset = in_class_order("offset", offset, labels.classes)
-        return cls._about_origin(as_numbers("y", y), weight, offset, fit_intercept, labels=labels)
+        return cls.about_own_origin(
+            as_numbers("y", y), weight, offset, fit_intercept, labels=labels
+        )
 
     @property
     def has_classes(self) -> bool:

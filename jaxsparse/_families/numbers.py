@@ -60,14 +60,15 @@ class Quantities(Measurements):
     def encode(
         cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
     ) -> Self:
-        return cls._about_origin(
+        return cls.about_own_origin(
             as_vector("y", y, len(weight), "row"), weight, offset, fit_intercept
         )
 
     @classmethod
-    def _about_origin(
+    def about_own_origin(
         cls, y: Array, weight: Array, offset: Any, fit_intercept: bool, **fields: Any
     ) -> Self:
+        """`encode`, for a `y` whose shape has been checked."""
         dtype, counted, columns = weight.dtype, weight > 0, y.shape[1:]
         require_finite("y", y)
         fields |= {"has_offset": offset is not None}

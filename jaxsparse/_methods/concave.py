@@ -9,7 +9,7 @@ import numpy as np
 from jaxsparse._inputs.checks import Array
 from jaxsparse._inputs.parts import as_part, code_of, is_own
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._path.recipe import Gamma, Recipe
+from jaxsparse._path.recipe import Parameter, Recipe
 from jaxsparse._penalties.concave import MCP, SCAD, Concave, ConcavePenalty
 from jaxsparse._penalties.penalty import Penalty
 
@@ -48,8 +48,8 @@ class Levelling(Recipe):
             )
 
 
-def _above(least: int, default: float) -> Gamma:
-    return Gamma(default, _ABOVE[least], f"above {least} and finite")
+def _above(least: int, default: float) -> Parameter:
+    return Parameter(default, _ABOVE[least], f"above {least} and finite")
 
 
 # Functions that close over nothing, so that a stage's trace can be kept.

@@ -8,7 +8,7 @@ import numpy as np
 from jaxsparse._inputs.checks import Array, require
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._path.recipe import Gamma, Recipe
+from jaxsparse._path.recipe import Parameter, Recipe
 from jaxsparse._penalties.groups import AcrossClasses, GroupLasso
 
 
@@ -18,7 +18,7 @@ class _Grouped(Recipe):
         return False  # the user calls it `within_groups`
 
 
-_WITHIN = Gamma(0.0, lambda share: (share >= 0) & (share <= 1), "within [0, 1]")
+_WITHIN = Parameter(0.0, lambda share: (share >= 0) & (share <= 1), "within [0, 1]")
 GROUPED = _Grouped("group", _WITHIN, GroupLasso)
 ACROSS_CLASSES = _Grouped("grouped", _WITHIN, AcrossClasses)
 

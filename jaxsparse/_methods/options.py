@@ -29,7 +29,7 @@ from jaxsparse._methods.grouped import ACROSS_CLASSES, GROUPED, number_groups
 from jaxsparse._methods.relaxed import Relaxed
 from jaxsparse._methods.slope import SLOPE, weights_by_rank
 from jaxsparse._path.options import MAX_STEPS, PathOptions, is_sign_bound
-from jaxsparse._path.recipe import Gamma, Recipe
+from jaxsparse._path.recipe import Parameter, Recipe
 from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._runtime.policy import as_budget
 
@@ -37,8 +37,8 @@ PENALTIES: dict[str, Recipe] = {
     recipe.name: recipe
     for recipe in (
         Recipe("lasso"),
-        Relaxed("relaxed", Gamma(0.0, lambda g: (g >= 0) & (g <= 1), "within [0, 1]")),
-        Adaptive("adaptive", Gamma(1.0, lambda g: (g > 0) & (g <= 4), "above 0 and at most 4")),
+        Relaxed("relaxed", Parameter(0.0, lambda g: (g >= 0) & (g <= 1), "within [0, 1]")),
+        Adaptive("adaptive", Parameter(1.0, lambda g: (g > 0) & (g <= 4), "above 0 and at most 4")),
         SCAD_PATH,
         MCP_PATH,
         SLOPE,

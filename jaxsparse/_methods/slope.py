@@ -14,7 +14,7 @@ from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._numerics.linalg import checked_solve, divide_or_zero
 from jaxsparse._path.implicit import follow_path
 from jaxsparse._path.problem import Problem
-from jaxsparse._path.recipe import Gamma, Recipe
+from jaxsparse._path.recipe import Parameter, Recipe
 from jaxsparse._penalties.slope import Slope, mean_within
 
 
@@ -30,7 +30,7 @@ class _Sorted(Recipe):
         return follow_path(problem, lambdas, coef, status, _follow_clusters)
 
 
-SLOPE = _Sorted("slope", Gamma(0.1, lambda q: (q > 0) & (q < 1), "between 0 and 1"), Slope)
+SLOPE = _Sorted("slope", Parameter(0.1, lambda q: (q > 0) & (q < 1), "between 0 and 1"), Slope)
 
 
 def weights_by_rank(given: Any, rate: Array, p: int) -> Array:

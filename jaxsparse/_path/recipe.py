@@ -15,7 +15,7 @@ from jaxsparse._path.walk import Control, solve_path
 from jaxsparse._penalties.penalty import Penalty
 
 
-class Gamma(NamedTuple):
+class Parameter(NamedTuple):
     """A penalty's second parameter."""
 
     default: float
@@ -23,7 +23,7 @@ class Gamma(NamedTuple):
     rule: str
 
 
-_NO_GAMMA = Gamma(1.0, lambda gamma: gamma == 1, "1")
+_NO_GAMMA = Parameter(1.0, lambda gamma: gamma == 1, "1")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Recipe:
     """One path under one kind of `Penalty`. A method that does more overrides a step."""
 
     name: str
-    gamma: Gamma = _NO_GAMMA
+    gamma: Parameter = _NO_GAMMA
     kind: type[Penalty] = Penalty
 
     gammas_to_try: ClassVar[tuple[float, ...]] = ()  # in cross-validation, unless one is given

@@ -114,6 +114,11 @@ class Composite(Summarised):
         return self._inner.classes
 
 
+def family_of(result: OfFamily) -> Family:
+    """The object that its `family` names."""
+    return result._family
+
+
 def is_batch(result: Summarised) -> bool:
     """Whether a vmap has given it leading axes."""
     return bool(result._batch_shape)

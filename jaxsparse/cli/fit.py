@@ -12,6 +12,7 @@ from jaxsparse._models.path_fit import GLMFit
 from jaxsparse._models.rvm import fit_rvm
 from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._results.fit import SingleFit, every_line, linear_of, selected_columns
+from jaxsparse._results.report import family_of
 from jaxsparse.cli.inputs import (
     checked_seed,
     lasso_arguments,
@@ -94,7 +95,7 @@ def describe(model: SingleFit) -> dict[str, Any]:
     classes = model.classes and [_plain(label) for label in model.classes]
     return {
         "family": model.family,
-        "link": model._family.link_name,
+        "link": family_of(model).link_name,
         "classes": classes,
         "positive_class": classes[1] if classes and model.family == "binomial" else None,
         "intercept": linear_of(model).exact_intercept[0].tolist(),

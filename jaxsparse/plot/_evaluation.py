@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from jaxsparse._resampling.evaluation.result import Evaluation, tables_of
-from jaxsparse._results.report import state_p_value
+from jaxsparse._results.report import family_of, state_p_value
 from jaxsparse.plot._held_out import against_diagonal
 from jaxsparse.plot._style import (
     AS_TEXT,
@@ -103,7 +103,7 @@ def reliability(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     """
     require_single(evaluation, Evaluation, "evaluate")
     table, ax = evaluation.reliability(), axes(ax)
-    family = evaluation._family
+    family = family_of(evaluation)
     names, classes = ("predicted mean", "observed mean"), None
     if family.joins_rows:
         names = ("predicted risk", "observed risk")

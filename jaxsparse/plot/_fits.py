@@ -14,7 +14,7 @@ from jaxsparse._models.cv_fit import CVFit
 from jaxsparse._models.path_fit import PathFit
 from jaxsparse._models.rvm_fit import RVMFit
 from jaxsparse._results.fit import Fit, scale_of
-from jaxsparse._results.report import ranked
+from jaxsparse._results.report import family_of, ranked
 from jaxsparse.plot._style import (
     AS_TEXT,
     BAND_ALPHA,
@@ -147,14 +147,14 @@ def _names(fit: Fit, coefficients: np.ndarray, given: Sequence[str] | None) -> l
     """Of some coefficients, which for several classes are numbered one class after another."""
     classes, features = np.divmod(coefficients, p := len(scale_of(fit)))
     names = names_of(features, fit.feature_names if given is None else given, p)
-    if fit._family.outcome.is_binary or fit.classes is None:
+    if family_of(fit).outcome.is_binary or fit.classes is None:
         return names
     return [f"{name} ({fit.classes[k]!s:.16})" for name, k in zip(names, classes, strict=True)]
 
 
 def _coefficient_label(fit: Fit, standardize: bool) -> str:
     return ("standardised coefficient" if standardize else "coefficient") + of_class(
-        fit.classes if fit._family.outcome.is_binary else None
+        fit.classes if family_of(fit).outcome.is_binary else None
     )
 
 
