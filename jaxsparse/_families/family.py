@@ -45,7 +45,7 @@ class Family(Part):
         ...         return ndtri(mean)
         ...     def loss(self, y, eta):
         ...         return -y * log_ndtr(eta) - (1 - y) * log_ndtr(-eta)
-        >>> fit = js.fit_glm([[-1.0], [1.0]], [0.1587, 0.8413], 0.0, family=Probit())
+        >>> fit = js.fit_glm([[-1.0], [1.0]], [0.1587, 0.8413], 1e-3, family=Probit())
         >>> round(float(fit.coef[0]), 2)
         1.0
     """
