@@ -39,10 +39,13 @@ class Family(Part):
         >>> from jax.scipy.special import log_ndtr, ndtr, ndtri
         >>> class Probit(js.Family):
         ...     limits, has_dispersion = (0, 1), False
+        ...
         ...     def mean(self, eta):
         ...         return ndtr(eta)
+        ...
         ...     def link(self, mean):
         ...         return ndtri(mean)
+        ...
         ...     def loss(self, y, eta):
         ...         return -y * log_ndtr(eta) - (1 - y) * log_ndtr(-eta)
         >>> fit = js.fit_glm([[-1.0], [1.0]], [0.1587, 0.8413], 1e-3, family=Probit())

@@ -29,6 +29,7 @@ class ConcavePenalty(Part):
         >>> import jaxsparse as js
         >>> class Log(js.ConcavePenalty):
         ...     gamma = 5.0
+        ...
         ...     def slope(self, size, gamma):
         ...         return gamma / (gamma + size)
         >>> fit = js.fit_glm([[-1.0], [1.0]], [0.0, 4.0], 0.5, family="gaussian", penalty=Log())
