@@ -59,7 +59,7 @@ class RVMOptions:
         if not has_evidence(family):
             raise ValueError(
                 f"the RVM needs a whole likelihood, but the {family.name} family has a dispersion "
-                "that it cannot estimate; use fit_cv or fit_subsets"
+                "that it cannot estimate; use fit_cv"
             )
         model_size, dtype = ModelSize.checked(data, keep, max_features), data.X.dtype
         if noise_std is not None:
