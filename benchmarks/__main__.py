@@ -17,6 +17,7 @@ from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
 from benchmarks.outcomes import OUTCOMES
 from benchmarks.problems import Unavailable
+from benchmarks.subsets import PROBES, SUBSETS
 
 SIMULATIONS = {
     part: {own.__name__: own for own in tables}
@@ -24,9 +25,10 @@ SIMULATIONS = {
         "analysis": analysis.ANALYSIS,
         "inference": promises.INFERENCE,
         "selection": (*promises.SELECTION, group_discoveries, ordered_discoveries),
+        "subsets": SUBSETS,
     }.items()
 }
-PARTS = speed.PARTS | {"outcomes": OUTCOMES} | SIMULATIONS
+PARTS = speed.PARTS | {"outcomes": OUTCOMES, "probes": PROBES} | SIMULATIONS
 
 
 def summary(rows):

@@ -32,3 +32,4 @@ install from_pip adelie 1.1.52
 install from_pip fastrvm 0.1.5
 install from_pip skglm 0.5
 install from_pip knockpy 1.3.5
+install from_pip abess 0.4.11

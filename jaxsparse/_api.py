@@ -16,6 +16,9 @@ from jaxsparse._models.path import fit_constrained, fit_glm, fit_path
 from jaxsparse._models.path_fit import GLMFit, PathFit
 from jaxsparse._models.rvm import fit_rvm
 from jaxsparse._models.rvm_fit import RVMFit
+from jaxsparse._models.subsets import fit_subsets
+from jaxsparse._models.subsets_cv import fit_subsets_cv
+from jaxsparse._models.subsets_fit import SubsetFit, SubsetsCVFit, SubsetsFit
 from jaxsparse._models.tuning import TunedPenalty, tune_penalty
 from jaxsparse._numerics.status import ConvergenceWarning, Status
 from jaxsparse._penalties.concave import ConcavePenalty
@@ -58,6 +61,9 @@ __all__ = [
     "StabilitySelection",
     "Status",
     "Study",
+    "SubsetFit",
+    "SubsetsCVFit",
+    "SubsetsFit",
     "Survival",
     "TunedPenalty",
     "analyze",
@@ -71,6 +77,8 @@ __all__ = [
     "fit_many",
     "fit_path",
     "fit_rvm",
+    "fit_subsets",
+    "fit_subsets_cv",
     "irrepresentable",
     "learning_curve",
     "load",

@@ -33,6 +33,9 @@ from jaxsparse._models.path_fit import GLMFit, PathFit
 from jaxsparse._models.recalibration import Recalibration
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._models.rvm_fit import RVMFit
+from jaxsparse._models.subsets import OneSizeModel
+from jaxsparse._models.subsets_cv import SubsetsCVModel
+from jaxsparse._models.subsets_fit import SubsetFit, SubsetsCVFit, SubsetsFit
 from jaxsparse._models.tuning import TunedModel, TunedPenalty
 from jaxsparse._resampling.analysis.limits import Reasons
 from jaxsparse._resampling.analysis.result import Analysis
@@ -57,6 +60,9 @@ RESULTS = (
     CVFit,
     RVMFit,
     ForwardFit,
+    SubsetFit,
+    SubsetsFit,
+    SubsetsCVFit,
     CalibratedFit,
     PermutationTest,
     Discoveries,
@@ -75,7 +81,10 @@ _PARTS = (
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*RESULTS, *_PARTS)}
 _MODELS = {
     kind.name: kind
-    for kind in (GLMModel, ConstrainedModel, CVModel, RVMModel, ForwardModel, TunedModel)
+    for kind in (
+        *(GLMModel, ConstrainedModel, CVModel, RVMModel, ForwardModel, TunedModel),
+        *(OneSizeModel, SubsetsCVModel),
+    )
 }
 _FAMILIES = {
     kind.__name__.lower(): kind

@@ -122,6 +122,26 @@ def skglm(Z, y, request):
     return time_path(path, Z, y, request, lambda: time.perf_counter() - sum(wasted))
 
 
+def abess(Z, y, request):
+    """A logistic probe of each size, for each column of y. Only a fit at one size returns its
+    model, so the sequence, which starts each size from the last, is timed on its own."""
+    from abess import LogisticRegression
+
+    def fit(column, sizes):
+        return LogisticRegression(support_size=sizes).fit(Z, column)
+
+    def loss(column, size):
+        found = fit(column, [size])
+        eta = Z @ found.coef_ + found.intercept_
+        return np.mean(np.logaddexp(0, eta) - column * eta)
+
+    sizes = [int(size) for size in request["sizes"]]
+    fit(y[:, 0], [1])
+    _, together = median_time(lambda: [fit(column, sizes) for column in y.T], 1e-9)
+    losses, apart = median_time(lambda: [[loss(own, k) for k in sizes] for own in y.T], 1e-9)
+    return {"seconds": min(together, apart), "apart": apart, "losses": losses}
+
+
 def mvr_diagonal(covariance):
     """The MVR knockoffs' S (Spector and Janson, 2022), which minimises the convex
     `trace(inv(2 * correlation - S)) + trace(inv(S))`. Newton's method finds knockpy's own answer

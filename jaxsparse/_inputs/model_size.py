@@ -1,4 +1,4 @@
-"""How small and how large a searched model may be: the RVM's, or forward selection's."""
+"""How small and how large a searched model may be."""
 
 import dataclasses
 from typing import Any

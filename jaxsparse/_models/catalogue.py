@@ -20,14 +20,16 @@ from jaxsparse._models.own import OwnModel
 from jaxsparse._models.path import GLMModel
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._models.scikit import EstimatorModel, is_estimator, last_step
+from jaxsparse._models.subsets_cv import SubsetsCVModel
 from jaxsparse._penalties.concave import ConcavePenalty
 from jaxsparse._results.fit import reading_of, require_same_features
 
 _STOPPING = ("tol", "max_steps")
+_TUNING = ("n_folds", "n_repeats", "metric")
 _PENALISED = (
     *("gamma", "l1_ratio", "penalty_factor", "lower", "upper", "standardize"),
     *("feature_groups", "grouped", "within_groups", "slope_weights", "screen"),
-    *("lambdas", "n_lambdas", "lambda_min_ratio", "n_folds", "n_repeats", "metric", *_STOPPING),
+    *("lambdas", "n_lambdas", "lambda_min_ratio", *_TUNING, *_STOPPING),
 )
 
 
@@ -73,6 +75,10 @@ def _forward(shared: Shared, own: dict[str, Any]) -> Model:
     return ForwardModel.checked(shared.data, **shared.arguments() | usual | own)[1]
 
 
+def _subsets(shared: Shared, own: dict[str, Any]) -> Model:
+    return SubsetsCVModel.checked(shared.data, **shared.arguments(*_TUNING) | own)[1]
+
+
 class _Entry(NamedTuple):
     build: Callable[[Shared, dict[str, Any]], Model]
     options: tuple[str, ...] = _PENALISED
@@ -87,6 +93,7 @@ METHODS = {
         for penalty in ("relaxed", "adaptive", "scad", "mcp", "slope")
     },
     "forward": _Entry(_forward, ("threshold", "criterion", "max_features", *_STOPPING)),
+    "subsets": _Entry(_subsets, ("max_features", "ridge", "exhaustive", *_TUNING, *_STOPPING)),
     "rvm": _Entry(_rvm, ("method", "noise_std", "max_features", "recalibrate", *_STOPPING)),
 }
 

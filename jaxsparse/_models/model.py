@@ -126,12 +126,9 @@ class Model(abc.ABC):
         data, folds = data.about_origin(), dataclasses.replace(folds, order=data.order)
 
         def of_fold(test: jax.Array, key: jax.Array) -> Scored:
-            training = jnp.where(folds.left_out(test[None])[0], 0, data.weight)
-            fitted = self.select(data.with_outcome(weight=training), key)
-            seen = data.with_outcome(weight=jnp.where(test, data.weight, training)).outcome
-            eta, weight = fitted.linear_predictor(data), jnp.where(test, data.weight, 0)
-            score = folds.metric.score(self.family, self.family.observed(seen), eta, weight)
-            return Scored(unless_failed(score, eta, weight), fitted.status, fitted.n_steps)
+            fitted = self.select(training_rows(data, folds, test), key)
+            score = fold_score(self.family, data, folds, test, fitted.linear_predictor(data))
+            return Scored(score, fitted.status, fitted.n_steps)
 
         tests = folds.masks(np.arange(folds.count, dtype=np.int32))
         keys = jax.random.split(key, folds.count)
@@ -198,6 +195,23 @@ class Model(abc.ABC):
     def arguments_of(cls, result: Any) -> dict[str, Any]:
         """Those of `run` that made one of its results, but for those with a value for each row."""
         return reading_of(result) | result._model.arguments()
+
+
+def training_rows(data: Data, folds: Folds, test: jax.Array) -> Data:
+    """What the fold that holds out the `test` rows is fitted to."""
+    return data.with_outcome(weight=jnp.where(folds.left_out(test[None])[0], 0, data.weight))
+
+
+def fold_score(
+    family: Family, data: Data, folds: Folds, test: jax.Array, eta: jax.Array
+) -> jax.Array:
+    """That fold's, from its linear predictor for all the rows."""
+    training = training_rows(data, folds, test).weight
+    seen = data.with_outcome(weight=jnp.where(test, data.weight, training)).outcome
+    weight = jnp.where(test, data.weight, 0)
+    return unless_failed(
+        folds.metric.score(family, family.observed(seen), eta, weight), eta, weight
+    )
 
 
 def single_fit(result: Any) -> Any:

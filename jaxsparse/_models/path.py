@@ -368,6 +368,7 @@ TITLES = {
     "scad": "SCAD",
     "mcp": "MCP",
     "forward": "forward",
+    "subsets": "best subset",
 }
 
 

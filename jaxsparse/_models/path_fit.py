@@ -17,6 +17,7 @@ from jaxsparse._inputs.tracing import array_module, is_traced
 from jaxsparse._numerics.status import Status, describe_failures
 from jaxsparse._path.pipeline import Estimate
 from jaxsparse._results.fit import (
+    AnyFit,
     Fit,
     SingleFit,
     common_fields,
@@ -113,7 +114,7 @@ class PathFit(Fit):
             raise ValueError(f"lam must be a single number, but its shape is {lam.shape}")
         fit, is_off = self._nearest(lam), self._is_off_the_grid(lam)
         if is_traced(is_off):
-            return _invalid_where(is_off, fit)
+            return invalid_where(is_off, fit)
         if is_off.any():
             lam, nearest = (np.broadcast_to(own, is_off.shape)[is_off][0] for own in (lam, fit.lam))
             raise ValueError(
@@ -186,23 +187,15 @@ class PathFit(Fit):
 
         A multinomial path has a column for each lambda and class.
         """
-        import pandas as pd
-
         require_one(self, "to_frame")
         solved = solved_points(self)
         coef, lambdas = (np.asarray(field)[solved] for field in (self.coef, self.lambdas))
-        header = pd.Index(lambdas, name="lam")
-        if coef.ndim == 3:
-            header = pd.MultiIndex.from_product([header, self.classes], names=["lam", "class"])
-        columns = dict(enumerate(coef.reshape(len(header), -1)))
-        return feature_frame(columns, self.feature_names, self.classes).set_axis(header, axis=1)
+        return frame_of_models(self, coef, "lam", lambdas)
 
     def _nearest(self, lam: jax.Array) -> GLMFit:
         linear, along = self._linear, (self.deviance_ratio, self.kkt, self.status, self.n_steps)
         models = {name: getattr(linear, name) for name in linear.of_each_model}
-        models, (lam, ratio, kkt, status, n_steps) = _take_nearest(
-            lam, models, self.lambdas, *along
-        )
+        models, (lam, ratio, kkt, status, n_steps) = take_nearest(lam, models, self.lambdas, *along)
         return GLMFit(
             lam,
             ratio,
@@ -252,7 +245,20 @@ def solved_points(path: PathFit) -> slice:
     return slice(2 + np.flatnonzero(np.diff(np.asarray(path.lambdas))).max(initial=-1))
 
 
-def _invalid_where(is_invalid: jax.Array, fit: GLMFit) -> GLMFit:
+def frame_of_models(fit: Fit, coef: np.ndarray, name: str, values: np.ndarray) -> Any:
+    """A column for each of a path's models, headed by its value, and for each class."""
+    import pandas as pd
+
+    header = pd.Index(values, name=name)
+    if coef.ndim == 3:
+        header = pd.MultiIndex.from_product([header, fit.classes], names=[name, "class"])
+    columns = dict(enumerate(coef.reshape(len(header), -1)))
+    return feature_frame(columns, fit.feature_names, fit.classes).set_axis(header, axis=1)
+
+
+def invalid_where(is_invalid: jax.Array, fit: AnyFit) -> AnyFit:
+    """The fit, or those of a batch, with NaN and the status `INVALID_INPUT`."""
+
     def blank(field: jax.Array) -> jax.Array:
         mask = jnp.expand_dims(is_invalid, range(is_invalid.ndim, field.ndim))
         return jnp.where(mask, jnp.nan, field)
@@ -295,9 +301,10 @@ def glm_fit(found: Estimate, data: Data, model: Any) -> GLMFit:
 
 
 @stage()
-def _take_nearest(
+def take_nearest(
     lam: jax.Array, models: dict[str, jax.Array], lambdas: jax.Array, *others: jax.Array
 ) -> tuple[dict[str, Any], list[jax.Array]]:
+    """The `models`, `lambdas` and `others` of a path, at its point nearest to `lam`."""
     distance = lambdas - jnp.broadcast_to(lam, lambdas.shape[:-1])[..., None]
     index, axis = jnp.argmin(jnp.abs(distance), axis=-1), lambdas.ndim - 1
 

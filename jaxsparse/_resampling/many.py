@@ -22,6 +22,8 @@ from jaxsparse._models.cv import CVModel
 from jaxsparse._models.model import Model
 from jaxsparse._models.path import GLMModel, PathModel
 from jaxsparse._models.rvm import RVMModel
+from jaxsparse._models.subsets import SubsetsModel
+from jaxsparse._models.subsets_cv import SubsetsCVModel
 from jaxsparse._path.batch import Batch
 from jaxsparse._path.grid import default_ratio
 from jaxsparse._path.outcomes import fit_outcomes
@@ -34,7 +36,7 @@ from jaxsparse._runtime.driver import drive
 from jaxsparse._runtime.policy import as_budget, group_size, require_budget
 
 _MODELS: dict[str, type[Model]] = {
-    own.name: own for own in (CVModel, PathModel, GLMModel, RVMModel)
+    own.name: own for own in (CVModel, PathModel, GLMModel, RVMModel, SubsetsModel, SubsetsCVModel)
 }
 _TAKING_TURNS = 8  # outcomes that share only the centring of X
 # A column that lies so many of an outcome's own deviations from the other rows loses it digits.
@@ -64,7 +66,8 @@ def fit_many(
             all; under a transform, K of them are (n, m, K) indicators. For Cox's model it is a
             `Survival` whose fields are (n, m), or (n,) where all share them. With `missing=`, a
             gap in one outcome leaves its row out of that fit alone.
-        method: "cv", "path", "glm" or "rvm", for the function `fit_cv`, and so on.
+        method: "cv", "path", "glm", "rvm", "subsets" or "subsets_cv", for the function `fit_cv`,
+            and so on.
         key: As in `fit_cv`. All outcomes draw their folds from it.
         memory_budget: The bytes of working memory on each device, besides `X` and the result.
         progress: As in `mccv`.
@@ -82,7 +85,7 @@ def fit_many(
         raise TypeError("fit_many takes no init; for a start for each outcome, use jax.vmap")
     if method == "glm" and "lam" not in options:
         raise TypeError("method='glm' needs lam")
-    options |= {"key": key} if method in ("cv", "rvm") else {}
+    options |= {"key": key} if method in ("cv", "rvm", "subsets_cv") else {}
     if options.get("family") != "cox":
         refuse_survival(Y)
     if not outside_any_transform():
