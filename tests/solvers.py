@@ -16,6 +16,10 @@ def constrained(X, y, **options):
     return js.fit_constrained(X, y, options.pop("t", 2.0), **{"tol": 1e-5} | options)
 
 
+def subset(X, y, **options):
+    return js.fit_subsets(X, y, **options).at(4)
+
+
 SOLVERS = {
     "lasso": lasso,
     "rvm": js.fit_rvm,
@@ -24,6 +28,7 @@ SOLVERS = {
     "fixed_point": functools.partial(js.fit_rvm, method="fixed_point"),
     **{p: functools.partial(lasso, penalty=p) for p in ("relaxed", "adaptive", "scad", "mcp")},
     "elastic_net": functools.partial(lasso, l1_ratio=0.5),
+    "subset": subset,
 }
 # These end with coefficients that nothing shrinks, so separation leaves them no optimum.
 UNSHRUNK = ("forward", "relaxed", "scad", "mcp")

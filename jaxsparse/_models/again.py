@@ -26,7 +26,8 @@ def model_of(result: Any) -> tuple[type[Model], dict[str, Any]]:
     """Its kind of `Model`, and the arguments that made it."""
     if isinstance(result, PathFit) or not isinstance(single_fit(result), SingleFit):
         raise ValueError(
-            f"this takes one model, not a {type(result).__name__}; from a path, take path.at(lam)"
+            f"this takes one model, not a {type(result).__name__}; from a path, take "
+            "path.at(lam), or subsets.at(size)"
         )
     require_one(result, "this")
     if result._model is None:
@@ -67,9 +68,9 @@ def require_untuned(result: Any) -> None:
     """Refuse a fit such as `cv.best`, which keeps its lambda but not how that was chosen."""
     if result._model.marks.get("is_tuned", False):
         raise ValueError(
-            "this fit's lambda was chosen on the rows that would test it; pass the result of "
-            "fit_cv or tune_penalty itself, which then chooses anew each time. For another "
-            "rule, such as best_1se, pass a function that fits and applies it"
+            "this fit's size or lambda was chosen on the rows that would test it; pass the result "
+            "of fit_cv, fit_subsets_cv or tune_penalty itself, which then chooses anew each time. "
+            "For another rule, such as best_1se, pass a function that fits and applies it"
         )
 
 

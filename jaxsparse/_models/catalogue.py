@@ -140,7 +140,7 @@ def _name_of(result: Any) -> str:
         return getattr(result, "__name__", type(last_step(result)).__name__)
     kind, arguments = model_of(result)
     if kind not in (CVModel, GLMModel):
-        return kind.name
+        return "subsets" if kind is SubsetsCVModel else kind.name
     name, share = as_recipe(arguments.get("penalty", "lasso")).name, arguments.get("l1_ratio", 1)
     return name if name != "lasso" or share == 1 else "elastic_net" if share else "ridge"
 

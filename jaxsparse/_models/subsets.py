@@ -63,7 +63,7 @@ def fit_subsets(
             doubt. By default it does so on small problems. For least squares that model is exact.
         keep: Features that every model holds: names, positions or a boolean mask. They count
             towards its size.
-        max_steps: The most steps of one refit, and the most subsets of one size to examine.
+        max_steps: The most steps of one refit.
         offset: This and the other arguments are those of `fit_path`.
 
     Example:
@@ -108,7 +108,7 @@ class SubsetsModel(Model):
         return data, cls(check_options(data, family, fit_intercept, **given), search)
 
     def check(self, data: Data) -> None:
-        n = len(data.y) if is_traced(data.weight) else np.count_nonzero(data.weight)
+        n = len(data.y) if is_traced(data.weight) else int(np.count_nonzero(data.weight))
         self._require_rank(min(n - int(self.options.fit_intercept), data.X.shape[1]), "at most ")
 
     def _require_rank(self, rank: int, qualifier: str = "") -> None:
@@ -124,8 +124,7 @@ class SubsetsModel(Model):
         if (asked := self.search.model_size.max_features) is None:
             return path
         if not is_traced(path.sizes):
-            if np.all(path.converged):
-                self._require_rank(int(np.asarray(path.sizes)[-1]))
+            self._require_rank(int(np.asarray(path.sizes)[-1]))
             return path
         is_short = path.sizes < np.arange(self.search.model_size.n_kept, asked + 1, dtype=np.int32)
         status = jnp.where(is_short, Status.INVALID_INPUT.value, path.status)

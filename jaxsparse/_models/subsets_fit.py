@@ -194,6 +194,16 @@ class SubsetsCVFit(Composite):
         in_folds = jnp.all(self.fold_status == Status.CONVERGED.value, (-3, -2, -1))
         return in_folds & jnp.all(self.path.converged, axis=-1)
 
+    @property
+    def coef(self) -> jax.Array:
+        """That of `best`."""
+        return self.best.coef
+
+    @property
+    def intercept(self) -> jax.Array:
+        """That of `best`."""
+        return self.best.intercept
+
     def predict(self, X: Any, offset: Any = None, *, allow_unseen: bool = False) -> jax.Array:
         """That of `best`."""
         return self.best.predict(X, offset, allow_unseen=allow_unseen)

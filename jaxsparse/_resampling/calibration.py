@@ -301,7 +301,8 @@ def _refitting(
     of_point = {name: own for name, own in options.items() if name not in _OF_TUNING}
     if isinstance(fit, CVFit) or model._model.is_whole:
         of_point = of_point if isinstance(fit, CVFit) else {"offset": options.get("offset")}
-        _require_same_rows(model, X, y, data, GLMModel, GLMModel.arguments_of(model) | of_point)
+        own = model._model.kind if model._model.is_whole else GLMModel
+        _require_same_rows(model, X, y, data, own, own.arguments_of(model) | of_point)
     return functools.partial(kind.run, **arguments | inner | options)
 
 

@@ -80,9 +80,11 @@ def _methods(options: argparse.Namespace) -> list[str]:
         raise ValueError("--penalty takes the lasso's place, but --methods has no lasso")
     if options.penalty not in (None, "lasso") and options.penalty in names:
         raise ValueError(f"--methods has {options.penalty} already, so leave out --penalty")
-    if {*names} <= {"rvm", "forward"} and (options.metric or options.l1_ratio is not None):
-        raise ValueError("--l1-ratio and --metric apply only to the penalised methods")
-    if {*names} <= {"rvm", "forward"} and options.screen is not None:
+    if {*names} <= {"rvm", "forward"} and options.metric:
+        raise ValueError("--metric applies only to the penalised methods and subsets")
+    if {*names} <= {"rvm", "forward", "subsets"} and options.l1_ratio is not None:
+        raise ValueError("--l1-ratio applies only to the penalised methods")
+    if {*names} <= {"rvm", "forward", "subsets"} and options.screen is not None:
         raise ValueError("--screen applies only to the penalised methods")
     return [options.penalty or name if name == "lasso" else name for name in names]
 

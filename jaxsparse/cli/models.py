@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.model import single_fit
+from jaxsparse._models.subsets_fit import SubsetsCVFit
 from jaxsparse._models.tuning import TunedPenalty
 from jaxsparse._resampling.analysis.result import Analysis
 from jaxsparse._results.fit import SingleFit, with_layout
@@ -28,10 +30,8 @@ def load_model(path: str) -> SingleFit:
     result = load(path)
     if isinstance(result, Analysis) and result.model is not None:
         result = result.model
-    elif isinstance(result, CVFit):
-        result = result.best
-    elif isinstance(result, TunedPenalty):
-        result = result.fit
+    elif isinstance(result, CVFit | SubsetsCVFit | TunedPenalty):
+        result = single_fit(result)
     if not isinstance(result, SingleFit) or is_batch(result):
         raise ValueError(f"{path} holds no single model, but a {type(result).__name__} of several")
     return result

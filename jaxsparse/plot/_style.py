@@ -35,6 +35,7 @@ LOOKS = {
     "scad": Style(TITLES["scad"], "#E69F00", ":", "<"),
     "mcp": Style(TITLES["mcp"], "#B8A900", "--", ">"),
     "forward": Style(TITLES["forward"], "#000000", "-", "X"),
+    "subsets": Style(TITLES["subsets"], "#661100", "-.", "d"),
     "group": Style(TITLES["group"], "#332288", "-.", "h"),
     "grouped": Style(TITLES["grouped"], "#882255", ":", "p"),
     "slope": Style(TITLES["slope"], "#117733", "-", "*"),

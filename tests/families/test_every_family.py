@@ -90,6 +90,12 @@ EVIDENCE = {
     "fit_cv": lambda X, y, family: size(js.fit_cv(X, y, family=family, **FEW).coef),
     "fit_rvm": lambda X, y, family: size(js.fit_rvm(X, y, family=family).coef),
     "fit_forward": lambda X, y, family: size(js.fit_forward(X, y, family=family).coef),
+    "fit_subsets": lambda X, y, family: size(
+        js.fit_subsets(X, y, family=family, max_features=4).at(len(TRUE)).coef
+    ),
+    "fit_subsets_cv": lambda X, y, family: size(
+        js.fit_subsets_cv(X, y, family=family, max_features=4, n_folds=3).coef
+    ),
     "fit_constrained": lambda X, y, family: size(js.fit_constrained(X, y, 1, family=family).coef),
     "fit_many": lambda X, y, family: size(
         js.fit_many(X, twice(y), method="glm", lam=0.1, family=family).coef

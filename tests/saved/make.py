@@ -39,12 +39,16 @@ if __name__ == "__main__":
     folder, data, filled = HERE / f"v{VERSION}", (FRAME, LABELS), {"missing": "median"}
     folder.mkdir()
     study = js.mccv(*data, true_coef=np.arange(8) < 4, keep=["b"], **STUDY, **filled)
+    subsets = js.fit_subsets_cv(*data, max_features=4, keep=["b"], n_folds=3, **filled)
     results = [
         js.fit_glm(*data, 0.03, penalty="mcp", **filled),
         js.fit_path(*data, n_lambdas=3, feature_groups=list("xxyyyzzz"), **filled),
         js.fit_cv(*data, n_lambdas=6, n_folds=3, row_groups=np.arange(120) // 2, **filled),
         js.fit_rvm(FRAME, make("tall", "gaussian")[1], family="gaussian", **filled),
         js.fit_forward(*data, **filled),
+        subsets.path,
+        subsets.best_1se,
+        subsets,
         js.calibrate(js.fit_rvm(*data, **filled), *data, n_repeats=1),
         js.permutation_test(*data, method="rvm", n_permutations=3, **filled),
         js.select_features(*data, **filled),

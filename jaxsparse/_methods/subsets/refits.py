@@ -20,7 +20,7 @@ _STEPS_PER_HESSIAN = 6
 _SUFFICIENT_DECREASE = 0.1
 _IDLE_STEPS = 5  # after so many without progress, rounding has won
 # A fit is given up once its steps gain under this share of what it lacks.
-_HOPELESS = 0.01
+_HOPELESS = 0.1
 _SPANNED = 100  # in units of eps
 
 
@@ -42,17 +42,18 @@ class Neighbours(NamedTuple):
         both = inner(rows, self.shared), dot(rows, self.own[..., None])
         return jnp.where(self.inside[:, None], jnp.concatenate(both, axis=-1), 0)
 
-    def grams(self, weights: jax.Array, of_shared: jax.Array) -> jax.Array:
-        """(W, C, S + 1, S + 1) under (W or 1, C, n) weights, given the shared columns' part."""
+    def grams(self, weights: jax.Array) -> jax.Array:
+        """(W, C, S + 1, S + 1) under (W or 1, C, n) weights."""
         edge = self.correlate(weights * self.own[:, None])
-        corner = jnp.broadcast_to(of_shared, (*edge.shape[:2], *of_shared.shape[-2:]))
+        corner = inner(weights[:, :, None] * self.shared[None, None], self.shared)
+        corner = jnp.broadcast_to(corner, (*edge.shape[:2], *corner.shape[-2:]))
         upper = jnp.concatenate([corner, edge[..., :-1, None]], axis=-1)
         both = self.inside[:, None, :, None] & self.inside[:, None, None]
         return jnp.where(both, jnp.concatenate([upper, edge[..., None, :]], axis=-2), 0)
 
-    def is_spanned(self, weight: jax.Array, of_shared: jax.Array) -> jax.Array:
+    def is_spanned(self, weight: jax.Array) -> jax.Array:
         """(W,) whether a model's own column is a sum of its others, to within rounding."""
-        last = ridged_inverse(self.grams(weight[None], of_shared[None]), 0)[:, 0, -1]
+        last = ridged_inverse(self.grams(weight[None, None]), 0)[:, 0, -1]
         # The variance that the others leave of it, per squared length of the sum's coefficients.
         left = last[:, -1] / jnp.sum(last**2, axis=-1)
         return ~(left > _SPANNED * jnp.finfo(left.dtype).eps)
@@ -65,6 +66,14 @@ class Goal(NamedTuple):
     gradient: jax.Array
     tol: jax.Array
     max_steps: jax.Array
+
+
+class Start(NamedTuple):
+    """Where the descent sets out from."""
+
+    coef: jax.Array
+    eta: jax.Array
+    objective: jax.Array
 
 
 class Refits(NamedTuple):
@@ -93,11 +102,11 @@ class Objective(NamedTuple):
         """Over all that each model has."""
         return jnp.sum(values.reshape(len(self.models.own), -1), axis=1)
 
-    def at(self, coef: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The linear predictors, and the values."""
+    def at(self, coef: jax.Array) -> Start:
+        """With the linear predictors, and the values."""
         eta = self.models.times(coef) + jnp.atleast_2d(self.loss.offset)
         penalty = self.total(self.shrinking(coef) * coef)
-        return eta, (self.total(self.loss.deviance(eta)) + penalty) / 2
+        return Start(coef, eta, (self.total(self.loss.deviance(eta)) + penalty) / 2)
 
     def shrinking(self, coef: jax.Array) -> jax.Array:
         """The ridge's gradient."""
@@ -117,15 +126,14 @@ class Objective(NamedTuple):
         """Each member's inverse Hessian."""
         models = self.models
         weights = newton_weights(self.loss, eta).reshape(len(models.own), -1, eta.shape[-1])
-        of_shared = inner(weights[:, :, None] * models.shared[None, None], models.shared)
-        return ridged_inverse(models.grams(weights, of_shared), self.ridge)
+        return ridged_inverse(models.grams(weights), self.ridge)
 
 
 def refit(
-    objective: Objective, coef: jax.Array, covariance: jax.Array, wanted: jax.Array, goal: Goal
+    objective: Objective, start: Start, covariance: jax.Array, wanted: jax.Array, goal: Goal
 ) -> Refits:
-    """Minimise from `coef`. Those that are still `pending` ran out of steps."""
-    total, eps = objective.total, jnp.finfo(coef.dtype).eps
+    """Minimise. Those that are still `pending` ran out of steps."""
+    total, eps = objective.total, jnp.finfo(start.coef.dtype).eps
 
     def newton_step(covariance: jax.Array, gradient: jax.Array) -> jax.Array:
         return objective.identified(-jnp.sum(covariance * gradient[..., None, :], axis=-1))
@@ -144,7 +152,7 @@ def refit(
         direction = jnp.where(total(direction * gradient)[:, None, None] < 0, direction, newton)
 
         largest, to_gain = jnp.max(jnp.abs(gradient), axis=(1, 2)), -total(newton * gradient) / 2
-        is_solved = (largest <= goal.gradient) & (to_gain <= _HOPELESS * goal.tol * value)
+        is_solved = (largest <= goal.gradient) & (to_gain <= goal.tol * value / 100)
         is_lost = jnp.maximum(decrease, to_gain) < _HOPELESS * (value - goal.record)
         progress = (largest < 0.9 * state.least_gradient) | (decrease > eps * jnp.abs(value))
         idle_steps = jnp.where(progress, 0, state.idle_steps + 1)
@@ -153,15 +161,19 @@ def refit(
         own = value, pending, least, idle_steps, covariance, state.steps + 1
         return Refits(coef, gradient, direction, eta, *own)
 
-    eta, value = objective.at(coef)
+    coef, eta, value = start
     gradient = objective.gradient(coef, eta)
-    start = Refits(
-        *(coef, gradient, newton_step(covariance, gradient), eta, value, wanted),
+    newton = newton_step(covariance, gradient)
+    pending = wanted & ~(-total(newton * gradient) / 2 < _HOPELESS * (value - goal.record))
+    first = Refits(
+        *(coef, gradient, newton, eta, value, pending),
         *(jnp.full_like(value, jnp.inf), jnp.zeros_like(value, jnp.int32)),
         *(covariance, jnp.int32(0)),
     )
-    end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < goal.max_steps), step, start)
-    return end._replace(objective=objective.at(end.coef)[1])
+    end = lax.while_loop(lambda s: jnp.any(s.pending) & (s.steps < goal.max_steps), step, first)
+    # The steps' decreases do not add up exactly.
+    value = run_if(end.steps > 0, lambda _: objective.at(end.coef).objective, value)
+    return end._replace(objective=value)
 
 
 def _per_member(values: jax.Array, rows: jax.Array) -> jax.Array:
@@ -175,7 +187,7 @@ def _line_search(
     loss, total = objective.loss, objective.total
     slope = total(state.gradient * state.direction)
     of_ridge = total(objective.shrinking(state.direction) * state.direction)
-    floor = jnp.finfo(move.dtype).eps * jnp.minimum(jnp.abs(loss.gradient(state.eta)), loss.weight)
+    floor = jnp.finfo(move.dtype).eps ** 2 * loss.weight
     curvature = total(loss.hessian(state.eta).raised(floor).along(move)) + of_ridge
 
     def attempt(search: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -188,5 +200,5 @@ def _line_search(
 
     length = jnp.where(state.pending, divide_or_zero(-slope, curvature), 0)
     first: tuple = length, jnp.zeros_like(length), state.pending, jnp.int32(0)
-    length, fall, failed, _ = lax.while_loop(lambda s: jnp.any(s[2]) & (s[3] < 30), attempt, first)
+    length, fall, failed, _ = lax.while_loop(lambda s: jnp.any(s[2]) & (s[3] < 60), attempt, first)
     return jnp.where(failed, 0, length), jnp.where(failed, 0, fall)

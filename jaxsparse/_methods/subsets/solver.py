@@ -8,18 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._design.design import Design
 from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import Array, as_count, as_flag, as_scalar
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
 from jaxsparse._methods.subsets.moves import Candidates, Subset
 from jaxsparse._methods.subsets.refits import Goal
-from jaxsparse._methods.subsets.search import REFITS_AT_ONCE, Search
+from jaxsparse._methods.subsets.search import Search, refits_at_once
 from jaxsparse._numerics.derivatives import harmless_unless
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.implicit import follow
 from jaxsparse._path.options import PathOptions
-from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, estimate
+from jaxsparse._path.pipeline import Estimate, Solution, Solver, Task, report, set_up
 from jaxsparse._path.posing import pose
 from jaxsparse._path.problem import Point, Problem
 from jaxsparse._path.verdict import judge
@@ -27,8 +28,9 @@ from jaxsparse._runtime.compiling import in_stages, stage
 
 RIDGE = 1e-5
 _DEFAULT_SIZE = 20
-# Up to so many cells in the predictors of all one subset's swaps, all are refitted by default.
-_CHEAP_TO_EXHAUST = 2**16
+# In cells of linear predictors, for the moves from one subset. The first are refitted whatever they
+# promise, and if all come to no more than the second, all are.
+_SPARE_CELLS, _CHEAP_TO_EXHAUST = 2**15, 2**17
 
 
 @jax.tree_util.register_dataclass
@@ -88,7 +90,7 @@ class SubsetOptions:
     def fit_bytes(self, shape: tuple[int, int], n_members: int) -> int:
         """About what one fit holds, besides the copies of X that a batch shares."""
         (n, p), slots = shape, self.capacity(*shape) + 2
-        of_member = slots * (12 * p + 2 * REFITS_AT_ONCE * (n + 3 * slots))
+        of_member = slots * (12 * p + 2 * refits_at_once(n) * (n + 3 * slots))
         return self.ridge.dtype.itemsize * (n * p + n_members * of_member)
 
 
@@ -99,7 +101,15 @@ def solve_subsets(data: Data, options: PathOptions, request: SubsetOptions) -> E
     Past the rank of X, it repeats its last model.
     """
     n_bytes = request.fit_bytes(data.X.shape, options.family.n_members)
-    return estimate(Solver(_search, _follow, n_bytes), data, options, request)
+    task, level = set_up(data, options, request)
+    # Squared out here, once for all the members of a vmap.
+    task = task._replace(request=(request, _squared(task.columns.design)))
+    return report(Solver(_search, _follow, n_bytes).solve(task), task, level)
+
+
+@stage()
+def _squared(design: Design) -> Design:
+    return design.squared()
 
 
 def _pose(task: Task, rows: Data, weight: jax.Array) -> tuple[Problem, Point]:
@@ -112,7 +122,7 @@ def _pose(task: Task, rows: Data, weight: jax.Array) -> tuple[Problem, Point]:
 
 @stage(has_loops=True)
 def _search(task: Task) -> Solution:
-    columns, data, options, request, valid = task
+    columns, data, options, (request, squares), valid = task
     problem, null = _pose(task, data, jnp.where(valid, data.weight, jnp.nan))
     # Cox's loss has no use for an intercept, but its Hessian's diagonal stands in better with one.
     X = problem.X.first_member()
@@ -128,13 +138,16 @@ def _search(task: Task) -> Solution:
     goal = Goal(
         jnp.full_like(enough, jnp.inf), enough, options.tol, jnp.where(valid, options.max_steps, 0)
     )
-    candidates = Candidates(X, X.design.squared(), problem.loss, request.ridge)
+    candidates = Candidates(X, squares, problem.loss, request.ridge)
     exhaustive = request.refits_all(shape, options.family)
-    records = Search(candidates, start, len(kept), exhaustive, goal).run()
+    spare = 0 if options.family.is_quadratic else _SPARE_CELLS // null.eta.size
+    n_sure = len(slots) * X.shape[0] if exhaustive else spare
+    n_rows = jnp.sum(data.weight > 0).astype(coef.dtype)
+    records = Search(candidates, start, len(kept), n_rows, n_sure, exhaustive, goal).run()
 
     reached = jnp.sum(records.subsets.objective < jnp.inf, dtype=jnp.int32)
     places = jnp.arange(empty + 1, dtype=jnp.int32).clip(max=reached - 1).clip(0)
-    subsets, is_new, cut_short, _ = jax.tree.map(lambda field: field[places], records)
+    subsets, _, cut_short, _ = jax.tree.map(lambda field: field[places], records)
     coef = jax.vmap(_spread, (None, 0, 0))(problem.X.inverse_scale, subsets.slots, subsets.coef)
     coef, lambdas = coef.reshape(-1, coef.shape[-1]), jnp.full(empty + 1, request.ridge)
 
@@ -144,7 +157,7 @@ def _search(task: Task) -> Solution:
     point = each.point(request.ridge, coef)
     kkt, status = judge(each, point, stalled, may_separate=False, to_tol=True)
     kkt, status = kkt[:: problem.n_classes], status[:: problem.n_classes]
-    status = jnp.where(is_new | cut_short, Status.MAX_STEPS.value, status)
+    status = jnp.where(cut_short, Status.MAX_STEPS.value, status)
     found = Solution.of(problem, null, lambdas, coef, kkt, status, records.n_steps)
     return found._replace(extra=(places + len(kept), jnp.maximum(subsets.slots[:, 1:] - 1, -1)))
 
@@ -165,7 +178,7 @@ def _follow(find: Callable[[Task], Solution], task: Task) -> Solution:
     found, valid = find(task), task.valid
     rows = harmless_unless(valid, task.rows)
     problem, null = _pose(task, rows, rows.weight)
-    lambdas = jnp.full(len(found.lambdas), harmless_unless(valid, task.request.ridge))
+    lambdas = jnp.full(len(found.lambdas), harmless_unless(valid, task.request[0].ridge))
     each = problem.for_each(lambdas)
     coef = each.X.centred(jnp.where(valid, found.coef, 0))
     free = _support(problem, found.extra[1] + 1) & (each.X.inverse_scale > 0)

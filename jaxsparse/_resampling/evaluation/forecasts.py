@@ -10,6 +10,8 @@ from jaxsparse._families.family import Family
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.spelling import spelled
 from jaxsparse._models.cv_fit import CVFit
+from jaxsparse._models.model import single_fit
+from jaxsparse._models.subsets_fit import SubsetsCVFit
 from jaxsparse._models.tuning import TunedPenalty
 from jaxsparse._results.fit import SingleFit
 from jaxsparse._results.report import require_one
@@ -26,9 +28,9 @@ class Forecasts(NamedTuple):
 
 def single_model(model: Any) -> SingleFit:
     """The one that a result predicts with."""
-    if isinstance(model, CVFit | TunedPenalty):
+    if isinstance(model, CVFit | SubsetsCVFit | TunedPenalty):
         require_one(model, "evaluate")
-        model = model.best if isinstance(model, CVFit) else model.fit
+        model = single_fit(model)
     if not isinstance(model, SingleFit):
         raise ValueError(
             "model must be one fitted model, as from fit_cv or fit_rvm, but it is a "

@@ -23,6 +23,7 @@ from jaxsparse._models.cv import CVModel
 from jaxsparse._models.folds import count_units
 from jaxsparse._models.model import Model
 from jaxsparse._models.scikit import EstimatorModel, is_estimator
+from jaxsparse._models.subsets_cv import SubsetsCVModel
 from jaxsparse._models.tuning import TunedModel
 from jaxsparse._resampling.fingerprint import of_data, require_same_everywhere
 from jaxsparse._resampling.study.one_split import of_methods, of_splits
@@ -86,8 +87,9 @@ def mccv(
             classes, and fits at the median of the lambdas that ten repeats pick by "mce", on a grid
             that ends at 0.01 where n < p, and else at 1e-4.
         methods: Any of "lasso", "elastic_net", "ridge", "relaxed", "adaptive", "scad", "mcp",
-            "slope", "forward" and "rvm"; by default the lasso, and the RVM for one outcome of a
-            family that has it, but for Cox's model. A `ConcavePenalty` of your own is a method too.
+            "slope", "forward", "subsets" and "rvm"; by default the lasso, and the RVM for one
+            outcome of a family that has it, but for Cox's model. A `ConcavePenalty` of your own is
+            a method too.
             A fit stands for the method and the options that made it. Or a mapping from names of
             your own to any of those, to a pair like `("mcp", {"gamma": 2.0})`, or to a JAX function
             of `(X, y)` that returns a fit or `(coef, intercept)`. The function also gets those of
@@ -270,7 +272,7 @@ def prepare_study(
     shared = Shared(data, options, keep, why_weights, is_paper, given=(X, y))
     data, chosen = choose_methods(methods, shared)
     for model in chosen.values():
-        if isinstance(model, CVModel | TunedModel):
+        if isinstance(model, CVModel | SubsetsCVModel | TunedModel):
             drawn.require_folds(data, model.n_folds, getattr(model, "metric", "deviance"))
         model.check(data)
     return Prepared(data, rule, drawn, n_splits, chosen, truth)
