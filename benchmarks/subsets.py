@@ -43,17 +43,17 @@ def screened_swaps(draws):
 
     def measure(X, y, seed):
         rng = np.random.default_rng(seed)
-        X, y = X[rows := rng.permutation(len(X))[:600]], y[rows]
+        X, y = X[rows := rng.permutation(len(X))[:300]], y[rows]
         X = X[:, rng.permutation(np.flatnonzero(np.ptp(X, axis=0)))[:300]]
-        fit = js.fit_subsets(X, y, max_features=8, exhaustive=False)
-        return [swap_gain(X, y, "binomial", support(fit.at(size))) for size in (2, 4, 6, 8)]
+        fit = js.fit_subsets(X, y, max_features=6, exhaustive=False)
+        return [swap_gain(X, y, "binomial", support(fit.at(size))) for size in (3, 6)]
 
     rows = []
     for name in ("colon", "golub", "arcene", "secom", "mnist_4v9"):
         X, y = problems.filled(name)
         gains = draws.of(name, partial(measure, X, (y == y.max()).astype(float)))
         rows.append([name, f"{np.sum(gains > 1e-4)} of {gains.size}", f"{max(gains.max(), 0):.2%}"])
-    return table(["300 columns of", "Subsets that some swap improves", "By at most"], rows)
+    return table(["Up to 300 x 300 of", "Subsets that some swap improves", "By at most"], rows)
 
 
 def activations(rng, n, p, count):

@@ -12,6 +12,9 @@ CLAIMS = {
     "embedding": """
 for baseline in ("lasso on the inputs", "untrained network"):
     assert network["trained network"]["log loss"] < 0.8 * network[baseline]["log loss"]
+assert accuracy[:2, -1].min() > 0.7 > accuracy[2].max() and probes.converged.all()
+assert explained.min() > 0.7
+assert robust["Huber"]["test error"] < robust["least squares"]["test error"] / 10
 assert min(tuned.group_factors[1::2]) > 2 * max(tuned.group_factors[::2])
 assert penalties["tuned penalty"]["log loss"] < penalties["cross-validated lasso"]["log loss"]
 """,

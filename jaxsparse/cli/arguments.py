@@ -225,8 +225,8 @@ def _compare(parser: Parser) -> None:
     parser.add_argument(
         "--methods",
         metavar="METHOD",
-        help="any of lasso, elastic_net, ridge, relaxed, adaptive, scad, mcp, slope, forward and "
-        "rvm (default: lasso rvm; for cox, lasso)",
+        help="any of lasso, elastic_net, ridge, relaxed, adaptive, scad, mcp, slope, forward, "
+        "subsets and rvm (default: lasso rvm; for cox, lasso)",
         **_SEVERAL,
     )
     parser.add_argument(

@@ -256,7 +256,7 @@ def test_a_nan_member_and_a_separable_one_leave_the_others_unchanged(solver, nam
     assert np.isfinite(found.coef[2]).all() and found.coef[2, 4] > 0
 
 
-@each_solver()
+@each_solver(without=["subset"])  # which is asked for four features
 @pytest.mark.parametrize("kind", ["constant", "orthogonal"])
 def test_no_signal_gives_the_intercept_only_model(solver, kind):
     X, _ = make("tall")
@@ -289,7 +289,7 @@ def test_two_rows_and_one_column():
 
 
 @pytest.mark.filterwarnings("ignore:.*SEPARATED")
-@each_solver(quick=0)
+@each_solver(quick=0, without=["subset"])  # which is asked for four features
 def test_two_rows_and_one_column_for_every_solver(solver):
     fit = solver(np.array([[0.0], [1.0]]), np.array([0, 1]))
     low, high = fit.predict([[0.0], [1.0]])

@@ -48,15 +48,16 @@ def test_each_size_is_fitted_and_no_swap_improves_it(family, exhaustive, seed):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
-def test_it_finds_the_best_subset_where_forward_steps_are_misled(family):
-    found = []
+def test_it_finds_the_best_subset_of_correlated_columns(family):
+    found, is_nested = [], []
     for seed in range(10):
         X, y = make("tall", family, seed)
-        decoy = standardise(X)[:, :2] @ [1.5, -1.2] + np.random.default_rng(seed).normal(size=120)
-        X[:, 7] = decoy + standardise(X)[:, :2] @ [1.5, -1.2]
+        X = np.cumsum(standardise(X), axis=1)  # so the true columns have opposite signs
         fits = js.fit_subsets(X, y, family=family, max_features=4)
-        found += [is_best(X, y, family, support(fits.at(size))) for size in (2, 3, 4)]
-    assert np.mean(found) >= 0.9
+        subsets = [support(fits.at(size)) for size in (1, 2, 3, 4)]
+        found += [is_best(X, y, family, subset) for subset in subsets[1:]]
+        is_nested += [{*small} < {*large} for small, large in itertools.pairwise(subsets)]
+    assert np.mean(found) >= 0.9 and not all(is_nested)
 
 
 def other_family(name):
@@ -124,6 +125,15 @@ def test_a_separable_probe_is_finite():
     )
     with pytest.raises(ValueError, match=r"ridge must be finite and above 0.*separates"):
         js.fit_subsets(X, labels, ridge=0)
+
+
+def test_cox_converges_where_a_column_marks_the_first_death():
+    time, event = make_survival("tall")[1]
+    time, event, marked = time + 2, event | (np.arange(120) < 2), X.copy()
+    time[:2], marked[:, 6:] = (1, 2), np.eye(120, 2) + 1e-3 * X[:, 6:]
+    options = {"family": "cox", "max_features": 3, "exhaustive": False, "keep": [6, 7]}
+    fits = js.fit_subsets(marked, js.Survival(time, event), **options)
+    assert fits.converged.all() and np.all(fits.coef[:, 6:] > 5)
 
 
 def test_weights_offset_and_keep_give_least_squares():

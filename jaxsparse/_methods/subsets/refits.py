@@ -125,6 +125,14 @@ class Objective(NamedTuple):
     def covariance(self, eta: jax.Array) -> jax.Array:
         """Each member's inverse Hessian."""
         models = self.models
+        if self.loss.family.joins_rows:  # its diagonal is far too stiff for a row that is fitted
+            # The intercept's coordinate has no curvature but rounding.
+            inside = models.inside.T.at[0].set(False)[..., None]
+            shared = jnp.broadcast_to(models.shared[:, None], (len(models.shared), *eta.shape))
+            columns = jnp.where(inside, jnp.concatenate([shared, models.own[None]]), 0)
+            images = self.loss.hessian(eta).times(columns)
+            grams = jax.vmap(inner, 1)(images, columns)
+            return ridged_inverse(grams[:, None], self.ridge)
         weights = newton_weights(self.loss, eta).reshape(len(models.own), -1, eta.shape[-1])
         return ridged_inverse(models.grams(weights), self.ridge)
 
