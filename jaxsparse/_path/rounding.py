@@ -29,10 +29,11 @@ def rounding_error(problem: Problem, point: Point) -> jax.Array:
     def norm(values: jax.Array) -> jax.Array:
         return jnp.sqrt(problem.inner(values, values))
 
-    def row_by_row(_: jax.Array) -> jax.Array:
+    def row_by_row(wanted: jax.Array) -> jax.Array:
         # Outliers that are fitted have no curvature. Random signs keep their terms from cancelling.
         signs = np.random.RandomState(0).choice([-1, 1], (1, coef.shape[1])).astype(coef.dtype)
-        terms = problem.X.design.times((coef * signs).at[:, 0].set(0))
+        # Depending on `wanted` stops XLA from hoisting the product out of its branch.
+        terms = problem.X.design.times(jnp.where(wanted, coef * signs, 0).at[:, 0].set(0))
         return in_a_row * divide_or_zero(
             norm(curvature * terms), norm(jnp.sqrt(loss.weight) * terms)
         )
