@@ -16,6 +16,7 @@ from jaxsparse._path.steps.active_set import ActiveSet
 from jaxsparse._path.steps.newton import Newton
 from jaxsparse._path.steps.own_hessians import OwnHessians
 from jaxsparse._path.steps.quasi_newton import QuasiNewton
+from jaxsparse._path.steps.reweighted import Reweighted
 from jaxsparse._path.steps.shared_hessian import SharedHessian
 from jaxsparse._path.steps.step import ANY, BLOCK, Step
 from jaxsparse._runtime.policy import (
@@ -67,6 +68,8 @@ def _fast_steps(n: int, size: int, options: PathOptions, group: int | None) -> l
         if not options.family.is_quadratic or options.storage.is_sparse:
             return _quasi_newton(largest, size)
         hessians = _hessians(min(largest, pooled), size)  # but outcomes have the very same
+        if n <= _FEW_ROWS and size > 2 * n and (group or 1) == 1:
+            hessians = _reweighted(largest, size)
         impatient = [dataclasses.replace(step, patience=_MISFIT) for step in hessians]
         return impatient + _quasi_newton(largest, size)[-1:]
     if options.storage.is_sparse and n > _FEW_ROWS:  # its columns seldom meet
@@ -265,6 +268,13 @@ def _hessians(largest: int, size: int) -> list[Step]:
     largest = min(largest, _LARGEST_HESSIAN)
     smaller = (SharedHessian(own, ANY, own) for own in _capacities(largest))
     return [*smaller, SharedHessian(largest, ANY if largest == size else largest - 1, ANY)]
+
+
+def _reweighted(largest: int, size: int) -> list[Step]:
+    half = 8 * (largest // 16)
+    smaller = [Reweighted(own, 3 * own // 4, 5 * own // 2) for own in _capacities(half, least=96)]
+    smaller += [Reweighted(half, 3 * half // 4, ANY)] * (half >= 128)
+    return [*smaller, Reweighted(largest, ANY if largest == size else largest - 1, ANY)]
 
 
 def _active_sets(largest: int, size: int) -> list[Step]:

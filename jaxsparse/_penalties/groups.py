@@ -55,7 +55,7 @@ class GroupLasso(Penalty):
         return unit * safe_sqrt(self.pooled((values / unit) ** 2))
 
     def largest(self, values: jax.Array) -> jax.Array:
-        """(G, 1) a maximum that is the same throughout each group."""
+        """A maximum that is the same throughout each group."""
         return jnp.max(values, axis=-1, keepdims=True)
 
     @property
@@ -196,4 +196,14 @@ class AcrossClasses(GroupLasso):
         return over_classes(jnp.sum, values, self.n_classes)
 
     def largest(self, values: jax.Array) -> jax.Array:
-        return over_classes(jnp.max, super().largest(values), self.n_classes)
+        values = super().largest(values) if self.has_groups else values
+        return over_classes(jnp.max, values, self.n_classes)
+
+    def proximal(self, target: jax.Array, stiffness: jax.Array, lam: jax.Array) -> jax.Array:
+        """One feature's classes are equally stiff, so they all shrink by the same share."""
+        if self.has_groups:
+            return super().proximal(target, stiffness, lam)
+        free = self._alone.proximal(target, stiffness, lam)
+        kink = lam * self._weight
+        pull = divide_or_zero(free * (stiffness + lam * self.l2), kink)
+        return jnp.where(kink > 0, free * jnp.maximum(1 - lax.rsqrt(self.pooled(pull**2)), 0), free)

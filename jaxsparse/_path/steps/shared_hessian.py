@@ -7,6 +7,8 @@ whose linear solve does not depend on a member's support.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -25,14 +27,14 @@ _RELAXATION = 1.5
 _PATIENCE = 12
 
 
-class _Metric(NamedTuple):
+class Metric(NamedTuple):
     """ADMM's penalty parameters, and the inverse of the Hessian with them on its diagonal."""
 
     rho: jax.Array  # (1, k)
-    inverse: jax.Array  # (k, k)
+    solve: Callable[[jax.Array], jax.Array]  # of (G, k)
 
 
-class _Quadratic(NamedTuple):
+class Quadratic(NamedTuple):
     """A quadratic model's centre and gradient, (G, k), and its lambda."""
 
     coef: jax.Array
@@ -46,7 +48,7 @@ class _Progress(NamedTuple):
     behind: Point  # the next step starts from `point + momentum * (point - behind)`
     momentum: jax.Array  # (G, 1)
     solution: Point  # at the last lambda that was solved
-    dual: jax.Array  # (G, k)
+    dual: jax.Array  # (G, k), in the units of a gradient
     steps_here: jax.Array  # at the current lambda
     running: jax.Array
 
@@ -59,16 +61,17 @@ class SharedHessian(Step):
 
     def solve(self, problem: Problem, block: Block, score: jax.Array) -> Proposal:
         hessian = _hessian(problem, block.start) if block.constant is None else block.constant
-        return _solve_block(problem, block, _metric(problem, hessian, block.start, score))
+        metric = _metric(problem, hessian, block.start, score)
+        return solve_block(problem, block, lambda _: metric)
 
     def constant(self, problem: Problem, start: Point) -> jax.Array | None:
         is_constant = problem.loss.family.is_quadratic and self.takes_all(problem.X.shape[0])
         return _hessian(problem, start) if is_constant else None
 
 
-def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
+def solve_block(problem: Problem, block: Block, metric_of: Callable[[Quadratic], Metric]) -> Proposal:
     """Solve each lambda in turn."""
-    penalty, lambdas, rho = problem.penalty, block.lambdas, metric.rho
+    penalty, lambdas = problem.penalty, block.lambdas
     max_steps = jnp.minimum(block.max_steps - block.spent, _PATIENCE)
     rounding = 4 * jnp.finfo(lambdas.dtype).eps * problem.certificate.g0
 
@@ -80,12 +83,13 @@ def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
         coef = last.coef + state.momentum * (last.coef - behind.coef)
         gradient = last.gradient + state.momentum * (last.gradient - behind.gradient)
         subgradient = penalty.steepest(last.coef, gradient, lam) - gradient
-        dual = jnp.where(state.steps_here == 0, subgradient / rho, state.dual)
+        metric = metric_of(model := Quadratic(coef, gradient, lam))
+        dual = jnp.where(state.steps_here == 0, subgradient, state.dual) / metric.rho
         # A lambda that needs many Newton steps usually needs more exact ones.
         n_iterations = unless_idle(is_running, 8 + 4 * state.steps_here, jnp.int32(0))
-        coef, dual = _admm(penalty, metric, _Quadratic(coef, gradient, lam), dual, n_iterations)
+        coef, dual = _admm(penalty, metric, model, dual, n_iterations)
         negligible = jnp.clip(rounding, target / 256, target / 4)
-        residue = penalty.size(coef * rho * problem.X.inverse_scale) < negligible[:, None]
+        residue = penalty.size(coef * metric.rho * problem.X.inverse_scale) < negligible[:, None]
         coef = jnp.where((last.coef == 0) & residue, 0, coef)
 
         point = problem.point(lam, coef)
@@ -105,7 +109,7 @@ def _solve_block(problem: Problem, block: Block, metric: _Metric) -> Proposal:
             # After one step, `last` is still the solution at another lambda.
             jnp.where(steps_here == 1, 0, momentum),
             select(done, point, state.solution),
-            dual,
+            dual * metric.rho,
             steps_here,
             is_running & goes_on,
         )
@@ -134,7 +138,7 @@ def _hessian(problem: Problem, start: Point) -> jax.Array:
     return curvature.gram(columns)
 
 
-def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array) -> _Metric:
+def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array) -> Metric:
     """With the working set's screening `score`. It does not move the point that is converged to."""
     dtype = hessian.dtype
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
@@ -143,18 +147,18 @@ def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array
     distance = jnp.maximum(1 - score, 0).astype(dtype)
     rho = jnp.diag(hessian) * 0.7 * 0.07 ** (share_free**2) * (1 + 30 * distance)
     rho = problem.penalty.isotropic(jnp.where(rho > 0, rho, 1)[None])[0]
-    return _Metric(rho[None], inverse(hessian + jnp.diag(rho)))
+    return Metric(rho[None], functools.partial(dot, right=inverse(hessian + jnp.diag(rho))))
 
 
 def _admm(
-    penalty: Penalty, metric: _Metric, model: _Quadratic, dual: jax.Array, n_iterations: jax.Array
+    penalty: Penalty, metric: Metric, model: Quadratic, dual: jax.Array, n_iterations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Approach the minimum of the penalised quadratic model. Also returns the dual."""
     coef, gradient, lam = model
 
     def iterate(_: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         sparse, dual = state
-        dense = coef + dot(metric.rho * (sparse - coef - dual) - gradient, metric.inverse)
+        dense = coef + metric.solve(metric.rho * (sparse - coef - dual) - gradient)
         target = sparse + _RELAXATION * (dense - sparse) + dual
         sparse = penalty.proximal(target, metric.rho, lam)
         return sparse, target - sparse
