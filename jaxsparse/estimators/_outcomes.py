@@ -8,9 +8,10 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxsparse._inputs.alignment import in_row_order
+from jaxsparse._inputs.alignment import in_class_order, in_row_order
+from jaxsparse._inputs.cells import is_frame
 from jaxsparse._inputs.checks import as_numbers, require
 from jaxsparse._inputs.survival import refuse_survival
 from jaxsparse._results.fit import SingleFit
@@ -105,8 +106,15 @@ class OfQuantity(RegressorMixin, Estimator):
 class OfQuantities(OfQuantity):
     """Least squares for a column of y each."""
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The outcomes' mean R². After a fit to a frame, a frame's columns are matched by name."""
+        check_is_fitted(self)
+        y = y if self._outcomes is None else in_class_order("y", y, self._outcomes)
+        return super().score(X, y, sample_weight)
+
     def _validated(self, X: Any, y: Any) -> tuple[Any, Any]:
         refuse_survival(y)
+        self._outcomes = tuple(y.columns) if is_frame(y) else None
         X, y = validate_data(self, X, y, ensure_min_samples=2, multi_output=True, **self._accepted)
         if y.ndim != 2:
             raise ValueError(
