@@ -12,7 +12,7 @@ from jaxsparse._families.family import Family
 from jaxsparse._families.gaussian import GAUSSIAN
 from jaxsparse._families.multigaussian import MultiGaussian
 from jaxsparse._inputs.cells import as_pandas
-from jaxsparse._inputs.checks import listing, require
+from jaxsparse._inputs.checks import as_numbers, listing, require
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.parts import as_part, is_own
 from jaxsparse._inputs.tracing import is_traced
@@ -82,20 +82,23 @@ def _probe(family: Family, y: jax.Array) -> tuple[jax.Array, ...]:
     return family.mean(best), family.loss(y, eta), *slopes, family.loss(y + 1, eta + 1)
 
 
-def accepted(data: Data, family: Family, is_for_fitting: bool = True) -> Data:
+def accepted(data: Data, family: Family, given: Any, is_for_fitting: bool = True) -> Data:
     """Refuse a `y` that a family object does not take. If it is traced, it becomes invalid."""
-    if family.name in FAMILIES or family.depends_on_residual:  # whose outcomes check themselves
+    if family.name in FAMILIES:  # whose outcomes check themselves
         return data
     y, counted = data.y, data.weight > 0
+    if family.depends_on_residual:  # `data.y` has lost its level and its offset
+        gaps = data.outcome.gaps(given, len(y))
+        y = as_numbers("y", data.outcome.with_placeholders(given, gaps) if gaps.any() else given)
     if is_traced(y, counted):
-        return data.with_outcome(y=jnp.where(family.accepts(y) | ~counted, y, jnp.nan))
+        return data.with_outcome(y=jnp.where(family.accepts(y) | ~counted, data.y, jnp.nan))
     with jax.core.eval_context():
         is_accepted = np.asarray(family.accepts(y))
     require(
         "y", y, lambda _: is_accepted | ~counted, f"a value that the {family.name} family takes"
     )
     for limit in family.limits:
-        if is_for_fitting and np.all(y[counted] == limit):
+        if is_for_fitting and not family.depends_on_residual and np.all(y[counted] == limit):
             raise ValueError(f"y is {limit} on every row with weight, so no finite model fits it")
     return data
 

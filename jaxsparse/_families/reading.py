@@ -71,7 +71,7 @@ def read_rows(
         reads=reads,
     )
     checked = {"family": likelihood.suited_to(data.outcome), "fit_intercept": fit_intercept}
-    return accepted(data, likelihood), others | checked
+    return accepted(data, likelihood, as_pandas(y)), others | checked
 
 
 def read_on_host(

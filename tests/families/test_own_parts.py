@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -261,4 +262,18 @@ def test_what_a_family_object_cannot_do_is_refused():
 
 def test_a_traced_outcome_that_the_family_refuses_is_invalid():
     fits = jax.vmap(lambda y: js.fit_glm(X, y, 0.1, family=js.Gamma()))(np.stack([COSTS, ETA]))
+    assert fits.status.tolist() == [js.Status.CONVERGED, js.Status.INVALID_INPUT]
+
+
+def test_a_family_of_the_residual_judges_y_as_it_was_given():
+    family = variant(js.Huber, accepts=lambda _, y: (y >= 1000) & (y % 1 == 0))(1.0)
+    y = 1000.0 + CLASSES  # which loses its level, and with the offset its last digits
+    gap = [pd.NA, *y[1:]]
+    fit = js.fit_glm(X, gap, 0.1, family=family, offset=NOISE, missing="drop")
+    assert fit.converged
+    with pytest.raises(ValueError, match=r"family takes, but y\[\d+\] is 999"):
+        js.fit_glm(X, y - 1, 0.1, family=family, offset=-np.ones(120))
+    with pytest.raises(ValueError, match="family takes"):
+        js.evaluate(js.fit_glm(X, y, 0.1, family=family), X, y - 1)
+    fits = jax.vmap(lambda y: js.fit_glm(X, y, 0.1, family=family))(np.stack([y, y - 1]))
     assert fits.status.tolist() == [js.Status.CONVERGED, js.Status.INVALID_INPUT]

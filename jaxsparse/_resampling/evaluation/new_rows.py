@@ -38,7 +38,7 @@ def read_outcomes(fit: SingleFit, y: Any, sample_weight: Any, n: int) -> Data:
         members = () if kind.is_binary else (fit._labels.count,)
         outcome = kind.of(numbers, weight, None, *members, labels=fit._labels)
     data = Data(None, None, outcome, None, None, np.int32(0), schema)
-    return accepted(data, fit._family, is_for_fitting=False)
+    return accepted(data, fit._family, y, is_for_fitting=False)
 
 
 def _encoded(kind: type[Outcome], y: Any, weight: np.ndarray) -> Outcome:
