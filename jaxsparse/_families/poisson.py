@@ -9,8 +9,9 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from jaxsparse._families.family import Family
-from jaxsparse._inputs.checks import Array, as_vector, cast, require, require_finite
-from jaxsparse._inputs.outcome import Outcome, within_range
+from jaxsparse._families.numbers import Numbers
+from jaxsparse._inputs.checks import Array, require
+from jaxsparse._inputs.outcome import Outcome
 from jaxsparse._inputs.spelling import setting
 from jaxsparse._inputs.tracing import is_traced
 
@@ -31,15 +32,15 @@ class Counts(Outcome):
     def encode(
         cls, y: Any, weight: Array, offset: Any, positive_class: Any, fit_intercept: bool
     ) -> Self:
-        y, counted = as_vector("y", y, len(weight), "row"), weight > 0
-        require_finite("y", y)
+        numbers = Numbers.encode(y, weight, offset, positive_class, fit_intercept)
+        y, counted = numbers.y, weight > 0
         if not is_traced(y, counted):
             family = setting("family", "poisson")
             require("y", y, lambda y: (y >= 0) | ~counted, f"non-negative under {family}")
             require("y", y, lambda y: (y <= 1e15) | ~counted, f"at most 1e15 under {family}")
             if not y[counted].any():
                 raise ValueError("y is 0 on every row with weight, so no finite model fits it")
-        return cls.of(within_range("y", y, cast(y, weight.dtype), counted), weight, offset)
+        return cls(**vars(numbers))
 
     def is_valid(self) -> jax.Array:
         return super().is_valid() & ~jnp.any((self.weight > 0) & (self.y < 0))
