@@ -11,6 +11,8 @@ from benchmarks.speed import cells, shape_of
 from tests.certificates import outcome_violations, threshold
 from tests.problems import standardise
 
+_START_UP = 10  # seconds, for a process to import scikit-learn and this package
+
 
 def with_outcomes(X, count=8):
     """Twenty features act on all the outcomes, and explain two thirds of each."""
@@ -37,7 +39,7 @@ def race(columns):
     call = partial(js.fit_cv, X, Y, family="gaussian", folds=folds)
     first, (cv, seconds) = once(call)[1], timed(call)
     glmnet = peers.ranked(["glmnet"], X, Y, family="mgaussian", folds=folds)
-    theirs, cap = list(glmnet), 4 + (glmnet[0]["seconds"] if glmnet else 600)
+    theirs, cap = list(glmnet), _START_UP + (glmnet[0]["seconds"] if glmnet else 600)
     try:
         own = fresh(_scikit_learn, standardise(X), np.float64(Y), folds, timeout=cap)
         theirs.append({"peer": "scikit-learn", "seconds": own})

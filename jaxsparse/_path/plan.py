@@ -68,7 +68,7 @@ def _fast_steps(n: int, size: int, options: PathOptions, group: int | None) -> l
         if not options.family.is_quadratic or options.storage.is_sparse:
             return _quasi_newton(largest, size)
         hessians = _hessians(min(largest, pooled), size)  # but outcomes have the very same
-        if n <= _FEW_ROWS and size > 2 * n and (group or 1) == 1:
+        if n <= _FEW_ROWS and size > _WIDEST_GROUP * n and group in (None, 1):
             hessians = _reweighted(largest, size)
         impatient = [dataclasses.replace(step, patience=_MISFIT) for step in hessians]
         return impatient + _quasi_newton(largest, size)[-1:]
@@ -271,6 +271,7 @@ def _hessians(largest: int, size: int) -> list[Step]:
 
 
 def _reweighted(largest: int, size: int) -> list[Step]:
+    """Few supports reach half the largest. Among collinear columns, few candidates enter."""
     half = 8 * (largest // 16)
     smaller = [Reweighted(own, 3 * own // 4, 5 * own // 2) for own in _capacities(half, least=96)]
     smaller += [Reweighted(half, 3 * half // 4, ANY)] * (half >= 128)
@@ -317,7 +318,12 @@ def _beyond_the_rows(largest: Step, n: int, size: int, options: PathOptions) -> 
 
 def _working_set_bytes(steps: list[Step], n: int, options: PathOptions) -> int:
     dtype, storage = options.tol.dtype, options.storage
-    factorised = max((step.size for step in steps if not step.is_trial), default=0)
+    sides = (
+        min(step.size, n) if isinstance(step, Reweighted) else step.size
+        for step in steps
+        if not step.is_trial
+    )
+    factorised = max(sides, default=0)
     largest = max(step.size for step in steps)
     if storage.is_plain and options.family.n_members == 1:
         return 3 * dtype.itemsize * largest * (n + largest)

@@ -41,6 +41,29 @@ def test_the_path_is_optimal_in_float64(seed, shape, l1_ratio):
     assert path.n_nonzero[0] == 0 < path.n_nonzero[1]
 
 
+@pytest.fixture(scope="module")
+def collinear():
+    """Eight outcomes on few rows, of columns that share a factor; one of them comes twice."""
+    rng = np.random.RandomState(0)
+    X = rng.normal(size=(32, 511)) + 2 * rng.normal(size=(32, 1))
+    X[:, 9] = X[:, 0]
+    return X, X[:, :6] @ rng.normal(size=(6, 8)) + 2 * rng.normal(size=(32, 8))
+
+
+@pytest.mark.parametrize(("l1_ratio", "unit"), [(1.0, 1), (0.9, 1), (1.0, 1e-12), (1.0, 1e12)])
+def test_a_support_far_past_the_rows_takes_few_steps(collinear, l1_ratio, unit):
+    X, Y = collinear[0], unit * collinear[1]
+    path = js.fit_path(X, Y, l1_ratio=l1_ratio, **GAUSSIAN)
+    assert_optimal(path, X, Y, l1_ratio=l1_ratio)
+    assert path.n_nonzero[-1] > 2 * len(X) and path.n_steps.mean() < 5
+
+
+@pytest.mark.parametrize("options", [{"lower": 0.0}, {"fit_intercept": False}, {"keep": [1, 2]}])
+def test_wide_data_with_options_takes_few_steps(collinear, options):
+    path = js.fit_path(*collinear, **GAUSSIAN, **options)
+    assert path.converged.all() and path.n_steps.mean() < 8
+
+
 def test_a_sparse_x_gives_an_optimal_path():
     sparse = np.where(np.abs(X) > 3, X, 0)
     assert_optimal(js.fit_path(sp.csr_array(sparse), Y, n_lambdas=12, **GAUSSIAN), sparse, Y)
@@ -67,6 +90,14 @@ def test_the_estimator_is_scikit_learns(count):
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=3e-3)
     with pytest.raises(ValueError, match="use LassoRegressor"):
         ours.fit(X, Y[:, 0])
+
+
+def test_the_estimators_score_matches_outcomes_by_name():
+    frame = pd.DataFrame(Y, columns=list("abc"))
+    model = MultiTaskLassoRegressor(0.2).fit(X, frame)
+    assert model.score(X, frame[list("cab")]) == pytest.approx(model.score(X, Y))
+    with pytest.raises(ValueError, match="has no value for: 'c'"):
+        model.score(X, frame.rename(columns={"c": "d"}))
 
 
 def test_one_column_is_the_lasso():

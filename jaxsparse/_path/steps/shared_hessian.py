@@ -69,7 +69,9 @@ class SharedHessian(Step):
         return _hessian(problem, start) if is_constant else None
 
 
-def solve_block(problem: Problem, block: Block, metric_of: Callable[[Quadratic], Metric]) -> Proposal:
+def solve_block(
+    problem: Problem, block: Block, metric_of: Callable[[Quadratic], Metric]
+) -> Proposal:
     """Solve each lambda in turn."""
     penalty, lambdas = problem.penalty, block.lambdas
     max_steps = jnp.minimum(block.max_steps - block.spent, _PATIENCE)
