@@ -106,6 +106,8 @@ class OfQuantity(RegressorMixin, Estimator):
 class OfQuantities(OfQuantity):
     """Least squares for a column of y each."""
 
+    _outcomes: tuple[Any, ...] | None = None  # their names
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The outcomes' mean R². After a fit to a frame, a frame's columns are matched by name."""
         check_is_fitted(self)
