@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxsparse._numerics.linalg import divide_or_zero, dot, inner, inverse, inverse_cholesky
 from jaxsparse._path.problem import Problem
-from jaxsparse._path.steps.shared_hessian import Metric, Quadratic, solve_block
+from jaxsparse._path.steps.shared_hessian import Quadratic, Splitting, solve_block
 from jaxsparse._path.steps.step import Block, Proposal, Step
 
 # ADMM's parameter, over the Hessian's diagonal: at least, and for a feature with no pull at all.
@@ -33,7 +33,7 @@ class Reweighted(Step):
         diagonal, factorise = jnp.sum(columns**2, axis=1)[None], _ridge(columns)
         slack = problem.certificate.threshold(start.lam)[:, None] / 4 / problem.X.inverse_scale
 
-        def metric_of(model: Quadratic) -> Metric:
+        def metric_of(model: Quadratic) -> Splitting:
             coef, gradient, lam = model
             curvature = penalty.curvature(coef, lam)
             inside = jnp.maximum(divide_or_zero(curvature, curvature + diagonal), _SOFTEST)
@@ -45,17 +45,17 @@ class Reweighted(Step):
         return solve_block(problem, block, metric_of)
 
 
-def _ridge(columns: jax.Array) -> Callable[[jax.Array], Metric]:
+def _ridge(columns: jax.Array) -> Callable[[jax.Array], Splitting]:
     """From `rho` to the metric, for (k, n) columns whose Gram matrix is the Hessian."""
     size, n = columns.shape
     if size <= n:
         hessian = inner(columns, columns)
-        return lambda rho: Metric(
+        return lambda rho: Splitting(
             rho, functools.partial(dot, right=inverse(hessian + jnp.diag(rho[0])))
         )
     rows = columns.T
 
-    def by_woodbury(rho: jax.Array) -> Metric:
+    def by_woodbury(rho: jax.Array) -> Splitting:
         scaled = rows * lax.rsqrt(rho)
         root = inverse_cholesky(inner(scaled, scaled) + jnp.eye(n, dtype=rho.dtype))
         transposed = lax.optimization_barrier(root.T)  # or XLA transposes it for each product
@@ -65,6 +65,6 @@ def _ridge(columns: jax.Array) -> Callable[[jax.Array], Metric]:
             among_rows = dot(dot(dot(pull / rho, columns), transposed), root)
             return (pull - dot(among_rows, rows)) / rho
 
-        return Metric(rho, solve)
+        return Splitting(rho, solve)
 
     return by_woodbury

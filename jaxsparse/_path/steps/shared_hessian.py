@@ -27,7 +27,7 @@ _RELAXATION = 1.5
 _PATIENCE = 12
 
 
-class Metric(NamedTuple):
+class Splitting(NamedTuple):
     """ADMM's penalty parameters, and the inverse of the Hessian with them on its diagonal."""
 
     rho: jax.Array  # (1, k)
@@ -70,7 +70,7 @@ class SharedHessian(Step):
 
 
 def solve_block(
-    problem: Problem, block: Block, metric_of: Callable[[Quadratic], Metric]
+    problem: Problem, block: Block, metric_of: Callable[[Quadratic], Splitting]
 ) -> Proposal:
     """Solve each lambda in turn."""
     penalty, lambdas = problem.penalty, block.lambdas
@@ -140,7 +140,7 @@ def _hessian(problem: Problem, start: Point) -> jax.Array:
     return curvature.gram(columns)
 
 
-def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array) -> Metric:
+def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array) -> Splitting:
     """With the working set's screening `score`. It does not move the point that is converged to."""
     dtype = hessian.dtype
     # ADMM is fastest with a small rho where every member's coefficient is free, and a large one
@@ -149,11 +149,11 @@ def _metric(problem: Problem, hessian: jax.Array, start: Point, score: jax.Array
     distance = jnp.maximum(1 - score, 0).astype(dtype)
     rho = jnp.diag(hessian) * 0.7 * 0.07 ** (share_free**2) * (1 + 30 * distance)
     rho = problem.penalty.isotropic(jnp.where(rho > 0, rho, 1)[None])[0]
-    return Metric(rho[None], functools.partial(dot, right=inverse(hessian + jnp.diag(rho))))
+    return Splitting(rho[None], functools.partial(dot, right=inverse(hessian + jnp.diag(rho))))
 
 
 def _admm(
-    penalty: Penalty, metric: Metric, model: Quadratic, dual: jax.Array, n_iterations: jax.Array
+    penalty: Penalty, metric: Splitting, model: Quadratic, dual: jax.Array, n_iterations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Approach the minimum of the penalised quadratic model. Also returns the dual."""
     coef, gradient, lam = model
