@@ -23,7 +23,10 @@ class Subset(NamedTuple):
         wanted = jnp.any(wanted, axis=0)
         count = len(wanted)
         width = min(count, at_once)
-        (order,) = jnp.nonzero(wanted, size=-(-count // width) * width, fill_value=count)
+        # This is `jnp.nonzero`, in half as many kernels.
+        order = jnp.full(-(-count // width) * width, count, jnp.int32)
+        places = jnp.where(wanted, jnp.cumsum(wanted, dtype=jnp.int32) - 1, len(order))
+        order = order.at[places].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
         return cls(X, order.reshape(-1, width), jnp.sum(wanted, dtype=jnp.int32))
 
     def times(self, step: jax.Array) -> jax.Array:

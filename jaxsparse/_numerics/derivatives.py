@@ -42,12 +42,20 @@ def when_differentiated(
 
 
 def with_derivative_of(value: T, source: T, valid: jax.Array | bool = True) -> T:
-    """`value`, which moves as `source` does where `valid`. `source` must be finite there."""
+    """`value`, which moves as `source` does where `valid`. XLA can drop the value of `source`."""
 
     def attach(value: jax.Array, source: jax.Array) -> jax.Array:
-        return lax.stop_gradient(value) + jnp.where(valid, source - lax.stop_gradient(source), 0)
+        return lax.stop_gradient(value) + jnp.where(valid, _moving_zero(source), 0)
 
     return jax.tree.map(attach, value, source)
+
+
+@jax.custom_jvp
+def _moving_zero(source: jax.Array) -> jax.Array:
+    return jnp.zeros_like(source)
+
+
+_moving_zero.defjvp(lambda sources, tangents: (_moving_zero(*sources), tangents[0]))
 
 
 def harmless_unless(valid: jax.Array, tree: T) -> T:

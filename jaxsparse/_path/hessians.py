@@ -4,6 +4,7 @@ Every solution is checked against its system. One that cannot be found is NaN, a
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,7 @@ from jaxsparse._runtime.policy import batch_width
 # pivot under `_SPANNED` marks a column that the others span.
 _RIDGE, _SPANNED = 8, 128
 _LARGEST_FACTORISATION = 1024
+_SET_UP = 16  # so many entries of a Hessian for each column take under a tenth of a gradient's time
 
 
 class DerivativePlan(NamedTuple):
@@ -40,6 +42,9 @@ def plan_derivative(n: int, size: int, n_lambdas: int, itemsize: int) -> Derivat
     iterating_wins = (n > 400 or 4 * size <= n) and n_lambdas > 2
     largest = min(size, n + 4, 64 if iterating_wins else _LARGEST_FACTORISATION)
     capacities = [*(k for k in (largest // 6, largest * 2 // 5) if k >= 32), largest]
+    if n_lambdas == 1:  # each is code to compile, so it must save enough
+        pairs = itertools.pairwise(capacities)
+        capacities = [*(own for own, larger in pairs if larger**2 > _SET_UP * size), largest]
     width = batch_width(n_lambdas, 3 * largest * n * itemsize)
     floats = 3 * n * min(size, _LARGEST_FACTORISATION) + 8 * n_lambdas * size
     return DerivativePlan(capacities, width, itemsize * floats)

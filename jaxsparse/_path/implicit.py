@@ -54,7 +54,8 @@ def follow(problem: Problem, lambdas: jax.Array, coef: jax.Array, free: jax.Arra
 
     size, n = problem.X.shape
     plan = plan_derivative(n, size, len(lam), coef.dtype.itemsize)
-    fixed = lax.stop_gradient((problem, lam, coef, free))
+    # Written as in `stationarity`, so that the compiler finds one linear predictor for both.
+    fixed = lax.stop_gradient((problem, lam, jnp.where(free, coef, held), free))
 
     def solve(_hessian: object, target: jax.Array) -> jax.Array:
         return with_bounded_vmap(functools.partial(solve_hessians, plan), plan.bytes)(

@@ -60,7 +60,10 @@ def stage(
             keep_compiled_programs()
             given, signature = _signature(arguments, places)
             if not outside_any_transform():
-                return _nested(function, tuple(places), (signature, _batches(given)))(*arguments)
+                nested = _nested(function, tuple(places), (signature, _batches(given)))
+                # A derivative's rule sets an empty mesh, for which JAX would trace it all again.
+                with jax.sharding.use_abstract_mesh(jax.sharding.get_abstract_mesh()):
+                    return nested(*arguments)
             is_small = max([getattr(leaf, "size", 1) for leaf in given]) <= _FEW_NUMBERS
             options = compiler_options(is_small=is_small, has_loops=has_loops)
             kept = _with_loops if has_loops else _without_loops
