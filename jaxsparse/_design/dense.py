@@ -15,6 +15,8 @@ from jaxsparse._numerics.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._numerics.linalg import correlate, dot, inner
 from jaxsparse._numerics.shards import on_own_shard
 
+_CACHED = 2**18  # about the numbers that a core's cache holds
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +51,21 @@ class Dense(Design):
     def moments(self, weights: jax.Array) -> Moments:
         values = self.values
         mean = inner(weights, values)
-        squares = in_blocks(lambda block: inner(weights, block**2).T, values.size, (values, 0)).T
-        variance = squares - mean**2
-        exact, resolved = _look_closely(*lax.stop_gradient((self, weights, mean, variance)))
-        deviation = safe_sqrt(jnp.where(exact > 0, with_derivative_of(exact, variance), 0))
+        # Outside a loop, XLA transposes X again to square it. But a loop's derivative is slow.
+        rough = _variance(*lax.stop_gradient((values, weights, mean)), most=_CACHED)
+        exact, resolved = _look_closely(*lax.stop_gradient((self, weights, mean)), rough)
+        variance = with_derivative_of(exact, _variance(values, weights, mean))
+        deviation = safe_sqrt(jnp.where(exact > 0, variance, 0))
         return Moments(mean, deviation, resolved)
+
+
+def _variance(
+    values: jax.Array, weights: jax.Array, mean: jax.Array, most: int | None = None
+) -> jax.Array:
+    def squares(block: jax.Array) -> jax.Array:
+        return inner(weights, block**2).T
+
+    return in_blocks(squares, values.size, (values, 0), most=most).T - mean**2
 
 
 def dense_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Columns:
@@ -63,11 +75,11 @@ def dense_columns(source: Source, weight: jax.Array, fit_intercept: Array) -> Co
 
     def of_columns(X: jax.Array) -> tuple[jax.Array, ...]:
         # A NaN makes the fit invalid, which its status says; here it would only spoil derivatives.
-        X = jnp.where(jnp.isfinite(X), X, 0)
-        shift = jnp.where(fit_intercept, typical_row(X, pooled), 0)
-        reach = jnp.max(jnp.where(used, jnp.abs(lax.stop_gradient(X) - shift[None]), 0), axis=0)
-        unit = unit_of(reach)
-        return jnp.where(used, (X - shift[None]) / unit[None], 0).T, shift, unit
+        shift = typical_row(X, pooled)
+        shift = jnp.where(fit_intercept & jnp.isfinite(shift), shift, 0)
+        shifted = jnp.where(used & jnp.isfinite(X), X - shift[None], 0)
+        unit = unit_of(jnp.max(jnp.abs(lax.stop_gradient(shifted)), axis=0))
+        return (shifted / unit[None]).T, shift, unit
 
     X = source.read()
     values, shift, unit = in_blocks(of_columns, X.size, (X, 1), head=fit_intercept)
@@ -80,11 +92,12 @@ def typical_row(X: jax.Array, weight: jax.Array) -> jax.Array:
     targets = cumulative[-1] * (jnp.arange(9, dtype=weight.dtype) + 0.5) / 9
     reached = (cumulative[None] >= targets[:, None]) & (weight[None] > 0)
     sample = lax.stop_gradient(X)[jnp.argmax(reached, axis=1)].reshape(3, 3, *X.shape[1:])
-    return _median_of_three(*_median_of_three(*sample))
+    return _median_of_three(_median_of_three(sample))
 
 
-def _median_of_three(a: jax.Array, b: jax.Array, c: jax.Array) -> jax.Array:
-    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+def _median_of_three(values: jax.Array) -> jax.Array:
+    # Without a reduction, XLA computes it anew for every cell that it is subtracted from.
+    return jnp.max(jnp.minimum(values, jnp.roll(values, 1, axis=0)), axis=0)
 
 
 @on_own_shard

@@ -43,15 +43,19 @@ def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
 
 
 def in_blocks(
-    function: Callable[..., T], size: int, *arrays: tuple[jax.Array, int], head: Any = None
+    function: Callable[..., T],
+    size: int,
+    *arrays: tuple[jax.Array, int],
+    head: Any = None,
+    most: int | None = None,
 ) -> T:
-    """`function` of the arrays, each cut into blocks along its axis if `size` numbers are many.
+    """`function` of the arrays, each cut into blocks along its axis if `size` is over `most`.
 
     The leading axis of each result follows the cut. XLA holds whole intermediates, so this keeps
     those of a large X small. A `head` fills one more row, at the start of each result.
     """
     first, axis = arrays[0]
-    if size <= _LARGEST_WHOLE:
+    if size <= (most or _LARGEST_WHOLE):
         whole = function(*(array for array, _ in arrays))
         if head is None:
             return whole

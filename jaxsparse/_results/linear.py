@@ -28,7 +28,7 @@ from jaxsparse._inputs.sparse import (
 from jaxsparse._inputs.spelling import setting
 from jaxsparse._inputs.storage import Storage
 from jaxsparse._inputs.tracing import is_traced
-from jaxsparse._numerics.linalg import dot
+from jaxsparse._numerics.linalg import dot, inner
 from jaxsparse._results.report import sparsity_ratio
 from jaxsparse._runtime.compiling import stage
 
@@ -310,6 +310,6 @@ def _predictor(
     coef = jnp.where(invalid[..., None], 0, coef)
     finite = jnp.isfinite(centred)
     level = level - dot(coef, apart[..., None])[..., 0]
-    eta = dot(coef, jnp.where(finite, centred, 0).T) + level[..., None]
-    unreadable = dot((coef != 0).astype(coef.dtype), (~finite).astype(coef.dtype).T) > 0
+    eta = inner(coef, jnp.where(finite, centred, 0)) + level[..., None]
+    unreadable = inner((coef != 0).astype(coef.dtype), (~finite).astype(coef.dtype)) > 0
     return jnp.where(unreadable | invalid[..., None], jnp.nan, eta).mT

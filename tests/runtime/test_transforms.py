@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
+from jaxsparse._design import dense
 from jaxsparse._design.dense import dense_columns
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Source
 from jaxsparse._models.cv import CVModel
 from jaxsparse._models.rvm import RVMModel
 from jaxsparse._numerics import control
+from jaxsparse._path import walk
 from jaxsparse._resampling.study.one_split import run_split
 from jaxsparse._resampling.study.splits import draw_splits, plan_strata
 from jaxsparse._runtime.devices import on_each_device
@@ -95,7 +97,17 @@ def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
 
     whole = jax.jit(prepared)(X)
     monkeypatch.setattr(control, "_LARGEST_WHOLE", 100)
+    monkeypatch.setattr(dense, "_CACHED", 100)
     chex.assert_trees_all_close(jax.jit(lambda X: prepared(X))(X), whole, atol=1e-5)
+
+
+def test_a_gradient_traces_the_search_once(monkeypatch):
+    X, y = make("tall")
+    traces, certify = [], walk._certify
+    monkeypatch.setattr(walk, "_certify", lambda *given: traces.append(1) or certify(*given))
+    # No other test has this shape, so none has left its trace.
+    jax.eval_shape(jax.grad(lambda X: js.fit_glm(X, y[:53], 0.02).coef.sum()), X[:53, :7])
+    assert len(traces) == 1
 
 
 def test_pmap():
