@@ -46,7 +46,7 @@ from jaxsparse._path.records import (
     repeat_the_end,
 )
 from jaxsparse._path.walk import Control
-from jaxsparse._path.warm import route_is_free, warm_start
+from jaxsparse._path.warm import route_is_free, warm_start, with_trial_first
 from jaxsparse._penalties.penalty import MIN_L1_RATIO
 from jaxsparse._runtime.batching import map_members, map_numbers
 from jaxsparse._runtime.compiling import in_stages, stage
@@ -113,6 +113,8 @@ def fit_alone(data: Data, options: PathOptions, grid: Grid, guess: Array | None 
     require_memory(plan.bytes, "lower n_lambdas, or use fewer columns")
     data = data.for_solver(plan.shape)
     guess = padded(guess, data.X.shape[1]) if route_is_free(options) else None
+    if guess is not None and grid.size == 1:
+        plan = with_trial_first(plan, options)
     return fit_batch(data, options.for_solver(plan.shape[1]), Batch(grid, plan, guess=guess))
 
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsparse as js
+from jaxsparse._path import walk
 from tests.certificates import assert_certified, assert_rvm_certified
 from tests.problems import SHAPES, make
 from tests.saved.make import FRAME, HERE, LABELS
@@ -40,6 +41,24 @@ def test_any_start_gives_a_certified_fit(shape, seed, size):
     near = np.asarray(js.fit_glm(X, y, 2 * LAM).coef)
     fit = js.fit_glm(X, y, LAM, init=near + size * rng.uniform(-1, 1, p), **options)
     assert_certified(fit, X, y, **options)
+
+
+@pytest.mark.parametrize("is_collinear", [False, True])
+def test_a_warm_fit_forms_a_large_hessian_only_if_it_needs_one(is_collinear, monkeypatch):
+    rng, taken, advance = np.random.default_rng(0), [], walk.advance
+    common = rng.normal(size=(700, 20)) @ rng.normal(size=(20, 140))
+    X = rng.normal(size=(700, 140))
+    X = common + 0.03 * X if is_collinear else X
+    y = X[:, :10].sum(axis=1) + 3 * X.std() * rng.logistic(size=700) > 0
+    earlier, X = js.fit_glm(X, y, 1e-3), moved(X)
+
+    def recorded(*arguments):
+        taken.append(type(arguments[3].steps[arguments[-1].start]).__name__)
+        return advance(*arguments)
+
+    monkeypatch.setattr(walk, "advance", recorded)
+    assert_certified(js.fit_glm(X, y, 1e-3, init=earlier), X, y)
+    assert taken[0] == "QuasiNewton" and ("SharedHessian" in taken) == is_collinear
 
 
 @pytest.mark.parametrize(
