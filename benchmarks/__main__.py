@@ -15,6 +15,7 @@ import jaxsparse as js
 from benchmarks import analysis, promises, speed
 from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
+from benchmarks.head import HEAD
 from benchmarks.outcomes import OUTCOMES
 from benchmarks.problems import Unavailable
 
@@ -26,7 +27,7 @@ SIMULATIONS = {
         "selection": (*promises.SELECTION, group_discoveries, ordered_discoveries),
     }.items()
 }
-PARTS = speed.PARTS | {"outcomes": OUTCOMES} | SIMULATIONS
+PARTS = speed.PARTS | {"outcomes": OUTCOMES, "head": HEAD} | SIMULATIONS
 
 
 def summary(rows):
