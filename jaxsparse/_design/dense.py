@@ -14,6 +14,7 @@ from jaxsparse._numerics.control import in_blocks, run_if
 from jaxsparse._numerics.derivatives import safe_sqrt, with_derivative_of
 from jaxsparse._numerics.linalg import correlate, dot, inner
 from jaxsparse._numerics.shards import on_own_shard
+from jaxsparse._runtime.policy import batches_are_wide
 
 _CACHED = 2**18  # about the numbers that a core's cache holds
 
@@ -52,7 +53,8 @@ class Dense(Design):
         values = self.values
         mean = inner(weights, values)
         # Outside a loop, XLA transposes X again to square it. But a loop's derivative is slow.
-        rough = _variance(*lax.stop_gradient((values, weights, mean)), most=_CACHED)
+        most = _CACHED if len(weights) == 1 and not batches_are_wide() else None
+        rough = _variance(*lax.stop_gradient((values, weights, mean)), most=most)
         exact, resolved = _look_closely(*lax.stop_gradient((self, weights, mean)), rough)
         variance = with_derivative_of(exact, _variance(values, weights, mean))
         deviation = safe_sqrt(jnp.where(exact > 0, variance, 0))

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import jaxsparse as js
-from jaxsparse._design import dense
 from jaxsparse._design.dense import dense_columns
 from jaxsparse._inputs.checks import as_key
 from jaxsparse._inputs.data import Source
@@ -97,7 +96,6 @@ def test_a_large_x_is_prepared_in_blocks_to_the_same_effect(monkeypatch):
 
     whole = jax.jit(prepared)(X)
     monkeypatch.setattr(control, "_LARGEST_WHOLE", 100)
-    monkeypatch.setattr(dense, "_CACHED", 100)
     chex.assert_trees_all_close(jax.jit(lambda X: prepared(X))(X), whole, atol=1e-5)
 
 
