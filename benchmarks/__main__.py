@@ -15,6 +15,7 @@ import jaxsparse as js
 from benchmarks import analysis, promises, speed
 from benchmarks.group_discoveries import group_discoveries, ordered_discoveries
 from benchmarks.harness import RESULTS, Draws, Journal, any_failed, fresh, machine, table_of
+from benchmarks.head import HEAD
 from benchmarks.outcomes import OUTCOMES
 from benchmarks.problems import Unavailable
 from benchmarks.subsets import PROBES, SUBSETS
@@ -28,7 +29,7 @@ SIMULATIONS = {
         "subsets": SUBSETS,
     }.items()
 }
-PARTS = speed.PARTS | {"outcomes": OUTCOMES, "probes": PROBES} | SIMULATIONS
+PARTS = speed.PARTS | {"outcomes": OUTCOMES, "probes": PROBES, "head": HEAD} | SIMULATIONS
 
 
 def summary(rows):
