@@ -37,7 +37,7 @@ class Candidates(NamedTuple):
         return self.X.take(index) * scale[:, None]
 
 
-class Subset(NamedTuple):
+class Submodel(NamedTuple):
     """A fitted model."""
 
     slots: jax.Array  # (S,) coordinates: the intercept's, the features', and then -1
@@ -48,7 +48,7 @@ class Subset(NamedTuple):
 class Expansion(NamedTuple):
     """The quadratic model about a subset's fit."""
 
-    subset: Subset
+    subset: Submodel
     columns: jax.Array  # (S, n)
     total_curvature: jax.Array
     covariance: jax.Array  # (C, S, S): the inverse Hessian
@@ -104,7 +104,7 @@ class Expansion(NamedTuple):
         return coef - gradient * variance * entry, covariance + outer(variance, entry)
 
 
-def expand(candidates: Candidates, subset: Subset) -> Expansion:
+def expand(candidates: Candidates, subset: Submodel) -> Expansion:
     """In a product with X for each feature that it has. That is most of the work."""
     X, squares, loss, ridge = candidates
     columns, scale = candidates.take(subset.slots), X.inverse_scale

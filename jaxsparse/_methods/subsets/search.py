@@ -14,7 +14,7 @@ from jax import lax
 from jaxsparse._methods.subsets.moves import (
     Candidates,
     Expansion,
-    Subset,
+    Submodel,
     expand,
 )
 from jaxsparse._methods.subsets.refits import Goal, Neighbours, Objective, Refits, Start, refit
@@ -45,7 +45,7 @@ class _Moves(NamedTuple):
 class Records(NamedTuple):
     """The best subset of each size, from that of the kept features up."""
 
-    subsets: Subset  # with a first axis of L; the objective is infinite where there is none
+    subsets: Submodel  # with a first axis of L; the objective is infinite where there is none
     is_new: jax.Array  # (L,), as are the next two
     cut_short: jax.Array  # some refit of this size ran out of steps, and might have been the best
     n_steps: jax.Array
@@ -74,11 +74,11 @@ class _Examination(NamedTuple):
     promises: jax.Array  # (S, P)
 
 
-class Search(NamedTuple):
+class FloatingSearch(NamedTuple):
     """What stays the same throughout."""
 
     candidates: Candidates
-    null: Subset  # the kept features, with only the intercept fitted
+    null: Submodel  # the kept features, with only the intercept fitted
     n_kept: int
     n_rows: jax.Array
     n_sure: int  # so many moves from each subset are refitted, whatever they promise
@@ -165,7 +165,7 @@ class Search(NamedTuple):
         information = self.n_rows * jnp.minimum(expansion.total_curvature, 0.25)
         return 0.4 if family.joins_rows else jnp.clip(2.5 / jnp.sqrt(information), 0.05, 0.4)
 
-    def _allowed(self, subset: Subset) -> jax.Array:
+    def _allowed(self, subset: Submodel) -> jax.Array:
         """(S, P). The kept features start unfitted, and their only move is to stay."""
         slots, usable = subset.slots, self.candidates.X.inverse_scale[0] > 0
         may_leave = ((jnp.arange(len(slots)) > self.n_kept) & (slots > 0)).at[0].set(True)
@@ -203,6 +203,6 @@ class Search(NamedTuple):
         return records.with_refits(moves, slots, fits, wins), fits.objective
 
 
-def _packed(slots: jax.Array, coef: jax.Array, objective: jax.Array) -> Subset:
+def _packed(slots: jax.Array, coef: jax.Array, objective: jax.Array) -> Submodel:
     order = jnp.argsort(slots < 0, stable=True)[:-1]
-    return Subset(slots[order], coef[:, order], objective)
+    return Submodel(slots[order], coef[:, order], objective)

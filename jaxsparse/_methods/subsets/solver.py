@@ -13,9 +13,9 @@ from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import Array, as_count, as_flag, as_scalar
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
-from jaxsparse._methods.subsets.moves import Candidates, Subset
+from jaxsparse._methods.subsets.moves import Candidates, Submodel
 from jaxsparse._methods.subsets.refits import Goal
-from jaxsparse._methods.subsets.search import Search, refits_at_once
+from jaxsparse._methods.subsets.search import FloatingSearch, refits_at_once
 from jaxsparse._numerics.derivatives import harmless_unless
 from jaxsparse._numerics.status import Status
 from jaxsparse._path.implicit import follow
@@ -63,15 +63,16 @@ class SubsetOptions:
         rule = "finite and at least 0"
         if own.needs_ridge:
             rule = "finite and above 0, or a subset that separates the outcomes would have no fit"
-        ridge = as_scalar("ridge", ridge, data.X.dtype, own._allows, rule)
+        ridge = as_scalar("ridge", ridge, data.X.dtype, own.allows, rule)
         return dataclasses.replace(own, ridge=ridge)
 
-    def _allows(self, ridge: Array) -> Array:
+    def allows(self, ridge: Array) -> Array:
+        """Whether every subset has a fit with it."""
         return (ridge > 0 if self.needs_ridge else ridge >= 0) & (ridge < np.inf)
 
     def is_valid(self, data: Data) -> jax.Array:
         """What `checked` would have checked, had the values been concrete."""
-        return self._allows(self.ridge)
+        return self.allows(self.ridge)
 
     def settings(self) -> dict[str, Any]:
         """What a checkpoint records. These names are part of its format."""
@@ -133,7 +134,7 @@ def _search(task: Task) -> Solution:
     empty = request.capacity(*shape) - len(kept)
     slots = jnp.pad(jnp.append(jnp.int32(0), kept), (0, empty), constant_values=-1)
     coef = jnp.pad(null.coef[:, :1], ((0, 0), (0, len(slots) - 1)))
-    start = Subset(slots, coef, jnp.sum(problem.loss.deviance(null.eta)) / 2)
+    start = Submodel(slots, coef, jnp.sum(problem.loss.deviance(null.eta)) / 2)
     enough = options.tol * problem.certificate.g0[0] / 4
     goal = Goal(
         jnp.full_like(enough, jnp.inf), enough, options.tol, jnp.where(valid, options.max_steps, 0)
@@ -143,7 +144,7 @@ def _search(task: Task) -> Solution:
     spare = 0 if options.family.is_quadratic else _SPARE_CELLS // null.eta.size
     n_sure = len(slots) * X.shape[0] if exhaustive else spare
     n_rows = jnp.sum(data.weight > 0).astype(coef.dtype)
-    records = Search(candidates, start, len(kept), n_rows, n_sure, exhaustive, goal).run()
+    records = FloatingSearch(candidates, start, len(kept), n_rows, n_sure, exhaustive, goal).run()
 
     reached = jnp.sum(records.subsets.objective < jnp.inf, dtype=jnp.int32)
     places = jnp.arange(empty + 1, dtype=jnp.int32).clip(max=reached - 1).clip(0)
