@@ -42,9 +42,13 @@ class Fitted(NamedTuple):
 
     def linear_predictor(self, rows: Data) -> jax.Array:
         """For rows of the same `Data`, which has lost the first two terms of the origin already."""
-        model = self.predictor
-        eta = shifted_product(rows, model.origin[2], jnp.atleast_2d(model.coef[-1]))
-        return (eta + model.level[-1].reshape(-1, 1)).T.reshape(rows.offset.shape) + rows.offset
+        return linear_predictor(self.predictor, rows)
+
+
+def linear_predictor(models: Predictor, rows: Data) -> jax.Array:
+    """Of the last of them, as in `Fitted`."""
+    eta = shifted_product(rows, models.origin[2], jnp.atleast_2d(models.coef[-1]))
+    return (eta + models.level[-1].reshape(-1, 1)).T.reshape(rows.offset.shape) + rows.offset
 
 
 @dataclasses.dataclass(frozen=True)

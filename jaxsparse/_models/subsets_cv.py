@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsparse._design.design import Predictor
+from jaxsparse._families.family import Family
 from jaxsparse._families.metrics import METRICS
 from jaxsparse._inputs.buckets import unpadded
 from jaxsparse._inputs.checks import Array, as_choice, as_count, as_key
@@ -32,6 +34,7 @@ from jaxsparse._models.model import (
     Scored,
     fitted_of,
     fold_score,
+    linear_predictor,
     training_rows,
 )
 from jaxsparse._models.subsets import SubsetsModel
@@ -40,7 +43,9 @@ from jaxsparse._numerics.status import Status
 from jaxsparse._path.options import PathOptions
 from jaxsparse._results.fit import reading_of
 from jaxsparse._results.kept import KeptModel, beside
+from jaxsparse._runtime.batching import map_numbers
 from jaxsparse._runtime.compiling import stage
+from jaxsparse._runtime.policy import batch_width, thread_count
 
 
 @takes_rows
@@ -184,22 +189,42 @@ class SubsetsCVModel(Model):
         return arguments
 
 
-@stage(has_loops=True)
 def _score_sizes(data: Data, model: SubsetsModel, folds: Folds) -> _SizeCurve:
+    def of_fold(number: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
+        train, test = _split(data, folds, number)
+        found = solve_subsets(train, model.options, model.search)
+        scores = _scores(model.family, found.predictor, data, folds, test)
+        return (scores, found.status, found.n_steps), None
+
+    sizing = folds.count, model.member_bytes(data), model.options.memory_budget
+    each, _ = map_numbers(of_fold, folds.count, batch_width(*sizing), thread_count(*sizing))
+    return _choose_size(*each, data, folds)
+
+
+@stage()
+def _split(data: Data, folds: Folds, number: jax.Array) -> tuple[Data, jax.Array]:
+    test = folds.masks(number[None])[0]
+    return training_rows(data.about_origin(), folds, test), test
+
+
+@stage(static=["family"])
+def _scores(
+    family: Family, models: Predictor, data: Data, folds: Folds, test: jax.Array
+) -> jax.Array:
     data = data.about_origin()
 
-    def of_fold(test: jax.Array) -> tuple[jax.Array, ...]:
-        found = solve_subsets(training_rows(data, folds, test), model.options, model.search)
+    def of_size(coef: jax.Array, level: jax.Array) -> jax.Array:
+        eta = linear_predictor(models._replace(coef=coef[None], level=level[None]), data)
+        return fold_score(family, data, folds, test, eta)
 
-        def of_size(coef: jax.Array, level: jax.Array) -> jax.Array:
-            one = found.predictor._replace(coef=coef[None], level=level[None])
-            eta = Fitted(one, found.status, found.n_steps).linear_predictor(data)
-            return fold_score(model.family, data, folds, test, eta)
+    return jax.vmap(of_size)(models.coef, models.level)
 
-        scores = jax.vmap(of_size)(found.predictor.coef, found.predictor.level)
-        return scores, found.status, found.n_steps
 
-    scores, status, n_steps = jax.vmap(of_fold)(folds.masks(np.arange(folds.count, dtype=np.int32)))
+@stage()
+def _choose_size(
+    scores: jax.Array, status: jax.Array, n_steps: jax.Array, data: Data, folds: Folds
+) -> _SizeCurve:
+    """Ties go to the smallest."""
     valid = folds.is_valid(data)
     mean, se = (jnp.where(valid, own.mean(axis=0), jnp.nan) for own in folds.curves(scores, data))
     status = jnp.where(valid, status, Status.INVALID_INPUT.value)

@@ -116,6 +116,14 @@ def test_the_screen_misses_no_swap_on_real_columns_and_rare_events(name, every, 
     assert max(swap_gain(X, y, "binomial", support(fits.at(size))) for size in (3, 6)) < 1e-4
 
 
+def test_an_outlier_does_not_hide_a_column_from_the_screen():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 60))
+    y = (X[:, :40].sum(axis=1) / 8 + X[:, 59] / 2 + rng.logistic(size=5000) > 0).astype(float)
+    X[np.argmax(y), 59] = 1e4  # on the side of its class, so the best fit is little changed
+    assert support(js.fit_subsets(X, y, max_features=2).at(1)) == [59]
+
+
 def test_a_separable_probe_is_finite():
     labels = (X[:, 2] > np.median(X[:, 2])).astype(float)
     fit = js.fit_subsets(X, labels, max_features=4).at(1)

@@ -5,12 +5,13 @@ new, and refits each move from it that might break a record. It ends when none i
 Shapes are as in `moves.py`, with L sizes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxsparse._methods.subsets.doubt import Doubt
 from jaxsparse._methods.subsets.moves import (
     Candidates,
     Expansion,
@@ -20,6 +21,8 @@ from jaxsparse._methods.subsets.moves import (
 from jaxsparse._methods.subsets.refits import Goal, Neighbours, Objective, Refits, Start, refit
 from jaxsparse._numerics.control import run_if, select
 from jaxsparse._path.certificate import ROUNDING_ALLOWANCE
+
+_MOST_SUSPECTS = 1024  # moves from one subset that only a hidden gain would make worth a refit
 
 
 def refits_at_once(n: int) -> int:
@@ -70,8 +73,9 @@ class Records(NamedTuple):
 class _Examination(NamedTuple):
     records: Records
     untried: jax.Array  # (S, P)
+    n_tried: jax.Array
     costs: jax.Array  # (S,) of emptying each slot
-    promises: jax.Array  # (S, P)
+    ranks: Any = None  # (S, P)
 
 
 class FloatingSearch(NamedTuple):
@@ -80,7 +84,7 @@ class FloatingSearch(NamedTuple):
     candidates: Candidates
     null: Submodel  # the kept features, with only the intercept fitted
     n_kept: int
-    n_rows: jax.Array
+    doubt: Doubt
     n_sure: int  # so many moves from each subset are refitted, whatever they promise
     exhaustive: bool  # and then none is given up
     goal: Goal
@@ -109,61 +113,51 @@ class FloatingSearch(NamedTuple):
     def _examine(self, records: Records, size: jax.Array, running: jax.Array) -> Records:
         subset = jax.tree.map(lambda field: field[size], records.subsets)
         expansion, allowed = expand(self.candidates, subset), self._allowed(subset)
-        leaves, enters = (lax.broadcasted_iota(jnp.int32, allowed.shape, a) > 0 for a in (0, 1))
+        leaves, enters = _kinds(allowed.shape)
         sizes = size + enters.astype(jnp.int32) - leaves.astype(jnp.int32)
+        width = min(refits_at_once(expansion.columns.shape[1]), allowed.size)
 
-        wanted = allowed & (sizes < len(records.is_new)) & running
-        doubt, width = (
-            self._doubt(expansion),
-            min(refits_at_once(len(expansion.columns.T)), allowed.size),
-        )
-
-        def promises(records: Records, untried: jax.Array, costs: jax.Array) -> jax.Array:
-            """The order in which to refit the moves; -inf for those that are not worth it."""
-            below, same, above = self._to_beat(records, size + jnp.arange(-1, 2, dtype=jnp.int32))
-            record = jnp.where(enters == leaves, same, jnp.where(enters, above, below))
-            change, second_order = expansion.changes(costs)
-            expected = subset.objective + change
-            margin = jnp.minimum(record, self.null.objective) - expected
-            in_doubt = ~(expected - doubt * second_order >= record)
-            # Backward steps go first, for their costs, and then the swaps and the forward steps
-            # that are in doubt. A subset that has lost its record needs only those swaps.
-            rank = jnp.where(leaves, 4, 2) + jnp.tanh(margin / self.null.objective)
-            rank = jnp.where(enters, jnp.where(in_doubt, rank, margin / second_order), 6)
-            is_current = records.subsets.objective[size] == subset.objective
-            has_room = jnp.sum(wanted & ~untried, dtype=jnp.int32) < self.n_sure
-            is_worth = (in_doubt & leaves) | ~enters | (is_current & (in_doubt | has_room))
-            return jnp.where(untried & is_worth, jnp.nan_to_num(rank), -jnp.inf)
+        def ranked(state: _Examination) -> _Examination:
+            return state._replace(ranks=self._ranks(expansion, size, state))
 
         def try_next(state: _Examination) -> _Examination:
-            best, places = lax.top_k(state.promises.ravel(), width)
+            best, places = lax.top_k(state.ranks.ravel(), width)
             leaving, entering = jnp.divmod(places, allowed.shape[1])
             moves = _Moves(leaving, entering, sizes[leaving, entering], best > -jnp.inf)
             records, values = self._try(state.records, expansion, moves)
-            emptied = jnp.where(
-                moves.wanted & (leaving > 0) & (entering == 0), leaving, len(allowed)
-            )
-            costs = state.costs.at[emptied].set(
+            is_backward = moves.wanted & (leaving > 0) & (entering == 0)
+            costs = state.costs.at[jnp.where(is_backward, leaving, len(allowed))].set(
                 jnp.maximum(values - subset.objective, 0), mode="drop"
             )
             untried = state.untried.at[leaving, entering].min(~moves.wanted)
-            return _Examination(records, untried, costs, promises(records, untried, costs))
+            return ranked(_Examination(records, untried, state.n_tried + width, costs))
 
-        first = records, wanted, expansion.costs
-        start = _Examination(*first, promises(*first))
-        return lax.while_loop(lambda own: jnp.any(own.promises > -jnp.inf), try_next, start).records
+        untried = allowed & (sizes < len(records.is_new)) & running
+        start = ranked(_Examination(records, untried, jnp.int32(0), expansion.costs))
+        return lax.while_loop(lambda own: jnp.any(own.ranks > -jnp.inf), try_next, start).records
 
-    def _doubt(self, expansion: Expansion) -> jax.Array | float:
-        """The share of a move's second-order term by which the quadratic model may overstate it.
+    def _ranks(self, expansion: Expansion, size: jax.Array, state: _Examination) -> jax.Array:
+        """(S, P) the order in which to refit the moves; -inf for those that are not worth it."""
+        (leaves, enters), present = _kinds(state.untried.shape), expansion.subset.objective
+        below, same, above = self._to_beat(state.records, size + jnp.arange(-1, 2, dtype=jnp.int32))
+        record = jnp.where(enters == leaves, same, jnp.where(enters, above, below))
+        change, second_order = expansion.changes(state.costs)
+        margin = record - present - change  # by which each is predicted to break its record
+        doubt = self.doubt.share(expansion) * second_order
+        wider_doubt = doubt + self.doubt.hidden[None] * (state.costs[:, None] - change)
 
-        It falls with the information in the rows. The constants were set against exhaustive
-        searches, which `benchmarks/subsets.py` repeats on other data.
-        """
-        family = self.candidates.loss.family
-        if family.is_quadratic:
-            return 0.02  # for rounding
-        information = self.n_rows * jnp.minimum(expansion.total_curvature, 0.25)
-        return 0.4 if family.joins_rows else jnp.clip(2.5 / jnp.sqrt(information), 0.05, 0.4)
+        in_doubt = ~(margin + doubt <= 0)
+        most = jnp.where(margin + wider_doubt > 0, max(self.n_sure, _MOST_SUSPECTS), self.n_sure)
+        # Once a swap has taken this subset's record, only a better swap is of any use.
+        is_current = state.records.subsets.objective[size] == present
+        is_worth = (in_doubt & leaves) | (is_current & (in_doubt | (state.n_tried < most)))
+
+        # Backward steps go first, for their costs. Swaps and forward steps that are in doubt
+        # follow, the best first. The rest have ranks below 0.
+        among_peers = jnp.tanh(-change / self.null.objective)
+        rank = jnp.where(in_doubt, jnp.where(leaves, 4, 2) + among_peers, margin / wider_doubt)
+        rank = jnp.nan_to_num(jnp.where(enters, rank, 6))
+        return jnp.where(state.untried & (is_worth | ~enters), rank, -jnp.inf)
 
     def _allowed(self, subset: Submodel) -> jax.Array:
         """(S, P). The kept features start unfitted, and their only move is to stay."""
@@ -201,6 +195,13 @@ class FloatingSearch(NamedTuple):
         wins = moves.wanted & (fits.objective < to_beat)
         wins = run_if(jnp.any(wins), lambda _: wins & ~models.is_spanned(loss.weight[0]), wins)
         return records.with_refits(moves, slots, fits, wins), fits.objective
+
+
+def _kinds(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """(S, P) whether a feature leaves in each move, and whether one enters."""
+    return lax.broadcasted_iota(jnp.int32, shape, 0) > 0, lax.broadcasted_iota(
+        jnp.int32, shape, 1
+    ) > 0
 
 
 def _packed(slots: jax.Array, coef: jax.Array, objective: jax.Array) -> Submodel:

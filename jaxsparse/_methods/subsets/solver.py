@@ -13,6 +13,7 @@ from jaxsparse._families.family import Family
 from jaxsparse._inputs.checks import Array, as_count, as_flag, as_scalar
 from jaxsparse._inputs.data import Data
 from jaxsparse._inputs.model_size import ModelSize
+from jaxsparse._methods.subsets.doubt import Doubt
 from jaxsparse._methods.subsets.moves import Candidates, Submodel
 from jaxsparse._methods.subsets.refits import Goal
 from jaxsparse._methods.subsets.search import FloatingSearch, refits_at_once
@@ -143,8 +144,8 @@ def _search(task: Task) -> Solution:
     exhaustive = request.refits_all(shape, options.family)
     spare = 0 if options.family.is_quadratic else _SPARE_CELLS // null.eta.size
     n_sure = len(slots) * X.shape[0] if exhaustive else spare
-    n_rows = jnp.sum(data.weight > 0).astype(coef.dtype)
-    records = FloatingSearch(candidates, start, len(kept), n_rows, n_sure, exhaustive, goal).run()
+    doubt = Doubt.of(candidates, null.eta, jnp.sum(data.weight > 0).astype(coef.dtype))
+    records = FloatingSearch(candidates, start, len(kept), doubt, n_sure, exhaustive, goal).run()
 
     reached = jnp.sum(records.subsets.objective < jnp.inf, dtype=jnp.int32)
     places = jnp.arange(empty + 1, dtype=jnp.int32).clip(max=reached - 1).clip(0)
