@@ -8,7 +8,7 @@ from scipy.special import expit, xlogy
 
 from tests.problems import standardise
 
-RIDGE = 1e-5
+RIDGES = {"gaussian": 0, "binomial": 1e-5, "poisson": 1e-5}
 LOSSES = {
     "gaussian": lambda y, eta: ((eta - y) ** 2 / 2, eta - y, np.ones_like(eta)),
     "binomial": lambda y, eta: (
@@ -31,7 +31,7 @@ def objectives(X, y, family, subsets):
         parts = np.array_split(subsets, len(subsets) // 250)
         return np.concatenate([objectives(X, y, family, part) for part in parts])
     columns = np.concatenate([np.ones((len(subsets), 1, len(y))), Z[subsets]], axis=1)
-    ridge = np.r_[0, np.full(subsets.shape[1], RIDGE)]
+    ridge = np.r_[0, np.full(subsets.shape[1], RIDGES[family])]
 
     def at(coef):
         with np.errstate(over="ignore", invalid="ignore"):

@@ -14,7 +14,7 @@ from jaxsparse._inputs.entry import takes_rows
 from jaxsparse._inputs.tracing import is_traced
 from jaxsparse._inputs.unpenalised import blank_references
 from jaxsparse._methods.options import check_options
-from jaxsparse._methods.subsets.solver import RIDGE, SubsetOptions, solve_subsets
+from jaxsparse._methods.subsets.solver import SubsetOptions, solve_subsets
 from jaxsparse._models.model import Account, Cost, Model
 from jaxsparse._models.subsets_fit import SubsetFit, SubsetsFit
 from jaxsparse._numerics.status import Status
@@ -33,7 +33,7 @@ def fit_subsets(
     max_features: int | None = None,
     family: str | Family = "binomial",
     ties: str = "efron",
-    ridge: Any = RIDGE,
+    ridge: Any = None,
     exhaustive: bool | None = None,
     keep: Any = None,
     sample_weight: Any = None,
@@ -57,13 +57,13 @@ def fit_subsets(
         max_features: The largest size; by default 20, or the rank of X if that is less. It is an
             error to ask for more than the rank.
         family: As in `fit_path`. A feature enters for all K classes or outcomes.
-        ridge: It keeps a model finite where it separates the classes. It may be 0 for a family
-            that cannot separate.
+        ridge: By default 1e-5 for classes, counts and survival, where it keeps a model finite that
+            separates the outcomes, and must be above 0. For other families the default is 0.
         exhaustive: Whether to refit every swap, rather than those that a quadratic model leaves in
             doubt. By default it does so on small problems. For least squares that model is exact.
         keep: Features that every model holds: names, positions or a boolean mask. They count
             towards its size.
-        max_steps: The most steps of one refit.
+        max_steps: The most steps of one refit, and the most batches of refits from one subset.
         offset: This and the other arguments are those of `fit_path`.
 
     Example:
@@ -96,7 +96,7 @@ class SubsetsModel(Model):
         family: Family,
         fit_intercept: bool,
         max_features: int | None = None,
-        ridge: Any = RIDGE,
+        ridge: Any = None,
         exhaustive: bool | None = None,
         keep: Any = None,
         **given: Any,
@@ -108,15 +108,25 @@ class SubsetsModel(Model):
         return data, cls(check_options(data, family, fit_intercept, **given), search)
 
     def check(self, data: Data) -> None:
+        self.require_range(data)
         n = len(data.y) if is_traced(data.weight) else int(np.count_nonzero(data.weight))
         self._require_rank(min(n - int(self.options.fit_intercept), data.X.shape[1]), "at most ")
+
+    def require_range(self, data: Data) -> None:
+        """Refuse a `y` whose deviance would overflow or vanish."""
+        if not is_traced(data.outcome) and not self.search.can_square(data):
+            raise ValueError(
+                f"the squares of y, by which subsets are compared, are out of {data.y.dtype}'s "
+                "range; rescale y to a spread nearer 1"
+            )
 
     def _require_rank(self, rank: int, qualifier: str = "") -> None:
         if (asked := self.search.model_size.max_features) is not None and asked > rank:
             centred = ", less its means," * bool(self.options.fit_intercept)
             raise ValueError(
                 f"max_features is {asked}, but X{centred} has a rank of {qualifier}{rank}, so no "
-                "more of its columns are linearly independent; lower max_features"
+                "more of its columns are linearly independent to within rounding; lower "
+                "max_features, or if some are nearly collinear, turn on float64"
             )
 
     def fit(self, data: Data) -> Any:
@@ -134,8 +144,8 @@ class SubsetsModel(Model):
         """With `max_features` as a limit, which it need not reach."""
         require_memory(self.cost(data.X.shape).bytes, "lower max_features, or use fewer columns")
         found = solve_subsets(data.for_solver(), self.options, self.search)
-        is_proved = self.family.is_quadratic or self.search.refits_all(data.X.shape, self.family)
-        own = (found.extra[0], found.deviance_ratio, found.kkt, is_proved)
+        is_proved = self.family.is_quadratic or self.search.refits_all(data.X.shape)
+        own = (found.extra.sizes, found.deviance_ratio, found.kkt, is_proved)
         return SubsetsFit(*own, **common_fields(found, data, self))
 
     def cost(self, shape: tuple[int, int]) -> Cost:
@@ -178,6 +188,7 @@ class OneSizeModel(SubsetsModel):
 
     def check(self, data: Data) -> None:
         """Only its own size must be within the rank."""
+        self.require_range(data)
 
     def fit(self, data: Data) -> SubsetFit:
         return self.up_to_rank(data).at(self.size)

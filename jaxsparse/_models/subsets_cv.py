@@ -132,6 +132,7 @@ class SubsetsCVModel(Model):
         return SubsetsModel(self.options, self.search)
 
     def check(self, data: Data) -> None:
+        self._each.require_range(data)
         check_metric(self.metric, data)
         check_folds(data, self.n_folds, self.n_repeats, self.folds)
 
@@ -149,16 +150,23 @@ class SubsetsCVModel(Model):
         folds = Folds(numbers, self.n_folds, METRICS[self.metric], stratified, data.order)
         require_a_score(data, folds)
         path = self._each.up_to_rank(data)
-        curve = _score_sizes(data.for_solver(), self._each, folds)
+        curve = _score_sizes(data.for_solver(), self._each, folds, path.sizes)
         kept: Any = path._model
         tuned = kept.marked(**beside(path.status, {"is_tuned": np.True_}))
         own = KeptModel.of(
             SubsetsCVModel, {"folds": self.folds}, n_folds=self.n_folds, n_repeats=self.n_repeats
         )
         return SubsetsCVFit(
-            *(curve.mean, curve.se, path.sizes[curve.best], path.sizes[curve.simplest]),
-            *(curve.status, unpadded(numbers, len(data.y)), curve.n_steps),
-            *(dataclasses.replace(path, _model=tuned), self.metric, beside(path.status, own)),
+            mean=curve.mean,
+            se=curve.se,
+            size_min=path.sizes[curve.best],
+            size_1se=path.sizes[curve.simplest],
+            fold_status=curve.status,
+            folds=unpadded(numbers, len(data.y)),
+            n_steps=curve.n_steps,
+            path=dataclasses.replace(path, _model=tuned),
+            metric=self.metric,
+            _model=beside(path.status, own),
         )
 
     def cross_validate(self, data: Data, folds: Folds, key: jax.Array) -> Scored:
@@ -189,7 +197,7 @@ class SubsetsCVModel(Model):
         return arguments
 
 
-def _score_sizes(data: Data, model: SubsetsModel, folds: Folds) -> _SizeCurve:
+def _score_sizes(data: Data, model: SubsetsModel, folds: Folds, sizes: Array = None) -> _SizeCurve:
     def of_fold(number: jax.Array) -> tuple[tuple[jax.Array, ...], None]:
         train, test = _split(data, folds, number)
         found = solve_subsets(train, model.options, model.search)
@@ -198,7 +206,7 @@ def _score_sizes(data: Data, model: SubsetsModel, folds: Folds) -> _SizeCurve:
 
     sizing = folds.count, model.member_bytes(data), model.options.memory_budget
     each, _ = map_numbers(of_fold, folds.count, batch_width(*sizing), thread_count(*sizing))
-    return _choose_size(*each, data, folds)
+    return _choose_size(*each, data, folds, sizes)
 
 
 @stage()
@@ -222,13 +230,15 @@ def _scores(
 
 @stage()
 def _choose_size(
-    scores: jax.Array, status: jax.Array, n_steps: jax.Array, data: Data, folds: Folds
+    scores: jax.Array, status: jax.Array, n_steps: jax.Array, data: Data, folds: Folds, sizes: Array
 ) -> _SizeCurve:
     """Ties go to the smallest."""
     valid = folds.is_valid(data)
     mean, se = (jnp.where(valid, own.mean(axis=0), jnp.nan) for own in folds.curves(scores, data))
     status = jnp.where(valid, status, Status.INVALID_INPUT.value)
     loss = jnp.nan_to_num(-mean if folds.metric.higher_is_better else mean, nan=jnp.inf)
+    if sizes is not None:  # past the rank of all the rows, there is no model to choose
+        loss = jnp.where(jnp.diff(sizes, prepend=-1) > 0, loss, jnp.inf)
     best = jnp.argmin(loss)
     simplest = jnp.argmax(loss <= loss[best] + se[best])
     status = status.reshape(-1, folds.n_folds, len(mean))

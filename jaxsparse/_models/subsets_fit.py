@@ -226,7 +226,8 @@ class SubsetsCVFit(Composite):
             return [name, f"{size}", f"{self.mean[at]:.4g} ± {self.se[at]:.2g}"]
 
         rows = [row("best", self.size_min), row("best_1se", self.size_1se)]
-        is_last = self.size_min == self.path.sizes[0] + len(self.mean) - 1 < len(self.path._scale)
+        rank = min(len(self.path._scale), int(self.path._linear.n_rows) - 1)
+        is_last = self.size_min == self.path.sizes[0] + len(self.mean) - 1 < rank
         return [
             f"Size chosen from {self.path.sizes[0]} to {self.path.sizes[-1]} by "
             f"{self.fold_status.shape[1]}-fold cross-validation",

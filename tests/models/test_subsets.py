@@ -1,6 +1,7 @@
 """`fit_subsets` and `fit_subsets_cv`, against brute force in float64."""
 
 import itertools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from sklearn.linear_model import LinearRegression
 import jaxsparse as js
 from tests.joint import assert_matches_differences, cox_loss, softmax_loss
 from tests.problems import make, make_classes, make_outcomes, make_survival, standardise
-from tests.subsets import LOSSES, RIDGE, is_best, objectives, support, swap_gain, swaps
+from tests.subsets import LOSSES, RIDGES, is_best, objectives, support, swap_gain, swaps
 
 X, y = make("tall")
 QUANTITY = make("tall", "gaussian")[1]
@@ -27,7 +28,7 @@ FOLDS = np.arange(120) % 3
 def objective_of(fit, X, y):
     coef = np.asarray(fit.coef, float)
     loss = LOSSES[fit.family](y, float(fit.intercept) + X @ coef)[0]
-    return loss.mean() + RIDGE * np.sum((coef * X.std(axis=0)) ** 2) / 2
+    return loss.mean() + RIDGES[fit.family] * np.sum((coef * X.std(axis=0)) ** 2) / 2
 
 
 @pytest.mark.parametrize("family", LOSSES)
@@ -91,7 +92,7 @@ def test_other_families_find_the_best_subset_by_their_screen_alone(name):
         def both(flat):
             own = flat.reshape(3, -1)
             value, slope = loss(columns @ own)
-            shrunk = RIDGE * own * [[0], [1], [1]]
+            shrunk = 1e-5 * (name in ("multinomial", "cox")) * own * [[0], [1], [1]]
             gradient = columns.T @ slope.reshape(120, -1) + shrunk
             return value + np.sum(shrunk * own) / 2, gradient.ravel()
 
@@ -145,7 +146,7 @@ def test_cox_converges_where_a_column_marks_the_first_death():
 def test_weights_offset_and_keep_give_least_squares():
     weight, offset = np.arange(120) % 3, np.cos(np.arange(120))
     fits = js.fit_subsets(
-        X, QUANTITY, family="gaussian", sample_weight=weight, offset=offset, keep=[6], ridge=0
+        X, QUANTITY, family="gaussian", sample_weight=weight, offset=offset, keep=[6]
     )
     assert fits.sizes.tolist() == list(range(1, 9)) and np.all(fits.coef[:, 6] != 0)
 
@@ -174,6 +175,33 @@ def test_a_size_above_the_rank_is_refused_and_the_default_stops_there():
     with pytest.raises(ValueError, match="size must be a single whole number"):
         fits.at(2.5)
     assert np.isnan(jax.jit(js.SubsetsFit.at)(fits, 4).coef).all()
+
+
+@pytest.mark.parametrize("gap", [1e-2, 3e-3, 1e-3, 1e-4, 3e-5])
+def test_what_lies_between_two_near_copies_is_fitted_or_the_status_says_not(gap):
+    near = np.c_[X[:, :7], X[:, 0] + gap * X[:, 0].std() * standardise(X)[:, 7]]
+    outcome = standardise(X)[:, 7] + 0.1 * np.cos(np.arange(120))
+    if gap < 3e-4:
+        with pytest.warns(js.ConvergenceWarning, match="STALLED.*float64"):
+            js.fit_subsets(near, outcome, family="gaussian")
+    else:
+        with warnings.catch_warnings(action="ignore"):  # rounding may be past tol
+            fit = js.fit_subsets(near, outcome, family="gaussian").at(8)
+        assert fit.deviance_ratio > 0.99
+
+
+def test_perfect_fits_converge_up_to_the_rank():
+    X, y = make("wide", "gaussian")
+    assert js.fit_subsets(X, 2 * X[:, 3], family="gaussian", max_features=4).converged.all()
+    assert js.fit_subsets(X, y, family="gaussian", max_features=39).at(39).deviance_ratio > 0.9999
+
+
+@pytest.mark.parametrize("scale", [1e-22, 1e19])
+def test_a_y_that_cannot_be_squared_is_refused(scale):
+    with pytest.raises(ValueError, match="rescale y"):
+        js.fit_subsets(X, scale * QUANTITY, family="gaussian")
+    traced = jax.jit(lambda y: js.fit_subsets(X, y, family="gaussian").status)
+    assert np.all(traced(scale * QUANTITY) == js.Status.INVALID_INPUT.value)
 
 
 def test_a_search_that_is_cut_short_says_so():

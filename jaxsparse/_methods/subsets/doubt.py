@@ -38,8 +38,9 @@ class Doubt(NamedTuple):
 
     def share(self, expansion: Expansion) -> jax.Array | float:
         """Of any move's second-order term. It falls as the rows hold more information."""
-        if self.family.is_quadratic:
-            return _FOR_ROUNDING
+        if self.family.is_quadratic:  # only rounding, which collinear features inflate
+            inflation = jnp.max(expansion.covariance)
+            return jnp.clip(64 * jnp.finfo(inflation.dtype).eps * inflation, _FOR_ROUNDING, 1)
         share = 2.5 / jnp.sqrt(_information(self.n_rows, expansion.total_curvature))
         return _MOST if self.family.joins_rows else jnp.clip(share, _LEAST, _MOST)
 

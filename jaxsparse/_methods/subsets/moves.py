@@ -56,12 +56,12 @@ class Expansion(NamedTuple):
     regression: jax.Array  # (C, S, P): of each column on the subset's
     information: jax.Array  # (C, P): the curvature along what that leaves of it
     stiffness: jax.Array  # (C, S): the same for each slot, on the others; 0 for the intercept's
-    loses: jax.Array  # (C, S): how far a coefficient must move to leave
+    distance: jax.Array  # (C, S): how far a coefficient must move to leave
 
     @property
     def costs(self) -> jax.Array:
         """(S,) what emptying each slot adds to the objective: Wald's statistic."""
-        return jnp.sum(self.stiffness * self.loses**2, axis=0) / 2
+        return jnp.sum(self.stiffness * self.distance**2, axis=0) / 2
 
     def changes(self, costs: jax.Array) -> tuple[jax.Array, jax.Array]:
         """(S, P) what each move adds to the objective, and the second-order part of that.
@@ -71,7 +71,7 @@ class Expansion(NamedTuple):
         """
         stiffness = self.stiffness * jnp.where(self.costs > 0, costs / self.costs, 1)[None]
         present = self.gradient[:, None]
-        gradient = present - (stiffness * self.loses)[..., None] * self.regression
+        gradient = present - (stiffness * self.distance)[..., None] * self.regression
         information = self.information[:, None] + stiffness[..., None] * self.regression**2
         newcomer = jnp.where(
             np.arange(present.shape[-1])[None, None] > 0, -gradient / information, 0
@@ -88,18 +88,18 @@ class Expansion(NamedTuple):
         def outer(scale: jax.Array, vector: jax.Array) -> jax.Array:
             return scale[..., None] * vector[:, None] * vector[..., None]
 
-        stiffness, loses = self.stiffness[:, leaving, None], self.loses[:, leaving, None]
+        stiffness, distance = self.stiffness[:, leaving, None], self.distance[:, leaving, None]
         handed_on, overlap = (
             self.covariance[:, leaving],
             self.regression[:, leaving, entering, None],
         )
-        gradient = self.gradient[:, entering, None] - stiffness * loses * overlap
+        gradient = self.gradient[:, entering, None] - stiffness * distance * overlap
         information = self.information[:, entering, None] + stiffness * overlap**2
         variance = jnp.where(entering > 0, 1 / information, 0)
         # Along this, the newcomer's coefficient rises and the others make room for it.
         entry = padded(stiffness * overlap * handed_on - self.regression[..., entering])
         entry = entry.at[:, -1].set(1)
-        coef = padded(self.subset.coef - stiffness * loses * handed_on)
+        coef = padded(self.subset.coef - stiffness * distance * handed_on)
         covariance = padded(self.covariance - outer(stiffness, handed_on))
         return coef - gradient * variance * entry, covariance + outer(variance, entry)
 
@@ -125,12 +125,19 @@ def expand(candidates: Candidates, subset: Submodel) -> Expansion:
     information = jnp.maximum(left, limits.eps * own + limits.tiny) + ridge
 
     stiffness = 1 / jnp.diagonal(covariance, axis1=1, axis2=2)
-    loses = subset.coef
+    distance = subset.coef
     if loss.family.has_free_shift:  # a feature has left once all its coefficients are equal
-        loses -= divide_or_zero(jnp.sum(stiffness * loses, 0), jnp.sum(stiffness, 0))[None]
+        distance -= divide_or_zero(jnp.sum(stiffness * distance, 0), jnp.sum(stiffness, 0))[None]
     return Expansion(
-        *(subset, columns, jnp.sum(total), covariance),
-        *(products[:, 0], regression, information, stiffness.at[:, 0].set(0), loses),
+        subset=subset,
+        columns=columns,
+        total_curvature=jnp.sum(total),
+        covariance=covariance,
+        gradient=products[:, 0],
+        regression=regression,
+        information=information,
+        stiffness=stiffness.at[:, 0].set(0),
+        distance=distance,
     )
 
 

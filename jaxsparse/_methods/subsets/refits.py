@@ -21,7 +21,6 @@ _SUFFICIENT_DECREASE = 0.1
 _IDLE_STEPS = 5  # after so many without progress, rounding has won
 # A fit is given up once its steps gain under this share of what it lacks.
 _HOPELESS = 0.1
-_SPANNED = 100  # in units of eps
 
 
 class Neighbours(NamedTuple):
@@ -51,12 +50,18 @@ class Neighbours(NamedTuple):
         both = self.inside[:, None, :, None] & self.inside[:, None, None]
         return jnp.where(both, jnp.concatenate([upper, edge[..., None, :]], axis=-2), 0)
 
-    def is_spanned(self, weight: jax.Array) -> jax.Array:
-        """(W,) whether a model's own column is a sum of its others, to within rounding."""
-        last = ridged_inverse(self.grams(weight[None, None]), 0)[:, 0, -1]
-        # The variance that the others leave of it, per squared length of the sum's coefficients.
-        left = last[:, -1] / jnp.sum(last**2, axis=-1)
-        return ~(left > _SPANNED * jnp.finfo(left.dtype).eps)
+    def novelty(self, weight: jax.Array) -> jax.Array:
+        """(W,) how far each model's own column is from a sum of its others, per unit of the sum's
+        coefficients. It is measured on the rows, since a Gram matrix has lost half the digits."""
+        weights = weight[None, None]
+        others = self._replace(inside=self.inside.at[:, -1].set(False))
+        covariance = ridged_inverse(others.grams(weights), 0)
+        coef = jnp.zeros_like(covariance[:, :, 0]).at[..., -1].set(1)
+        for _ in range(3):
+            pull = others.correlate(weights[0] * self.times(coef))
+            coef -= jnp.sum(covariance * pull[..., None, :], axis=-1)
+        left = dot(self.times(coef) ** 2, weight) / jnp.sum(coef**2, axis=(1, 2))
+        return jnp.where(self.inside[:, -1], jnp.sqrt(left), 1)
 
 
 class Goal(NamedTuple):
@@ -65,6 +70,7 @@ class Goal(NamedTuple):
     record: jax.Array  # (W,) the objective to beat; infinite for a fit that must be finished
     gradient: jax.Array
     tol: jax.Array
+    rounding: jax.Array  # of an objective
     max_steps: jax.Array
 
 
@@ -160,9 +166,11 @@ def refit(
         direction = jnp.where(total(direction * gradient)[:, None, None] < 0, direction, newton)
 
         largest, to_gain = jnp.max(jnp.abs(gradient), axis=(1, 2)), -total(newton * gradient) / 2
-        is_solved = (largest <= goal.gradient) & (to_gain <= goal.tol * value / 100)
+        is_solved = (largest <= goal.gradient) & (to_gain <= goal.tol * value / 100 + goal.rounding)
         is_lost = jnp.maximum(decrease, to_gain) < _HOPELESS * (value - goal.record)
-        progress = (largest < 0.9 * state.least_gradient) | (decrease > eps * jnp.abs(value))
+        progress = (largest < 0.9 * state.least_gradient) | (
+            decrease > eps * jnp.abs(value) + goal.rounding
+        )
         idle_steps = jnp.where(progress, 0, state.idle_steps + 1)
         pending = state.pending & ~(is_solved | is_lost) & (idle_steps < _IDLE_STEPS)
         least = jnp.minimum(largest, state.least_gradient)

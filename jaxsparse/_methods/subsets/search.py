@@ -20,9 +20,13 @@ from jaxsparse._methods.subsets.moves import (
 )
 from jaxsparse._methods.subsets.refits import Goal, Neighbours, Objective, Refits, Start, refit
 from jaxsparse._numerics.control import run_if, select
-from jaxsparse._path.certificate import ROUNDING_ALLOWANCE
+from jaxsparse._numerics.status import Status
 
 _MOST_SUSPECTS = 1024  # moves from one subset that only a hidden gain would make worth a refit
+# The order of refits. Backward steps go first, for their costs. Moves not in doubt are below 0.
+_BACKWARD, _SWAP, _FORWARD = 6, 4, 2
+_MOST_VISITS = 1000  # for each size
+_SPANNED = 100  # in units of eps: a column that is no further from the others is their sum
 
 
 def refits_at_once(n: int) -> int:
@@ -50,11 +54,11 @@ class Records(NamedTuple):
 
     subsets: Submodel  # with a first axis of L; the objective is infinite where there is none
     is_new: jax.Array  # (L,), as are the next two
-    cut_short: jax.Array  # some refit of this size ran out of steps, and might have been the best
+    status: jax.Array  # of a search that may have missed a better subset; else CONVERGED
     n_steps: jax.Array
 
     def with_refits(
-        self, moves: _Moves, slots: jax.Array, fits: Refits, wins: jax.Array
+        self, moves: _Moves, slots: jax.Array, fits: Refits, wins: jax.Array, status: jax.Array
     ) -> "Records":
         """The best of each size's winners takes its record."""
         sizes = jnp.arange(len(self.is_new), dtype=jnp.int32)
@@ -65,7 +69,7 @@ class Records(NamedTuple):
         return Records(
             jax.vmap(select)(is_broken, found, self.subsets),
             self.is_new | is_broken,
-            self.cut_short | jnp.any(of_size & fits.pending[None], axis=1),
+            jnp.maximum(self.status, jnp.max(jnp.where(of_size, status[None], 0), axis=1)),
             self.n_steps + jnp.where(jnp.any(of_size, axis=1), fits.steps, 0),
         )
 
@@ -75,7 +79,7 @@ class _Examination(NamedTuple):
     untried: jax.Array  # (S, P)
     n_tried: jax.Array
     costs: jax.Array  # (S,) of emptying each slot
-    ranks: Any = None  # (S, P)
+    priorities: Any = None  # (S, P)
 
 
 class FloatingSearch(NamedTuple):
@@ -86,29 +90,33 @@ class FloatingSearch(NamedTuple):
     n_kept: int
     doubt: Doubt
     n_sure: int  # so many moves from each subset are refitted, whatever they promise
-    exhaustive: bool  # and then none is given up
+    exhaustive: bool  # whether that is all of them, each to its end
     goal: Goal
 
     def run(self) -> Records:
-        """It ends, because each record can fall by `tol` only so often."""
+        """Until no record is new."""
         count = len(self.null.slots) - self.n_kept
         subsets = jax.tree.map(lambda own: jnp.stack([own] * count), self.null)
         subsets = subsets._replace(objective=jnp.full_like(subsets.objective, jnp.inf))
-        none = jnp.zeros(count, bool)
-        first = Records(subsets, none.at[0].set(True), none, none.astype(jnp.int32))
+        zeros = jnp.zeros(count, jnp.int32)
+        first = Records(subsets, jnp.arange(count) == 0, zeros, zeros)
 
-        def turn(records: Records) -> Records:
-            size, running = jnp.argmax(records.is_new).astype(jnp.int32), jnp.any(records.is_new)
+        def unfinished(state: tuple[Records, jax.Array]) -> jax.Array:
+            return jnp.any(state[0].is_new) & (state[1] < _MOST_VISITS * count)
+
+        def turn(state: tuple[Records, jax.Array]) -> tuple[Records, jax.Array]:
+            records, visits = state
+            size = jnp.argmax(records.is_new).astype(jnp.int32)
             records = records._replace(is_new=records.is_new.at[size].set(False))
-            return self._examine(records, size, running)
+            return self._examine(records, size, unfinished(state)), visits + 1
 
-        return lax.while_loop(lambda records: jnp.any(records.is_new), turn, first)
+        end = lax.while_loop(unfinished, turn, (first, jnp.int32(0)))[0]
+        return end._replace(status=jnp.where(end.is_new, Status.MAX_STEPS.value, end.status))
 
     def _to_beat(self, records: Records, sizes: jax.Array) -> jax.Array:
         """The objective that breaks each size's record, by more than `tol` and than rounding."""
         best = records.subsets.objective
-        rounding = (ROUNDING_ALLOWANCE * jnp.finfo(best.dtype).eps) ** 2 * self.null.objective
-        return (best * (1 - self.goal.tol / 2) - rounding).at[sizes].get(mode="clip")
+        return (best * (1 - self.goal.tol / 2) - self.goal.rounding).at[sizes].get(mode="clip")
 
     def _examine(self, records: Records, size: jax.Array, running: jax.Array) -> Records:
         subset = jax.tree.map(lambda field: field[size], records.subsets)
@@ -117,11 +125,17 @@ class FloatingSearch(NamedTuple):
         sizes = size + enters.astype(jnp.int32) - leaves.astype(jnp.int32)
         width = min(refits_at_once(expansion.columns.shape[1]), allowed.size)
 
-        def ranked(state: _Examination) -> _Examination:
-            return state._replace(ranks=self._ranks(expansion, size, state))
+        def prioritised(state: _Examination) -> _Examination:
+            return state._replace(priorities=self._priorities(expansion, size, state))
+
+        def has_more(state: _Examination) -> jax.Array:
+            return jnp.any(state.priorities > -jnp.inf)
+
+        def may_go_on(state: _Examination) -> jax.Array:
+            return (state.n_tried < self.n_sure) | (state.n_tried // width <= self.goal.max_steps)
 
         def try_next(state: _Examination) -> _Examination:
-            best, places = lax.top_k(state.ranks.ravel(), width)
+            best, places = lax.top_k(state.priorities.ravel(), width)
             leaving, entering = jnp.divmod(places, allowed.shape[1])
             moves = _Moves(leaving, entering, sizes[leaving, entering], best > -jnp.inf)
             records, values = self._try(state.records, expansion, moves)
@@ -130,13 +144,16 @@ class FloatingSearch(NamedTuple):
                 jnp.maximum(values - subset.objective, 0), mode="drop"
             )
             untried = state.untried.at[leaving, entering].min(~moves.wanted)
-            return ranked(_Examination(records, untried, state.n_tried + width, costs))
+            return prioritised(_Examination(records, untried, state.n_tried + width, costs))
 
         untried = allowed & (sizes < len(records.is_new)) & running
-        start = ranked(_Examination(records, untried, jnp.int32(0), expansion.costs))
-        return lax.while_loop(lambda own: jnp.any(own.ranks > -jnp.inf), try_next, start).records
+        start = prioritised(_Examination(records, untried, jnp.int32(0), expansion.costs))
+        end = lax.while_loop(lambda own: has_more(own) & may_go_on(own), try_next, start)
+        is_cut = has_more(end) & (end.records.subsets.objective[size] == subset.objective)
+        status = end.records.status.at[size].max(jnp.where(is_cut, Status.MAX_STEPS.value, 0))
+        return end.records._replace(status=status)
 
-    def _ranks(self, expansion: Expansion, size: jax.Array, state: _Examination) -> jax.Array:
+    def _priorities(self, expansion: Expansion, size: jax.Array, state: _Examination) -> jax.Array:
         """(S, P) the order in which to refit the moves; -inf for those that are not worth it."""
         (leaves, enters), present = _kinds(state.untried.shape), expansion.subset.objective
         below, same, above = self._to_beat(state.records, size + jnp.arange(-1, 2, dtype=jnp.int32))
@@ -152,12 +169,10 @@ class FloatingSearch(NamedTuple):
         is_current = state.records.subsets.objective[size] == present
         is_worth = (in_doubt & leaves) | (is_current & (in_doubt | (state.n_tried < most)))
 
-        # Backward steps go first, for their costs. Swaps and forward steps that are in doubt
-        # follow, the best first. The rest have ranks below 0.
-        among_peers = jnp.tanh(-change / self.null.objective)
-        rank = jnp.where(in_doubt, jnp.where(leaves, 4, 2) + among_peers, margin / wider_doubt)
-        rank = jnp.nan_to_num(jnp.where(enters, rank, 6))
-        return jnp.where(state.untried & (is_worth | ~enters), rank, -jnp.inf)
+        tier = jnp.where(leaves, _SWAP, _FORWARD) + jnp.tanh(-change / self.null.objective)
+        priority = jnp.where(enters, jnp.where(in_doubt, tier, margin / wider_doubt), _BACKWARD)
+        is_worth = (is_worth & (record > 0)) | ~enters  # nothing beats a perfect fit
+        return jnp.where(state.untried & is_worth, jnp.nan_to_num(priority), -jnp.inf)
 
     def _allowed(self, subset: Submodel) -> jax.Array:
         """(S, P). The kept features start unfitted, and their only move is to stay."""
@@ -193,8 +208,14 @@ class FloatingSearch(NamedTuple):
         goal = self.goal if self.exhaustive else self.goal._replace(record=to_beat)
         fits = refit(objective, start, covariance, moves.wanted, goal)
         wins = moves.wanted & (fits.objective < to_beat)
-        wins = run_if(jnp.any(wins), lambda _: wins & ~models.is_spanned(loss.weight[0]), wins)
-        return records.with_refits(moves, slots, fits, wins), fits.objective
+        eps, ones = jnp.finfo(to_beat.dtype).eps, jnp.ones_like(to_beat)
+        novelty = run_if(jnp.any(wins), lambda _: models.novelty(loss.weight[0]), ones)
+        # Between the two, a column may well add something, but no Hessian can resolve what.
+        is_spanned, is_resolved = novelty <= _SPANNED * eps, novelty > eps**0.5
+        status = jnp.where(fits.pending, Status.MAX_STEPS.value, 0)
+        status = jnp.where(wins & ~is_resolved, Status.STALLED.value, status)
+        status = jnp.where(is_spanned, 0, status).astype(jnp.int32)
+        return records.with_refits(moves, slots, fits, wins & is_resolved, status), fits.objective
 
 
 def _kinds(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
