@@ -19,8 +19,6 @@ from jaxsparse._numerics.linalg import divide_or_zero, dot, inner
 _STEPS_PER_HESSIAN = 6
 _SUFFICIENT_DECREASE = 0.1
 _IDLE_STEPS = 5  # after so many without progress, rounding has won
-# A fit is given up once its steps gain under this share of what it lacks.
-_HOPELESS = 0.1
 
 
 class Neighbours(NamedTuple):
@@ -67,11 +65,13 @@ class Neighbours(NamedTuple):
 class Goal(NamedTuple):
     """When a refit may stop."""
 
-    record: jax.Array  # (W,) the objective to beat; infinite for a fit that must be finished
     gradient: jax.Array
     tol: jax.Array
     rounding: jax.Array  # of an objective
     max_steps: jax.Array
+    # (W,) each. A fit is given up once a step gains under this share of what it lacks of a record.
+    hopeless: jax.Array | float = 0.0
+    record: jax.Array | float = 0.0
 
 
 class Start(NamedTuple):
@@ -167,7 +167,7 @@ def refit(
 
         largest, to_gain = jnp.max(jnp.abs(gradient), axis=(1, 2)), -total(newton * gradient) / 2
         is_solved = (largest <= goal.gradient) & (to_gain <= goal.tol * value / 100 + goal.rounding)
-        is_lost = jnp.maximum(decrease, to_gain) < _HOPELESS * (value - goal.record)
+        is_lost = jnp.maximum(decrease, to_gain).clip(0) < goal.hopeless * (value - goal.record)
         progress = (largest < 0.9 * state.least_gradient) | (
             decrease > eps * jnp.abs(value) + goal.rounding
         )
@@ -180,7 +180,9 @@ def refit(
     coef, eta, value = start
     gradient = objective.gradient(coef, eta)
     newton = newton_step(covariance, gradient)
-    pending = wanted & ~(-total(newton * gradient) / 2 < _HOPELESS * (value - goal.record))
+    pending = wanted & ~(
+        jnp.abs(total(newton * gradient)) / 2 < goal.hopeless * (value - goal.record)
+    )
     first = Refits(
         *(coef, gradient, newton, eta, value, pending),
         *(jnp.full_like(value, jnp.inf), jnp.zeros_like(value, jnp.int32)),

@@ -25,6 +25,7 @@ from jaxsparse._numerics.status import Status
 _MOST_SUSPECTS = 1024  # moves from one subset that only a hidden gain would make worth a refit
 # The order of refits. Backward steps go first, for their costs. Moves not in doubt are below 0.
 _BACKWARD, _SWAP, _FORWARD = 6, 4, 2
+_HOPELESS = 0.1  # as in `Goal`
 _MOST_VISITS = 1000  # for each size
 _SPANNED = 100  # in units of eps: a column that is no further from the others is their sum
 
@@ -205,7 +206,10 @@ class FloatingSearch(NamedTuple):
             return own, objective.covariance(own.eta)
 
         start, covariance = run_if(~jnp.all(is_sane), restarted, (start, covariance))
-        goal = self.goal if self.exhaustive else self.goal._replace(record=to_beat)
+        hopeless = _HOPELESS / (1 + self.doubt.hidden[moves.entering])
+        goal = (
+            self.goal if self.exhaustive else self.goal._replace(hopeless=hopeless, record=to_beat)
+        )
         fits = refit(objective, start, covariance, moves.wanted, goal)
         wins = moves.wanted & (fits.objective < to_beat)
         eps, ones = jnp.finfo(to_beat.dtype).eps, jnp.ones_like(to_beat)

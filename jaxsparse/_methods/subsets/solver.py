@@ -155,7 +155,6 @@ def _search(task: Task) -> Solution:
     coef = jnp.pad(null.coef[:, :1], ((0, 0), (0, len(slots) - 1)))
     start = Submodel(slots, coef, jnp.sum(problem.loss.deviance(null.eta)) / 2)
     goal = Goal(
-        record=jnp.full_like(start.objective, jnp.inf),
         gradient=options.tol * problem.certificate.g0[0] / 4,
         tol=options.tol,
         rounding=(ROUNDING_ALLOWANCE * jnp.finfo(coef.dtype).eps) ** 2 * start.objective,
