@@ -42,7 +42,7 @@ def screened_swaps(draws):
     """Each draw is some rows and columns of a real data set, with its own classes."""
 
     def measure(X, y, seed):
-        rng = np.random.default_rng([1, seed])
+        rng = np.random.default_rng([2, seed])
         X, y = X[rows := rng.permutation(len(X))[:300]], y[rows]
         X = X[:, rng.permutation(np.flatnonzero(np.ptp(X, axis=0)))[:300]]
         fit = js.fit_subsets(X, y, max_features=6, exhaustive=False)
