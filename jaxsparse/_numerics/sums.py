@@ -70,7 +70,7 @@ def less_products(start: jax.Array, left: jax.Array, right: jax.Array) -> jax.Ar
     )
     main = high * higher
     most = jnp.sum(jnp.abs(main), axis=-1, keepdims=True)
-    unit = lax.reduce_precision(2 * limits.eps * most, limits.nexp, 0).clip(limits.tiny)
+    unit = jnp.ldexp(jnp.full_like(most, limits.eps), jnp.frexp(most)[1]).clip(limits.tiny)
     coarse = jnp.round(main / unit) * unit
     fine = (main - coarse) + high * (right - higher) + (left - high) * right
     return (start - coarse.sum(axis=-1)) - fine.sum(axis=-1)
