@@ -52,7 +52,7 @@ def with_derivative_of(value: T, source: T, valid: jax.Array | bool = True) -> T
 
 @jax.custom_jvp
 def _moving_zero(source: jax.Array) -> jax.Array:
-    return jnp.zeros_like(source)
+    return jnp.where(False, source, 0)  # which keeps its type under `vmap` and `shard_map`
 
 
 _moving_zero.defjvp(lambda sources, tangents: (_moving_zero(*sources), tangents[0]))
