@@ -48,7 +48,8 @@ class _Progress(NamedTuple):
     behind: Point  # the next step starts from `point + momentum * (point - behind)`
     momentum: jax.Array  # (G, 1)
     solution: Point  # at the last lambda that was solved
-    dual: jax.Array  # (G, k), in the units of a gradient
+    dual: jax.Array  # (G, k), scaled by the next
+    rho: jax.Array  # (1, k)
     steps_here: jax.Array  # at the current lambda
     running: jax.Array
 
@@ -86,7 +87,8 @@ def solve_block(
         gradient = last.gradient + state.momentum * (last.gradient - behind.gradient)
         subgradient = penalty.steepest(last.coef, gradient, lam) - gradient
         metric = metric_of(model := Quadratic(coef, gradient, lam))
-        dual = jnp.where(state.steps_here == 0, subgradient, state.dual) / metric.rho
+        rescaled = state.dual * (state.rho / metric.rho)  # exact where the metric is fixed
+        dual = jnp.where(state.steps_here == 0, subgradient / metric.rho, rescaled)
         # A lambda that needs many Newton steps usually needs more exact ones.
         n_iterations = unless_idle(is_running, 8 + 4 * state.steps_here, jnp.int32(0))
         coef, dual = _admm(penalty, metric, model, dual, n_iterations)
@@ -111,7 +113,8 @@ def solve_block(
             # After one step, `last` is still the solution at another lambda.
             jnp.where(steps_here == 1, 0, momentum),
             select(done, point, state.solution),
-            dual * metric.rho,
+            dual,
+            metric.rho,
             steps_here,
             is_running & goes_on,
         )
@@ -123,6 +126,7 @@ def solve_block(
         jnp.full_like(block.start.eta[:, :1], reach(block.before.lam, block.start.lam, lambdas[0])),
         block.start,
         jnp.zeros_like(block.start.coef),
+        jnp.ones_like(block.start.coef[:1]),
         jnp.int32(0),
         block.n_wanted > 0,
     )
